@@ -1,7 +1,8 @@
 import os
+import sys
 
 import pytest
-from harness import Server, command_line
+from harness import Server, command_line, released_script
 
 CONFIG_VARIABLES = ("XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR")
 
@@ -53,3 +54,10 @@ def serve(spawn, root):
 @pytest.fixture
 def server(serve):
     return serve()
+
+
+@pytest.fixture
+def released(root, tmp_path_factory):
+    """The command line of release 1.0.0, on the same root as `server`."""
+    script = released_script(tmp_path_factory.mktemp("release"))
+    return [sys.executable, "-I", "-S", str(script), "--root", str(root)]

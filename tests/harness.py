@@ -12,6 +12,7 @@ import pytest
 
 REPO = Path(__file__).resolve().parent.parent
 SCRIPT = REPO / "postit.py"
+RELEASE = "ad2b1c8"  # 1.0.0
 WINDOWS = sys.platform == "win32"
 PATIENCE = 120  # seconds; only ends a hung test
 META = "io.modelcontextprotocol/"
@@ -178,3 +179,29 @@ class Server(Process, Calls):
     def ask(self, message):
         self.send(message)
         return self.receive()
+
+
+def released_script(folder):
+    """postit.py of release 1.0.0: the file that RELEASED_POSTIT names, or else from git."""
+    if named := os.environ.get("RELEASED_POSTIT"):
+        return Path(named)
+    script = folder / "released.py"
+    try:
+        command = ["git", "-C", str(REPO), "show", f"{RELEASE}:postit.py"]
+        script.write_bytes(subprocess.run(command, capture_output=True, check=True).stdout)
+    except (OSError, subprocess.CalledProcessError):
+        assert not os.environ.get("CI"), "CI needs the whole git history"
+        pytest.skip("needs git, and a clone with its history")
+    return script
+
+
+def versions_of(server, name):
+    """A note's history as [action, path, text], newest first."""
+    return [
+        [
+            item["action"],
+            item["path"],
+            item["version"] and server.value("history", name=name, at=item["version"])["body"],
+        ]
+        for item in server.value("history", name=name, limit=9999)
+    ]
