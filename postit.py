@@ -72,16 +72,23 @@ MAX_BATCH = 1_000
 MAX_NAME = 255  # bytes in a file name, on the strictest common file system
 MAX_PATTERN = 4_000
 MAX_ATTACHMENT = 32 * MIB
-MAX_PICTURES, MAX_PICTURE_BYTES = 8, 3 * MIB  # in one reply
-MAX_IMPORT, MAX_IMPORTED_LOG = 4096 * MIB, 512 * MIB
+MAX_PICTURES = 8
+MAX_PICTURE_BYTES = 3 * MIB  # in one reply
+MAX_IMPORT = 4096 * MIB
+MAX_IMPORTED_LOG = 512 * MIB
 MAX_CACHED = 256 * MIB  # of note text; its two searchable forms triple that
 MAX_CONNECTIONS = 128
 
-READ_CHARS, LIST_CHARS, BRIEF_CHARS, MIN_CHARS = 20_000, 8_000, 4_000, 500
+READ_CHARS = 20_000
+LIST_CHARS = 8_000
+BRIEF_CHARS = 4_000
+MIN_CHARS = 500
 
 LOCK_SECONDS = 10.0
-REGEX_SECONDS, REGEX_BYTES_PER_SECOND = 2.0, 10_000_000
-IDLE_SECONDS, REQUEST_SECONDS = 120.0, 30.0
+REGEX_SECONDS = 2.0
+REGEX_BYTES_PER_SECOND = 10_000_000
+IDLE_SECONDS = 120.0
+REQUEST_SECONDS = 30.0
 
 DEFAULT_ROOT = "~/.agent-postit"
 WINDOWS = sys.platform == "win32"
@@ -119,7 +126,7 @@ def reporting_os_errors() -> Iterator[None]:
         yield
     except OSError as error:
         target = error.filename2 or error.filename
-        place = f" at {shown(str(target), 200)}" if target else ""
+        place = f" at {quoted(str(target), 200)}" if target else ""
         fix = "Check permissions and free space, and that no program holds the file open."
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EEXIST, errno.EISDIR):
             fix = "Check the path."
@@ -135,7 +142,7 @@ def clip_bytes(text: str, size: int) -> str:
     return text if len(data) <= size else data[: size - 3].decode(errors="ignore") + "…"
 
 
-def shown(value: object, width: int = 80) -> str:
+def quoted(value: object, width: int = 80) -> str:
     """A caller's value, made fit to quote in a message."""
     if isinstance(value, (list, dict)):
         return "a list" if isinstance(value, list) else "an object"
@@ -146,7 +153,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some(items: Sequence[str], most: int = 5, width: int = 80) -> str:
+def name_a_few(items: Sequence[str], most: int = 5, width: int = 80) -> str:
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(clip(item, width) for item in items[:most]) + rest
 
@@ -169,7 +176,7 @@ def nearest(wanted: str, choices: Iterable[T], key: Callable[[T], str] = str) ->
 
 
 def did_you_mean(names: Sequence[str]) -> str:
-    return f" Did you mean {' or '.join(map(shown, names))}?" if names else ""
+    return f" Did you mean {' or '.join(map(quoted, names))}?" if names else ""
 
 
 def compact(value: Any, *, ascii_only: bool = True) -> str:
@@ -251,7 +258,8 @@ def sniff(data: bytes) -> tuple[bytes, str, str]:
     A file is "mixed" if only some lines are Windows-1252, as when a shell has added them.
     """
     mark = next(filter(data.startswith, BYTE_ORDER_MARKS))
-    body, codec = data[len(mark) :], BYTE_ORDER_MARKS[mark]
+    body = data[len(mark) :]
+    codec = BYTE_ORDER_MARKS[mark]
     with suppress(UnicodeDecodeError):
         return mark, codec, body.decode(codec)
     if codec != "utf-8":
@@ -285,9 +293,11 @@ def not_utf8(cause: str) -> PostitError:
 
 def encode_by_line(body: bytes, text: str, codec: str) -> bytes:
     """A line that stays keeps its bytes. A new one is encoded like those that it replaces."""
-    old, new = body.split(b"\n"), text.split("\n")
+    old = body.split(b"\n")
+    new = text.split("\n")
     text_of = decode_lines(old)
-    before, after = Counter(map(text_of.__getitem__, old)), Counter(new)
+    before = Counter(map(text_of.__getitem__, old))
+    after = Counter(new)
     touched = (line for line, its in text_of.items() if before[its] != after[its])
     were_utf8 = {line == text_of[line].encode() for line in touched if not line.isascii()}
     if len(were_utf8) > 1:
@@ -355,7 +365,10 @@ def blocks(text: str) -> tuple[list[Heading], list[tuple[int, int]]]:
     """The headings of a note, and the spans of its fenced code."""
     found: list[Heading] = []
     code: list[tuple[int, int]] = []
-    at, line_no, counted_to, pattern = front_matter_end(text), 1, 0, re.compile(BLOCK_LINE)
+    at = front_matter_end(text)
+    line_no = 1
+    counted_to = 0
+    pattern = re.compile(BLOCK_LINE)
     while match := pattern.search(text, at):
         indent, hashes, bullet, marks, rest = match.groups("")
         start, at = match.span()
@@ -365,7 +378,8 @@ def blocks(text: str) -> tuple[list[Heading], list[tuple[int, int]]]:
                 at = fence_end(text, at, marks, margin)
                 code.append((start, at))
         elif hashes and len(indent) <= 3 and (title := without_closing_hashes(rest.strip())):
-            line_no, counted_to = line_no + text.count("\n", counted_to, start), start
+            line_no = line_no + text.count("\n", counted_to, start)
+            counted_to = start
             found.append(Heading(len(hashes), title, line_no, start, min(at + 1, len(text))))
     return found, code
 
@@ -385,7 +399,8 @@ def list_margin(text: str, start: int, indent: int) -> int:
 def fence_end(text: str, at: int, marks: str, margin: int) -> int:
     """A fence ends with one at least as long, with its list item, or with the text."""
     for line in re.compile(r"\n( *)(\S.*)").finditer(text, at):
-        indent, content = len(line[1]), line[2].rstrip()
+        indent = len(line[1])
+        content = line[2].rstrip()
         if indent < margin:
             return line.start()
         if indent <= margin + 3 and content.startswith(marks) and not content.strip(marks[0]):
@@ -411,7 +426,8 @@ def fold(text: str) -> str:
 
 def matching_headings(text: str, typed: str, level: int | None) -> list[Heading]:
     """Without a level, typed hashes give one; failing that `##` is preferred to any other."""
-    wanted, every = fold(typed.strip()), headings(text)
+    wanted = fold(typed.strip())
+    every = headings(text)
     found = [heading for heading in every if fold(heading.title) == wanted]
     if not found and (parsed := headings(wanted)):
         found = [heading for heading in every if fold(heading.title) == parsed[0].title]
@@ -429,8 +445,8 @@ def missing_heading(text: str, typed: str) -> str:
     labels = [heading.label for heading in headings(text)]
     if len(labels) > 20:
         labels = list(dict.fromkeys(nearest(typed, labels) + labels))
-    there = f"Headings: {some(labels, 20)}" if labels else "The note has no headings."
-    return f"No heading {shown(typed)}. {there}"
+    there = f"Headings: {name_a_few(labels, 20)}" if labels else "The note has no headings."
+    return f"No heading {quoted(typed)}. {there}"
 
 
 def only_heading(text: str, typed: str, level: int | None) -> Heading:
@@ -438,7 +454,7 @@ def only_heading(text: str, typed: str, level: int | None) -> Heading:
     if not found:
         raise PostitError("no_match", missing_heading(text, typed))
     if len(found) > 1:
-        places = some([f"{heading.label} (line {heading.line_no})" for heading in found])
+        places = name_a_few([f"{heading.label} (line {heading.line_no})" for heading in found])
         advice = "Give the heading with its hashes if they differ. Or use postit_edit."
         raise PostitError("ambiguous", f"The heading is repeated: {places}.", advice)
     return found[0]
@@ -461,7 +477,8 @@ def blank_tail(text: str, start: int, end: int) -> int:
 
 def splice_lines(text: str, start: int, end: int, content: str) -> str:
     """Put `content` in place of whole lines, adding only the line ends that are needed."""
-    before, after = text[:start], text[end:]
+    before = text[:start]
+    after = text[end:]
     if before and not before.endswith("\n"):
         before += line_end(text)
     if after and content and not content.endswith("\n"):
@@ -479,7 +496,8 @@ def append_text(text: str, content: str, heading: str | None = None) -> str:
 
 def replace_section(text: str, heading: str, level: int | None, content: str) -> str:
     found = only_heading(text, heading, level)
-    content, end = without_heading(content, found), section_end(text, found)
+    content = without_heading(content, found)
+    end = section_end(text, found)
     if end < len(text) and blank_tail(content, 0, len(content)) == len(content):
         end = blank_tail(text, found.body, end)  # the gap before the next heading stays
     if content and not content.endswith("\n") and text.endswith("\n"):
@@ -496,7 +514,8 @@ def occurrences(text: AnyStr, part: AnyStr, step: int) -> Iterator[int]:
 
 def replace_literal(text: str, old: str, new: str, everywhere: bool) -> str:
     """Replace exact text, where LF and CRLF count as the same."""
-    plain, old = text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
+    plain = text.replace("\r\n", "\n")
+    old = old.replace("\r\n", "\n")
     check_occurrences(plain, old, everywhere)
     if old == new:
         raise PostitError("no_op", "`old` and `new` are the same.")
@@ -504,7 +523,8 @@ def replace_literal(text: str, old: str, new: str, everywhere: bool) -> str:
         raise too_large("The new text alone", least, MAX_WRITE, "Split the note.")
     new = in_style_of(text, new)
     dropped = [at - earlier for earlier, at in enumerate(occurrences(text, "\r\n", 2))]
-    kept, done = [], 0
+    kept = []
+    done = 0
     for at in occurrences(plain, old, len(old)):
         kept.append(text[done : at + bisect_left(dropped, at)])
         done = at + len(old) + bisect_left(dropped, at + len(old))
@@ -538,7 +558,8 @@ def prose(text: str) -> str:
     """A note without its front matter and its code: fenced, indented or inline."""
     edges = [front_matter_end(text), *itertools.chain(*blocks(text)[1]), len(text)]
     outside = "\n\n".join(text[start:end] for start, end in zip(edges[::2], edges[1::2]))
-    kept, in_list = [], False
+    kept = []
+    in_list = False
     for paragraph in filter(None, re.split(r"\n(?:\r?\n)+", outside)):
         if not paragraph.startswith(("    ", "\t")):
             in_list = bool(re.search(f"(?m)^ *{BULLET}", paragraph))
@@ -551,7 +572,8 @@ def prose(text: str) -> str:
 def without_inline_code(paragraph: str) -> str:
     parts = re.split(r"(`+)", paragraph)  # the odd ones are runs of backticks
     last = {parts[index]: index for index in range(1, len(parts), 2)}
-    kept, index = [parts[0]], 1
+    kept = [parts[0]]
+    index = 1
     while index < len(parts):
         if last[parts[index]] > index:
             index = parts.index(parts[index], index + 1)
@@ -653,7 +675,7 @@ def split_dir(dir: str | None, code: str = "invalid_path") -> list[str]:
     parts = [part for part in (dir or "").split("/") if part not in ("", ".")]
     for part in parts:
         if fault := unaddressable(part):
-            raise PostitError(code, f"{shown(part)} in {shown(dir)} {fault}. Use work/ops style.")
+            raise PostitError(code, f"{quoted(part)} in {quoted(dir)} {fault}. Use work/ops style.")
     return parts
 
 
@@ -663,9 +685,9 @@ def split_name(name: str, dir: str | None) -> tuple[list[str], str]:
     head, slash, bare = name.rpartition("/")
     if slash and folders:
         fix = "Give the whole path as the name and no dir, or a bare name with its dir."
-        raise PostitError("invalid_name", f"The name {shown(name)} holds a '/'. {fix}")
+        raise PostitError("invalid_name", f"The name {quoted(name)} holds a '/'. {fix}")
     if fault := unaddressable(bare and bare + ".md"):
-        raise PostitError("invalid_name", f"The name {shown(name)} {fault}.")
+        raise PostitError("invalid_name", f"The name {quoted(name)} {fault}.")
     return folders or split_dir(head, "invalid_name"), bare
 
 
@@ -678,21 +700,21 @@ def check_new(entry: str, code: str) -> None:
     bare = entry.removesuffix(".md")
     if not bare.strip() or re.search(r"[\\\x00-\x1f\x7f-\x9f]", entry):
         fault = "is blank, or holds a backslash or a control character"
-        raise PostitError(code, f"The name {shown(bare)} {fault}.")
+        raise PostitError(code, f"The name {quoted(bare)} {fault}.")
     if (size := len(entry.encode())) > MAX_NAME:
         fault = f"takes {size} bytes on disk; the limit is {MAX_NAME}"
-        raise PostitError(code, f"The name {shown(bare, 20)} {fault}.")
+        raise PostitError(code, f"The name {quoted(bare, 20)} {fault}.")
 
 
-def twin_keys(name: str) -> tuple[str, str]:
+def likeness_keys(name: str) -> tuple[str, str]:
     """Names that differ only in case, separators or word order share one of these."""
     whole_numbers = re.sub(r"(?<=\d)[\s_.,-]+(?=\d)", "/", fold(name))  # dates and versions
     words = re.split(r"[\s_.,-]+", whole_numbers)
     return "".join(words), " ".join(sorted(words)).strip()
 
 
-def are_twins(one: str, other: str) -> bool:
-    return any(map(str.__eq__, twin_keys(one), twin_keys(other)))
+def are_alike(one: str, other: str) -> bool:
+    return any(map(str.__eq__, likeness_keys(one), likeness_keys(other)))
 
 
 class Suffixes:
@@ -702,7 +724,7 @@ class Suffixes:
         names = [suffix.strip().lstrip(".").lower() for suffix in suffixes]
         for name in names or [""]:
             if not (name.isascii() and name.isalnum()):
-                raise invalid(f"{shown(name)} is not a suffix. Give a list like md,markdown,txt.")
+                raise invalid(f"{quoted(name)} is not a suffix. Give a list like md,markdown,txt.")
         self.others = tuple(f".{name}" for name in names if name != "md")
         self.all = (".md", *self.others)
 
@@ -736,14 +758,14 @@ class Selection:
         for typed in self.typed:
             path = fold("/".join(split_dir(typed)))
             if not path:
-                raise invalid(f"{shown(typed)} is the whole root. Name a topic or a note in it.")
+                raise invalid(f"{quoted(typed)} is the whole root. Name a topic or a note in it.")
             self.folders += (f"{path}/",)
             if not typed.endswith("/"):
                 self.files |= {path, f"{path}.md"}
 
     @property
     def notice(self) -> str:
-        places = some(self.typed, 10) or "nothing"
+        places = name_a_few(self.typed, 10) or "nothing"
         return "" if self.everything else f" This server is confined to: {places}."
 
     def allows(self, file: str) -> bool:
@@ -810,7 +832,7 @@ def entries_of(folder: Path) -> list[str]:
     return sorted(os.listdir(folder)) if is_folder(look_at(folder)) else []
 
 
-def patiently(action: Callable[[], T], tries: int = 10) -> T:
+def with_retries(action: Callable[[], T], tries: int = 10) -> T:
     """Windows refuses a file while a reader, a scanner or a sync tool has it open."""
     for attempt in range(tries - 1):
         with suppress(PermissionError):
@@ -827,7 +849,7 @@ def quietly(action: Callable[..., object], *arguments: Any) -> None:
 
 @contextmanager
 def opened(path: str | Path, flags: int) -> Iterator[int]:
-    descriptor = patiently(lambda: os.open(path, flags | OPEN_FLAGS, 0o600), 7 if WINDOWS else 1)
+    descriptor = with_retries(lambda: os.open(path, flags | OPEN_FLAGS, 0o600), 7 if WINDOWS else 1)
     try:
         yield descriptor
     finally:
@@ -857,7 +879,7 @@ def read_file(path: str | Path, limit: int) -> tuple[bytes, os.stat_result]:
                 return b"".join(chunks), info
             chunks.append(chunk)
             size += len(chunk)
-    raise too_large(shown(Path(path).name), max(size, info.st_size), limit, "Split the file.")
+    raise too_large(quoted(Path(path).name), max(size, info.st_size), limit, "Split the file.")
 
 
 def write_all(descriptor: int, data: bytes) -> None:
@@ -894,7 +916,7 @@ def make_folders(base: Path, dir: str, undo: ExitStack | None = None) -> Path:
                 undo.callback(quietly, base.rmdir)
             sync_folder(base.parent)
         if not is_folder(look_at(base)):
-            raise PostitError("forbidden", f"{shown(part)} is a file or a link, not a folder.")
+            raise PostitError("forbidden", f"{quoted(part)} is a file or a link, not a folder.")
     return base
 
 
@@ -920,7 +942,7 @@ def stage(folder: Path, data: bytes, like: os.stat_result | None, mtime_ns: int)
 def publish(temp: Path, target: Path) -> None:
     """Put a staged file in place, whole or not at all."""
     try:
-        patiently(lambda: os.replace(temp, target))
+        with_retries(lambda: os.replace(temp, target))
     except OSError as error:
         if error.errno != errno.EXDEV or temp.parent == target.parent:
             raise
@@ -1086,10 +1108,13 @@ def parse_record(line: bytes, log: Path, end: int) -> tuple[Record, Json] | None
 def read_log(log: Path, end: int | None = None) -> Iterator[tuple[Record, Json] | None]:
     """A log from its newest line back, so that a call's cost does not grow with it."""
     start = end = log.stat().st_size if end is None else end
-    partial_line, block, least = b"", 4096, end
+    partial_line = b""
+    block = 4096
+    least = end
     while start:
         size = min(block, start)
-        start, block = start - size, max(MIB // 16, len(partial_line))
+        start = start - size
+        block = max(MIB // 16, len(partial_line))
         with opened(log, os.O_RDONLY) as descriptor:  # never held, as callers stop midway
             if os.fstat(descriptor).st_size < least:
                 raise PostitError("conflict", "The history has just been pruned. Try again.")
@@ -1110,7 +1135,8 @@ def rebuild(record: Record) -> bytes | None:
     """The bytes that a record stands for; None if they are damaged."""
     import base64
 
-    chain, wanted = [], record.version
+    chain = []
+    wanted = record.version
     for older, fields in filter(None, read_log(record.log, record.end)):
         if older.version == wanted:
             chain.append(fields)
@@ -1127,7 +1153,8 @@ def rebuild(record: Record) -> bytes | None:
 
 def insertion(old: bytes, new: bytes) -> tuple[int, bytes] | None:
     """Where and what to insert in `old` to get `new`, if that is enough."""
-    low, high = len(old) if new.startswith(old) else 0, len(old)
+    low = len(old) if new.startswith(old) else 0
+    high = len(old)
     while low < high:  # a binary search for the end of what they share
         middle = (low + high + 1) // 2
         low, high = (middle, high) if new.startswith(old[:middle]) else (low, middle - 1)
@@ -1205,7 +1232,8 @@ class History:
             fields.update({"from": old.file, "seen": seen})
         may_extend = old and action == "append" and own_last == old.version
         if old and data and may_extend and (inserted := insertion(old.data, data)):
-            fields["extends"], (fields["at"], data) = own_last, inserted
+            fields["extends"] = own_last
+            (fields["at"], data) = inserted
         self.append(file, record_line(fields, data), undo)
         return now
 
@@ -1270,7 +1298,8 @@ class Folder:
         self.prefix = os.path.join(root, "")  # for hot paths, where joining Paths is slow
         self.suffixes = suffixes
         self.selection = selection
-        self.path, self.name = suffixes.path, suffixes.name
+        self.path = suffixes.path
+        self.name = suffixes.name
 
     def naming(self, file: str) -> Json:
         return {"path": self.path(file), "name": self.name(file)}
@@ -1322,12 +1351,12 @@ class Folder:
             if new_spelling(entry) in alike:
                 return new_spelling(entry)
             if alike:
-                names = some([shown(self.name(other)) for other in alike])
+                names = name_a_few([quoted(self.name(other)) for other in alike])
                 raise PostitError("ambiguous", f"That could be {names}. Spell one exactly.")
         return None
 
     def _outside(self, path: str) -> PostitError:
-        return PostitError("forbidden", f"{shown(path)} is out of reach.{self.selection.notice}")
+        return PostitError("forbidden", f"{quoted(path)} is out of reach.{self.selection.notice}")
 
     def has(self, file: str) -> bool:
         """Whether a file exists in just this spelling, with no link on the way to it."""
@@ -1343,7 +1372,7 @@ class Folder:
         except FileNotFoundError:
             return None
         except OSError as error:
-            cause = f"{shown(self.path(file))} cannot be read: {error.strerror or error}."
+            cause = f"{quoted(self.path(file))} cannot be read: {error.strerror or error}."
             raise PostitError("unreadable", f"{cause} Check the file.") from error
 
     def read(self, name: str, dir: str | None = None) -> Note:
@@ -1358,20 +1387,21 @@ class Folder:
     def not_found(self, file: str) -> PostitError:
         if len(base_of(file).encode()) > MAX_NAME:
             check_new(base_of(file), "invalid_name")
-        path, beside = self.path(file), self.glance(dir_of(file))
+        path = self.path(file)
+        beside = self.glance(dir_of(file))
         files = {**beside.notes, **(self.glance("").notes if dir_of(file) else {})}
         close = did_you_mean(list(map(self.path, nearest(self.name(file), files, self.name))))
         advice = "" if close else "Look for it with postit_recall. postit_create makes a new one."
         if path in beside.dirs:
             advice = "It is a topic: postit_ls lists it."
-        return PostitError("not_found", f"No note {shown(path)}.{close}", advice)
+        return PostitError("not_found", f"No note {quoted(path)}.{close}", advice)
 
     def dir_missing(self, dir: str, advice: str) -> PostitError:
         near = self.glance("")
         close = did_you_mean(nearest(dir, near.dirs))
         if fold(dir) in (fold(self.path(file)) for file in near.notes):
             close = " It is the name of a note."
-        return PostitError("dir_missing", f"The topic {shown(dir)} does not exist.{close}", advice)
+        return PostitError("dir_missing", f"The topic {quoted(dir)} does not exist.{close}", advice)
 
     def glance(self, dir: str) -> Listing:
         """A bounded look for suggestions, so that a miss stays cheap in a large store."""
@@ -1380,7 +1410,8 @@ class Folder:
 
     def scan(self, dir: str, *, recursive: bool = True, most: int | None = None) -> Listing:
         """Everything in a located folder, at the cost of one `stat` each."""
-        listing, pending = Listing.empty(), [dir]
+        listing = Listing.empty()
+        pending = [dir]
         for current in pending:
             known = len(listing.dirs)
             try:
@@ -1398,7 +1429,9 @@ class Folder:
         return listing
 
     def _sort_out(self, dir: str, entries: Iterable[os.DirEntry[str]], listing: Listing) -> None:
-        prefix, notes, suffixes = dir and f"{dir}/", listing.notes, self.suffixes.all
+        prefix = dir and f"{dir}/"
+        notes = listing.notes
+        suffixes = self.suffixes.all
         whole = self.selection.allows(prefix)
         for entry in entries:
             name = entry.name
@@ -1447,7 +1480,9 @@ class Lineage:
     """
 
     def __init__(self, folder: Folder, history: History, file: str) -> None:
-        self.folder, self.history, self.file = folder, history, file
+        self.folder = folder
+        self.history = history
+        self.file = file
         self.damaged = 0  # lines met so far
         self._streams: dict[str, Iterator[Record]] = {}
 
@@ -1510,7 +1545,8 @@ class Lineage:
     def _without_twins(self, records: Iterable[Record], file: str) -> Iterator[Record]:
         """`A.md` shares a log with `a.md`. It is another note if it still exists, or if it
         was removed and `a.md` did not take its name after that."""
-        is_twin, took_name = {file: False}, False
+        is_twin = {file: False}
+        took_name = False
         for record in records:
             if record.file not in is_twin:
                 exists = self.folder.selection.allows(record.file) and self.folder.has(record.file)
@@ -1556,16 +1592,17 @@ class Store(Folder):
             return change, self._apply(change, now, undo)
 
     def _apply(self, change: Change, now: int, undo: ExitStack) -> Note | None:
-        old, target = change.old, self.root / change.file
+        old = change.old
+        target = self.root / change.file
         recorded = self.history.add(change, now, undo)
         if change.data is None:
             self._expect(change.file, old)
-            patiently(target.unlink)
+            with_retries(target.unlink)
             sync_folder(target.parent)
             return None
         if old and old.file != change.file:
             self._expect(change.file, None)
-            patiently(partial(os.replace, self.root / old.file, target))
+            with_retries(partial(os.replace, self.root / old.file, target))
             sync_folder(target.parent)
             sync_folder(self.root / dir_of(old.file))
             self.history.mark_moved(old.file, change.file, recorded)
@@ -1579,10 +1616,12 @@ class Store(Folder):
 
     def _expect(self, file: str, old: Note | None) -> None:
         """Editors take no lock, so look once more at the last moment."""
-        info, path = look_at(self.root / file), shown(self.path(file))
+        info = look_at(self.root / file)
+        path = quoted(self.path(file))
         if info and not is_file(info):
             raise PostitError("forbidden", f"A link or a folder has the place of {path}.")
-        now, before = (info and signature(info)[:2]), (old and signature(old.info)[:2])
+        now = info and signature(info)[:2]
+        before = old and signature(old.info)[:2]
         if now != before:
             raise PostitError("conflict", f"Another program just changed {path}. Try again.")
 
@@ -1643,13 +1682,14 @@ class Store(Folder):
 
     def not_found(self, file: str) -> PostitError:
         """History knows better than a guess from the spelling."""
-        last, path = None, shown(self.path(file))
+        last = None
+        path = quoted(self.path(file))
         with suppress(PostitError, OSError):
             last = max(self.history.heads(file), key=lambda head: head.time, default=None)
         if last and last.action == "delete":
             return PostitError("not_found", f"{path} was deleted.", "postit_restore revives it.")
         if last and last.destination and self.selection.allows(last.destination):
-            now = shown(self.path(last.destination))
+            now = quoted(self.path(last.destination))
             return PostitError("not_found", f"{path} was renamed to {now}.")
         miss = super().not_found(file)
         if last and last.version:
@@ -1665,7 +1705,8 @@ class Store(Folder):
             return inside and not record.destination and self.selection.allows(record.file)
 
         found: dict[tuple[str, ...], Record] = {}
-        damaged, cutoff = 0, ""
+        damaged = 0
+        cutoff = ""
         for log in self.history.logs():
             for parsed in read_log(log):
                 if parsed is None:
@@ -1681,7 +1722,7 @@ class Store(Folder):
         return newest, damaged if self.selection.everything else 0
 
     def recorded(self, past: Lineage, version: str) -> tuple[Record, bytes]:
-        cause = f"{shown(self.path(past.file))} has no version {shown(version)}."
+        cause = f"{quoted(self.path(past.file))} has no version {quoted(version)}."
         failure = PostitError("not_found", cause, "postit_history lists its versions.")
         for record in past:
             if record.version == version.strip().lower():
@@ -1691,7 +1732,7 @@ class Store(Folder):
         raise failure
 
     def damaged(self, file: str) -> PostitError:
-        cause = f"The history of {shown(self.path(file) or '/')} is damaged."
+        cause = f"The history of {quoted(self.path(file) or '/')} is damaged."
         return PostitError("unreadable", f"{cause} Notes are not affected; run `postit doctor`.")
 
 
@@ -1740,8 +1781,10 @@ DERIVATION = (  # the looser the tie to its stem, the longer the stem must be
 MAX_TERMS = 96
 SHORTLIST = 40
 MAX_SIGHTINGS = 2_000  # of one term in one note; more add nothing to its rank
-K1, B = 1.2, 0.75  # of BM25
-PREFIX_WORTH, TYPO_WORTH = 0.3, 0.7  # where a whole word is worth 1
+K1 = 1.2
+B = 0.75  # of BM25
+PREFIX_WORTH = 0.3
+TYPO_WORTH = 0.7  # where a whole word is worth 1
 SIGNAL_WEIGHTS = {  # see Evidence.score; round numbers that did well across retrieval sets
     "note": 1.0,
     "window": 0.7,
@@ -1750,7 +1793,10 @@ SIGNAL_WEIGHTS = {  # see Evidence.score; round numbers that did well across ret
     "early": 0.5,
     "pairs": 0.5,
 }
-WINDOW_BYTES, TITLE_BYTES, EARLY_BYTES, PAIR_GAP = 300, 40, 200, 6  # usual sizes, in a word form
+WINDOW_BYTES = 300
+TITLE_BYTES = 40
+EARLY_BYTES = 200
+PAIR_GAP = 6  # usual sizes, in a word form
 LENGTH_PENALTY = 0.08
 SNIPPET_BYTES = 360
 
@@ -1821,9 +1867,11 @@ def word_form(data: bytes) -> bytes:
 def with_camel_parts(data: bytes) -> bytes:
     """`GitHub` becomes `GitHub Git Hub`, so that both ways of asking find it."""
     cases = data.translate(LETTER_CASES)
-    pieces, done = [], 0
+    pieces = []
+    done = 0
     for hump in re.finditer(rb"A(?:(?<=aA)|(?<=AA)aa)[aA]*", cases):
-        start, end = cases.rfind(b" ", 0, hump.start()) + 1, hump.end()
+        start = cases.rfind(b" ", 0, hump.start()) + 1
+        end = hump.end()
         parts = re.findall(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", data[start:end])
         pieces += [data[done:end], *parts, b""]
         done = end
@@ -2016,7 +2064,8 @@ def search_notes(
     cache: Cache, listing: Listing, pattern: Pattern, scope: str, most: int
 ) -> list[Hit]:
     """The first `most` matching notes, in path order."""
-    store, notes = cache.store, listing.notes
+    store = cache.store
+    notes = listing.notes
     by_name: set[str] = set()
     if scope != "body" and pattern.may_match(caseless("\n".join(notes)).encode()):
         by_name = {file for file in notes if pattern.may_match(caseless(file).encode())}
@@ -2143,7 +2192,9 @@ def query_terms(query: str) -> list[Term]:
         return Term("", (f" {text} ".encode(),), frozenset(), 1.0)
 
     form = word_form(query[:MAX_PATTERN].encode()).decode()
-    stop_words, terms, fillers = STOP_WORDS.split(), [], []
+    stop_words = STOP_WORDS.split()
+    terms = []
+    fillers = []
     for word, following in re.findall(r"([^ \n]+)(?=(?:  ([^ \n]) )?)", form):
         if word in stop_words:
             fillers.append(verbatim(word))
@@ -2165,19 +2216,27 @@ class Evidence:
     """A close look at where a query's terms stand in one note."""
 
     def __init__(self, entry: Entry, terms: list[Term], weights: list[float], length: float):
-        self.entry, self.terms, self.weights, self.length = entry, terms, weights, length
+        self.entry = entry
+        self.terms = terms
+        self.weights = weights
+        self.length = length
         self.line_sizes = list(map(len, entry.words.split(b"\n")))
         self.by_line: dict[int, list[tuple[int, float]]] = {}
         self.first_seen: dict[int, float] = {}
         self.pairs: Counter[int] = Counter()  # by the second of two terms that stand together
-        line, last_at, last_end, last_term = 0, 0, 0, -2
+        line = 0
+        last_at = 0
+        last_end = 0
+        last_term = -2
         for at, end, term, worth in sorted(self._sightings()):
             line += entry.words.count(b"\n", last_at, at)
             self.by_line.setdefault(line, []).append((term, worth))
             self.first_seen.setdefault(term, worth / (1 + at / EARLY_BYTES))
             if term == last_term + 1 and at - last_end <= PAIR_GAP:
                 self.pairs[term] += 1
-            last_at, last_end, last_term = at, end, term
+            last_at = at
+            last_end = end
+            last_term = term
         windows = (range(line, line + 3) for line in self.by_line)
         self.window = max(windows, key=self._window_score, default=range(0))
 
@@ -2206,7 +2265,8 @@ class Evidence:
     def score(self) -> float:
         """Terms count in the whole note, and again in its best three lines, when spelled as
         typed, in its name or a heading, near its start, and side by side."""
-        weights, words = self.weights, self.entry.words
+        weights = self.weights
+        words = self.entry.words
         titles = {0} | self.by_line.keys() & {h.line_no for h in headings(self.entry.text)}
         as_typed = (term.word and f" {term.word} ".encode() in words for term in self.terms)
         signals = {
@@ -2252,7 +2312,8 @@ class Ranking:
             yield from self.kept_batches
             return
         kept: list[dict[str, bytes]] = []
-        entries, size = self.entries(None), 0
+        entries = self.entries(None)
+        size = 0
         while batch := {entry.file: entry.words for entry in itertools.islice(entries, 100)}:
             size += sum(map(len, batch.values()))
             kept = [*kept, batch] if size <= MAX_CACHED else []
@@ -2280,13 +2341,15 @@ class Ranking:
         terms = {index: word_term(word, TYPO_WORTH) for index, word in fixes.items() if word}
         respelled = {self.terms[index].word: term.word for index, term in terms.items()}
         for index, found in zip(terms, self._count(list(terms.values())) if terms else ()):
-            self.terms[index], self.counts[index] = terms[index], found
+            self.terms[index] = terms[index]
+            self.counts[index] = found
         return respelled
 
     def _nearest_word(self, word: str) -> str | None:
         """A typo spares what comes before the middle letter, or else what comes after it."""
         middle = len(word) // 2
-        head, tail = re.escape(word[:middle].encode()), f"{word[middle + 1 :]} ".encode()
+        head = re.escape(word[:middle].encode())
+        tail = f"{word[middle + 1 :]} ".encode()
         # Begun on a letter, as a search that begins on a space stops at every word.
         starting = re.compile(rb"%s(?<= %s)[^ ]*" % (head, head))
         cuts = ((word[:cut], word[cut:]) for cut in range(1, len(word)))  # `nodejs` for `Node.js`
@@ -2322,11 +2385,13 @@ class Ranking:
 
     def _describe(self, entry: Entry, score: float, best: list[int]) -> Recalled:
         """The best line, cut around its rarest term, and what else of its window fits."""
-        text, lines = entry.text, split_lines(entry.text)
+        text = entry.text
+        lines = split_lines(entry.text)
         titles = {heading.line_no: heading.title for heading in headings(text)}
         first = min(best, default=count_lines(text[: front_matter_end(text)]) + 1)
         following = (no for no in range(first, len(lines) + 1) if lines[no - 1].strip())
-        room, kept = SNIPPET_BYTES, {}
+        room = SNIPPET_BYTES
+        kept = {}
         for no in dict.fromkeys([*best, *itertools.islice(following, 3)]):
             if no <= len(lines) and room > 40:
                 kept[no] = clip_bytes(self._cut(lines[no - 1].strip(), room), room)
@@ -2354,7 +2419,8 @@ class Ranking:
 def is_typo_of(typed: str, word: str) -> bool:
     """One letter added, dropped or changed, or two neighbours swapped."""
     same = len(os.path.commonprefix([typed, word]))
-    a, b = typed[same:], word[same:]
+    a = typed[same:]
+    b = word[same:]
     swapped = a[:2] == b[1::-1] and a[2:] == b[2:]
     return a[1:] == b or a == b[1:] or swapped or (a[1:] == b[1:] and len(typed) > 4)
 
@@ -2397,9 +2463,11 @@ class Links:
 
 def backlinks(cache: Cache, file: str, renamed_to: str | None = None) -> list[str]:
     """Notes that link to `file`; after a rename, those whose links did not follow it."""
-    store, listing = cache.store, cache.survey(None)[1]
+    store = cache.store
+    listing = cache.survey(None)[1]
     files = listing.texts
-    before, after = Links(store, {*files, file} - {renamed_to or ""}), Links(store, files)
+    before = Links(store, {*files, file} - {renamed_to or ""})
+    after = Links(store, files)
     return sorted(
         store.path(entry.file)
         for entry in cache.entries(files.items(), listing)
@@ -2413,7 +2481,8 @@ def backlinks(cache: Cache, file: str, renamed_to: str | None = None) -> list[st
 
 
 def preview_item(cache: Cache, listing: Listing, file: str, width: int = 100) -> Json:
-    info, text = listing.notes[file], preview(cache.text(file, listing), width)
+    info = listing.notes[file]
+    text = preview(cache.text(file, listing), width)
     facts = {"mtime": info.st_mtime, "size": info.st_size, "preview": text}
     return {**cache.store.naming(file), **facts}
 
@@ -2439,12 +2508,14 @@ def topic_items(cache: Cache, listing: Listing, newest: list[str], most: int) ->
 
 def make_brief(cache: Cache, dir: str, listing: Listing, budget: int) -> Json:
     """More than the budget can show of each part, with the totals to count the rest by."""
-    store, notes = cache.store, dict(listing.notes)
+    store = cache.store
+    notes = dict(listing.notes)
     inboxes = ("inbox/", fold(join(dir, "inbox/")))
     if dir and store.selection.reaches("inbox"):  # a message matters whatever the topic
         inbox_dir, exists = store.locate_dir(["inbox"])
         notes.update(store.scan(inbox_dir).notes if exists else {})
-    everything, newest = listing._replace(notes=notes), list(newest_first(store, notes))
+    everything = listing._replace(notes=notes)
+    newest = list(newest_first(store, notes))
     inbox = [file for file in newest if fold(file).startswith(inboxes)]
     recent = [file for file in newest if not fold(file).startswith(inboxes)]
     fronts = [cache.text(file, listing) for file in listing.descriptions if dir_of(file) == dir]
@@ -2471,7 +2542,9 @@ def make_brief(cache: Cache, dir: str, listing: Listing, budget: int) -> Json:
 # positional arguments of its shell command.
 # ======================================================================================
 
-READ_ONLY, DESTRUCTIVE, IDEMPOTENT = 1, 2, 4
+READ_ONLY = 1
+DESTRUCTIVE = 2
+IDEMPOTENT = 4
 READS = READ_ONLY | IDEMPOTENT
 
 ARGUMENTS = {  # type and usual description; a tool may give its own description
@@ -2589,39 +2662,40 @@ def tool(
 def unwrap(arguments: Any) -> Json:
     """Flat arguments, from flat ones or from `{"arg": ...}`."""
     if not isinstance(arguments, dict):
-        raise invalid(f"The arguments must be an object, not {shown(arguments)}.")
+        raise invalid(f"The arguments must be an object, not {quoted(arguments)}.")
     flat = dict(arguments)
     inner = flat.pop("arg", None)
     if isinstance(inner, str):
         with suppress(ValueError):
             inner = parse_json(inner or "{}")
     if inner is not None and not isinstance(inner, dict):
-        raise invalid(f"`arg` must be an object, or one as JSON text, not {shown(inner)}.")
+        raise invalid(f"`arg` must be an object, or one as JSON text, not {quoted(inner)}.")
     for name, value in (inner or {}).items():
         if flat.get(name) not in (None, "", value):
-            raise invalid(f"{shown(name)} is given both inside and outside `arg`.")
+            raise invalid(f"{quoted(name)} is given both inside and outside `arg`.")
         flat[name] = value
     return flat
 
 
 def coerce(name: str, value: Any) -> Any:
-    kind, text = ARGUMENTS[name][0], value
+    kind = ARGUMENTS[name][0]
+    text = value
     if isinstance(value, (bool, int, float)):
         text = str(value).lower()
     if not isinstance(text, str):
-        raise invalid(f"`{name}` must be of type {kind}, not {shown(value)}.")
+        raise invalid(f"`{name}` must be of type {kind}, not {quoted(value)}.")
     if kind == "boolean" and text.strip().lower() in ("true", "false", "1", "0"):
         return text.strip().lower() in ("true", "1")
     if kind == "integer" and (digits := re.fullmatch(r"\s*(-?[0-9]{1,99})(\.0*)?\s*", text)):
         low, high = RANGES.get(name, (-math.inf, math.inf))
         if not low <= int(digits[1]) <= high:
             bounds = f"{low} or more" if high == math.inf else f"from {low} to {high}"
-            raise invalid(f"`{name}` must be {bounds}, not {shown(value)}.")
+            raise invalid(f"`{name}` must be {bounds}, not {quoted(value)}.")
         return min(int(digits[1]), 2**53)
     if kind != "string" or isinstance(value, bool):
-        raise invalid(f"`{name}` must be of type {kind}, not {shown(value)}.")
+        raise invalid(f"`{name}` must be of type {kind}, not {quoted(value)}.")
     if name in CHOICES and text not in CHOICES[name]:
-        raise invalid(f"`{name}` must be one of {', '.join(CHOICES[name])}, not {shown(text)}.")
+        raise invalid(f"`{name}` must be one of {', '.join(CHOICES[name])}, not {quoted(text)}.")
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -2640,14 +2714,14 @@ def check_arguments(tool: Tool, given: Json) -> tuple[Json, list[str]]:
         elif value is None or (value == "" and name in tool.defaults):
             continue
         elif name not in tool.arguments:
-            unknown.append(shown(typed, 30))
+            unknown.append(quoted(typed, 30))
         elif values.setdefault(name, coerced := coerce(name, value)) != coerced:
             raise invalid("`body` and `content` mean the same. Give only one.")
     missing = [f"`{name}`" for name in tool.required if name not in values]
     if not missing and not unknown:
         return values, []
     faults = [f"Missing {', '.join(missing)}."] if missing else []
-    faults += [f"Unknown argument {some(unknown)}."] if unknown else []
+    faults += [f"Unknown argument {name_a_few(unknown)}."] if unknown else []
     message = " ".join([*faults, f"Valid arguments: {', '.join(tool.arguments) or 'none'}."])
     if missing or not tool.hints & READ_ONLY:  # a dropped argument can destroy a note
         raise invalid(message)
@@ -2663,7 +2737,7 @@ def choose_tools(names: Iterable[str], read_only: bool, can_attach: bool) -> dic
         name = typed.strip().replace(".", "_")
         if name not in sets and name not in TOOLS:
             close = did_you_mean(nearest(name, [*sets, *TOOLS]))
-            raise invalid(f"{shown(typed)} is not a tool or a set (notes, core, kv).{close}")
+            raise invalid(f"{quoted(typed)} is not a tool or a set (notes, core, kv).{close}")
         if name in TOOLS and TOOLS[name].group == "attach" and not can_attach:
             raise invalid(f"{name} needs a folder to attach from: give --attach-from.")
         chosen.update(sets.get(name, [name]))
@@ -2742,7 +2816,10 @@ class Page:
     """Fits one reply's text to its budget, and says how to get the rest."""
 
     def __init__(self, box: Toolbox, tool: Tool, arguments: Json, reply: Reply) -> None:
-        self.box, self.tool, self.arguments, self.reply = box, tool, arguments, reply
+        self.box = box
+        self.tool = tool
+        self.arguments = arguments
+        self.reply = reply
         remarks = clip(" ".join(reply.remarks), box.budget(LIST_CHARS) // 4)
         self.remarks = f"\n[{remarks}]" if remarks else ""
 
@@ -2842,7 +2919,7 @@ def topic_value(note: Note) -> Json:
 def skipped_remarks(listing: Listing) -> list[str]:
     """Links are left out by design, so they are no news."""
     faults = [f"{place} ({why})" for place, why in listing.skipped.items() if "a link" not in why]
-    return [f"Skipped {len(faults):,} unreadable: {some(faults, 3, 120)}."] if faults else []
+    return [f"Skipped {len(faults):,} unreadable: {name_a_few(faults, 3, 120)}."] if faults else []
 
 
 def with_listing(
@@ -2942,8 +3019,10 @@ def brief_parts(value: Json, box: Toolbox) -> list[BriefPart]:
 
     scope = {"dir": value["dir"]} if value["dir"] else {}
     front = split_lines(value["front_page"] or "")
-    inbox, topics = list(map(note, value["inbox"])), list(map(topic, value["topics"]))
-    recent, others = list(map(note, value["recent"])), value["total_notes"] - value["total_inbox"]
+    inbox = list(map(note, value["inbox"]))
+    topics = list(map(topic, value["topics"]))
+    recent = list(map(note, value["recent"]))
+    others = value["total_notes"] - value["total_inbox"]
     whole_page = box.call_text("postit_read", {"name": join(value["dir"], "TOPIC")})
     inbox_dir = dir_of(value["inbox"][0]["path"]) if inbox else "inbox"
     whole_inbox = box.call_text("postit_ls", {"dir": inbox_dir})
@@ -2965,7 +3044,8 @@ def recall(
     box: Toolbox, query: str, *, dir: str | None = None, tag: str | None = None, limit: int = 5
 ) -> Reply:
     def act(_: str, listing: Listing) -> Reply:
-        ranking, items = rank_notes(box.cache, listing, query, tag), []
+        ranking = rank_notes(box.cache, listing, query, tag)
+        items = []
         for file, score, heading, line_no, snippet in ranking.best(limit):
             info = listing.notes.get(file) or listing.descriptions[file]
             best = {"score": score, "heading": heading, "line_no": line_no, "snippet": snippet}
@@ -3014,7 +3094,8 @@ def search(
 
     def act(_: str, listing: Listing) -> Reply:
         found = search_notes(box.cache, listing, parsed, scope, offset + limit + 1)
-        hits, more = found[offset : offset + limit], len(found) > offset + limit
+        hits = found[offset : offset + limit]
+        more = len(found) > offset + limit
         searched = counted(len(listing.notes), "note")
         nothing = f"No {'more matches' if found else 'match'} in {searched}."
         return Reply(list(map(item, hits)), partial(search_text, hits, more, nothing))
@@ -3053,7 +3134,8 @@ def recent(
             notes = box.cache.tagged(notes, tag, listing)
         files = itertools.islice(newest_first(box.store, notes), offset, offset + limit)
         items = [preview_item(box.cache, listing, file) for file in files]
-        left, nothing = len(notes) - offset, "No more notes." if notes else "No such notes."
+        left = len(notes) - offset
+        nothing = "No more notes." if notes else "No such notes."
         return Reply(items, lambda page: page.items("", map(preview_line, items), left) or nothing)
 
     earliest = parse_since(since) if since else 0.0
@@ -3070,7 +3152,7 @@ def parse_since(since: str) -> float:
         return epoch_seconds(since.strip())
     except (ValueError, OverflowError, OSError):
         examples = "a date like 2026-03-01, or an age like 30m, 12h, 7d or 2w"
-        raise invalid(f"`since` must be {examples}, not {shown(since)}.") from None
+        raise invalid(f"`since` must be {examples}, not {quoted(since)}.") from None
 
 
 @tool(
@@ -3091,7 +3173,8 @@ def ls(
     def act(dir: str, listing: Listing) -> Reply:
         items = folder_items(box, dir, listing)[offset:]
         lines = (folder_line(dir if recursive else "", item) for item in items)
-        notes, topics = counted(len(listing.notes), "note"), counted(len(listing.dirs), "topic")
+        notes = counted(len(listing.notes), "note")
+        topics = counted(len(listing.dirs), "topic")
         title = f"{'Below' if recursive else 'Directly in'} {dir}/: {notes}, {topics}"
         value = {"items": items, "note_mode": None}
         return Reply(value, lambda page: page.items(title, lines, len(items)))
@@ -3143,7 +3226,7 @@ def outline(box: Toolbox, note: Note, offset: int) -> Reply:
     def render(page: Page) -> str:
         most = max(page.room(LIST_CHARS) // 400, 1)
         top = [header(box, note, counted(count_lines(text), "line"), size_text(len(note.data)))]
-        top += [f"{kind}: {some(names, most)}" for kind, names in related.items() if names]
+        top += [f"{kind}: {name_a_few(names, most)}" for kind, names in related.items() if names]
         lines = (f"{heading.line_no}: {clip(heading.label, 200)}" for heading in found)
         return page.items("\n".join(top), lines, len(found))
 
@@ -3154,7 +3237,8 @@ def outline(box: Toolbox, note: Note, offset: int) -> Reply:
 
 
 def note_passage(page: Page, note: Note, start: int, end: int, *details: str) -> str:
-    title, path = header(page.box, note, *details), page.box.store.path(note.file)
+    title = header(page.box, note, *details)
+    path = page.box.store.path(note.file)
     return page.passage(title, note.text, (start, end), "postit_read", name=path)
 
 
@@ -3177,7 +3261,9 @@ def read_section(
     found = next(iter(matching_headings(text, heading, level)), None)
     if found is None:
         return Reply(value, lambda page: f"{header(box, note)}\n{missing_heading(text, heading)}")
-    start, end, line = found.start, section_end(text, found), f"line {found.line_no}"
+    start = found.start
+    end = section_end(text, found)
+    line = f"line {found.line_no}"
     value.update(level=found.level, body=text[start:end])
     return Reply(value, lambda page: note_passage(page, note, start, end, line))
 
@@ -3188,9 +3274,11 @@ def read_lines(box: Toolbox, name: str, start: int, end: int, *, dir: str | None
         cause = f"Lines {start} to {end} are no range: start is 1 or more, and end not before it."
         raise PostitError("invalid_range", cause)
     note = box.store.read(name, dir)
-    text, total = note.text, count_lines(note.text)
+    text = note.text
+    total = count_lines(note.text)
     end = min(end, total)
-    first, last = line_offset(text, start), line_offset(text, end + 1)
+    first = line_offset(text, start)
+    last = line_offset(text, end + 1)
     span = {"start": start, "end": end, "total_lines": total, "lines": text[first:last]}
     which = f"lines {start}-{end} of {total}" if start <= end else f"only {counted(total, 'line')}"
     value = {**address(box, note.file), **span}
@@ -3217,7 +3305,7 @@ def existing(box: Toolbox, name: str, dir: str | None, if_version: str | None = 
     file = not_reserved(box.store.locate(name, dir))
     note = box.store.require(file)
     if if_version and if_version.strip().lower() != note.version:
-        cause = f"{shown(box.store.path(file))} has changed since version {shown(if_version)}."
+        cause = f"{quoted(box.store.path(file))} has changed since version {quoted(if_version)}."
         raise PostitError("conflict", f"{cause} Read it again, then redo the change.")
     return note
 
@@ -3229,7 +3317,8 @@ def save(box: Toolbox, plan: Callable[[], Change]) -> tuple[Change, Note]:
 
 
 def receipt(box: Toolbox, verb: str, change: Change, note: Note) -> str:
-    path, old = box.store.path(note.file), change.old
+    path = box.store.path(note.file)
+    old = change.old
     text = f"{verb} {path} ({size_text(len(note.data))}, version {note.version})."
     if old and len(note.data) * 2 < len(old.data):
         undo = box.call_text("postit_restore", {"name": path, "at": old.version})
@@ -3264,7 +3353,7 @@ def create(
         file = not_reserved(store.locate(name, dir))
         if store.has(file):
             advice = "Add to it with postit_append. Change it with postit_edit."
-            raise PostitError("already_exists", f"{shown(store.path(file))} exists.", advice)
+            raise PostitError("already_exists", f"{quoted(store.path(file))} exists.", advice)
         store.check_place(file, parents, "To make it, set parents=true.")
         return Change("create", file, None, within_limit(body.encode()))
 
@@ -3272,8 +3361,8 @@ def create(
         twins = []
         with suppress(OSError):  # the note is saved, and the reply must say so
             others = store.scan(dir_of(note.file), recursive=False).notes.keys() - {note.file}
-            twins = [other for other in map(store.name, others) if are_twins(other, own)]
-        similar = f" Similar: {some(sorted(twins), 3)}; merge them if they share a subject."
+            twins = [other for other in map(store.name, others) if are_alike(other, own)]
+        similar = f" Similar: {name_a_few(sorted(twins), 3)}; merge them if they share a subject."
         return receipt(box, "Created", change, note) + (similar if twins else "")
 
     store = box.store
@@ -3361,7 +3450,7 @@ def rename(
         with suppress(OSError):  # the note has moved, and the reply must say so
             stale = backlinks(box.cache, change.old.file, renamed_to=note.file)
         done = f"Renamed {box.store.path(change.old.file)} to {box.store.path(note.file)}."
-        return done + (f" Still linking to the old name: {some(stale, 10)}." if stale else "")
+        return done + (f" Still linking to the old name: {name_a_few(stale, 10)}." if stale else "")
 
     if not new_name and not new_dir:
         raise invalid("Give `new_name`, `new_dir` or both.")
@@ -3378,9 +3467,9 @@ def destination(store: Store, file: str, new_name: str | None, new_dir: str | No
         new_name += suffix
     target = not_reserved(store.locate(new_name or store.name(file), new_dir))
     if target == file:
-        raise PostitError("no_op", f"{shown(store.path(file))} already has that name and topic.")
+        raise PostitError("no_op", f"{quoted(store.path(file))} already has that name and topic.")
     if store.has(target):
-        cause = f"{shown(store.path(target))} exists."
+        cause = f"{quoted(store.path(target))} exists."
         raise PostitError("already_exists", f"{cause} Pick another name.")
     store.check_place(target, False, "Make it with topic_create.")
     return target if new_name else join(dir_of(target), base_of(file))
@@ -3416,12 +3505,16 @@ def history(
     limit: int = 20,
     offset: int = 0,
 ) -> Reply:
-    store, file, count = box.store, "", offset + limit + 1
+    store = box.store
+    file = ""
+    count = offset + limit + 1
     if name:
         past = store.past(name, dir)
         if at:
             return old_text(box, past.file, *store.recorded(past, at), offset)
-        file, records, damaged = past.file, list(itertools.islice(past, count)), past.damaged
+        file = past.file
+        records = list(itertools.islice(past, count))
+        damaged = past.damaged
     elif at:
         raise invalid("`at` needs the `name` of the note.")
     else:
@@ -3460,9 +3553,12 @@ def record_text(item: Json, known_path: str) -> str:
 
 
 def old_text(box: Toolbox, file: str, record: Record, data: bytes, offset: int) -> Reply:
-    item, text, path = record_item(box, record), decode(data), box.store.path(file)
+    item = record_item(box, record)
+    text = decode(data)
+    path = box.store.path(file)
     title = f"{path} (as of {age(item['time'])}, version {record.version})"
-    span, call = (offset, len(text)), {"name": path, "at": record.version}
+    span = (offset, len(text))
+    call = {"name": path, "at": record.version}
     value = {**address(box, file), **item, "body": text[offset:]}
     return Reply(value, lambda page: page.passage(title, text, span, "postit_history", **call))
 
@@ -3477,7 +3573,8 @@ def old_text(box: Toolbox, file: str, record: Record, data: bytes, offset: int) 
 def restore(box: Toolbox, name: str, at: str | None = None, *, dir: str | None = None) -> Reply:
     def plan() -> Change:
         past = box.store.past(name, dir)
-        file, old = past.file, box.store.load(past.file)
+        file = past.file
+        old = box.store.load(past.file)
         current = (None, old.version if old else None)
         wanted = at or next((r.version for r in past if r.version not in current), None)
         if past.damaged and not wanted:
@@ -3486,7 +3583,7 @@ def restore(box: Toolbox, name: str, at: str | None = None, *, dir: str | None =
         remarks[:] = damage_remarks(past.damaged)
         if data is None or (old and old.data == data):
             cause = "is already at that version" if at else "has no other recorded text"
-            raise PostitError("no_op", f"{shown(box.store.path(file))} {cause}.")
+            raise PostitError("no_op", f"{quoted(box.store.path(file))} {cause}.")
         return Change("restore", file, old, data)
 
     remarks: list[str] = []
@@ -3510,14 +3607,15 @@ def description_file(box: Toolbox, dir: str | None) -> str:
 )
 def topic_create(box: Toolbox, dir: str, description: str, *, parents: bool = False) -> Reply:
     def plan() -> Change:
-        file, data = description_file(box, dir), within_limit(description.encode())
+        file = description_file(box, dir)
+        data = within_limit(description.encode())
         if not box.store.locate_dir(split_dir(dir))[1]:
             check_new(base_of(dir_of(file)), "invalid_path")
             box.store.check_place(dir_of(file), parents, "To make it too, set parents=true.")
             return Change("create", file, None, data)
         old = box.store.load(file)
         if old is None or (old.data != data and old.text != in_style_of(old.text, description)):
-            cause = f"The topic {shown(dir_of(file))} exists."
+            cause = f"The topic {quoted(dir_of(file))} exists."
             raise PostitError("dir_exists", cause, "topic_write sets its description.")
         return Change("create", file, old, old.data)
 
@@ -3532,13 +3630,14 @@ def topic_create(box: Toolbox, dir: str, description: str, *, parents: bool = Fa
 @tool("topic.read", READS, "Read a topic's description; the root's is the front page.")
 def topic_read(box: Toolbox, dir: str | None = None) -> Reply:
     file = description_file(box, dir)
-    note, exists = box.store.load(file), box.store.locate_dir(split_dir(dir))[1]
+    note = box.store.load(file)
+    exists = box.store.locate_dir(split_dir(dir))[1]
 
     def text(page: Page) -> str:
         if note:
             return note_passage(page, note, 0, len(note.text))
         state = "has no description" if exists else "does not exist"
-        return f"The topic {shown(dir_of(file) or '/')} {state}."
+        return f"The topic {quoted(dir_of(file) or '/')} {state}."
 
     return Reply({"dir": dir_of(file), "topic": topic_value(note) if note else None}, text)
 
@@ -3593,7 +3692,9 @@ def key_path(project_id: str, key: str) -> str:
     def parts(name: str, value: str, counts: tuple[int, ...], example: str) -> list[str]:
         found = value.split(":")
         if len(found) not in counts or not all(found) or " " in value or not value.isprintable():
-            raise invalid(f"`{name}` must look like {example}, with no spaces; not {shown(value)}.")
+            raise invalid(
+                f"`{name}` must look like {example}, with no spaces; not {quoted(value)}."
+            )
         return found
 
     project = parts("project_id", project_id, (3,), "org:user:workflow, such as acme:ana:deploy")
@@ -3649,7 +3750,8 @@ def get_memory(box: Toolbox, project_id: str, key: str) -> Reply:
 @tool("get_memory_history", READS, "List the values that a key has had, newest first.", group="kv")
 def get_memory_history(box: Toolbox, project_id: str, key: str, *, limit: int = 10) -> Reply:
     def texts() -> Iterator[tuple[str, bytes | None]]:
-        note, past = box.store.load(file), box.store.lineage(file)
+        note = box.store.load(file)
+        past = box.store.lineage(file)
         if note and note.version != next((r.version for r in past if r.version), None):
             yield iso_time(note.info.st_mtime_ns // 1000), note.data  # a hand edit
         yield from ((record.time, rebuild(record)) for record in past if record.version)
@@ -3693,7 +3795,7 @@ def media_suffix(data: bytes) -> str:
 
 def read_attachable(folders: Sequence[Path], typed: str) -> bytes:
     """A file inside one of `folders`. Whether any other exists is never revealed."""
-    allowed = some([str(folder) for folder in folders], width=200)
+    allowed = name_a_few([str(folder) for folder in folders], width=200)
     # A UNC path would make Windows open a connection merely to resolve it.
     remote = re.match(r"[\\/]{2}|[a-zA-Z][a-zA-Z0-9+.-]+://", typed) or "\0" in typed
     tried = () if remote or len(typed) > 4096 else folders
@@ -3704,7 +3806,7 @@ def read_attachable(folders: Sequence[Path], typed: str) -> bytes:
     for path in inside:
         if is_file(look_at(path)):
             return read_file(path, MAX_ATTACHMENT)[0]
-    raise PostitError("not_found", f"No file {shown(typed, 200)} in {allowed}.")
+    raise PostitError("not_found", f"No file {quoted(typed, 200)} in {allowed}.")
 
 
 @tool(
@@ -3723,7 +3825,7 @@ def attach(
 
     data = read_attachable(box.attach_from, file)
     if not (suffix := media_suffix(data)):
-        raise invalid(f"By its first bytes, {shown(file)} is none of: {', '.join(MEDIA)}.")
+        raise invalid(f"By its first bytes, {quoted(file)} is none of: {', '.join(MEDIA)}.")
     stored = box.store.attachment(f"{digest(data)[:32]}.{suffix}")
     label = re.sub(r"[\[\]\\`]", r"\\\g<0>", " ".join((caption or Path(file).name).split()))
     link = f"{'!' if suffix in PICTURES else ''}[{label}](/{stored})\n"
@@ -3755,7 +3857,8 @@ def linked_picture(store: Store, note: Note, target: str, room: int) -> tuple[st
         if not (usable and store.has(file)):
             raise invalid("not in the notes folder")
     with opened(store.root / file, os.O_RDONLY) as descriptor:
-        suffix, size = media_suffix(os.read(descriptor, 16)), os.fstat(descriptor).st_size
+        suffix = media_suffix(os.read(descriptor, 16))
+        size = os.fstat(descriptor).st_size
     if suffix not in PICTURES:
         raise invalid(f"{suffix or 'not a picture'}, {size_text(size)}")
     if size > room:
@@ -3771,9 +3874,11 @@ def linked_picture(store: Store, note: Note, target: str, room: int) -> tuple[st
     group="attach",
 )
 def look(box: Toolbox, name: str, *, dir: str | None = None) -> Reply:
-    note, room = box.store.read(name, dir), MAX_PICTURE_BYTES
+    note = box.store.read(name, dir)
+    room = MAX_PICTURE_BYTES
     pictures: list[tuple[str, bytes]] = []
-    seen, others = [], []
+    seen = []
+    others = []
     for target in find_linked_files(note.text) + embedded_files(box.store, note):
         if re.match(r"#|[a-zA-Z][a-zA-Z0-9+.-]*:|//|.*\.md(#|$)", target):
             continue  # a web page or a note
@@ -3802,11 +3907,18 @@ LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 VERSIONS = (MODERN_VERSION, *LEGACY_VERSIONS)
 META = "io.modelcontextprotocol/"
 
-PARSE_ERROR, INVALID_REQUEST, UNKNOWN_METHOD = -32700, -32600, -32601
-INVALID_PARAMS, INTERNAL_ERROR, NO_RESOURCE = -32602, -32603, -32002
-HEADER_MISMATCH, UNSUPPORTED_VERSION = -32020, -32022
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+UNKNOWN_METHOD = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+NO_RESOURCE = -32002
+HEADER_MISMATCH = -32020
+UNSUPPORTED_VERSION = -32022
 
-BRIEF_URI, NOTE_URI, RESOURCES_PER_PAGE = "postit://brief", "postit://note/", 200
+BRIEF_URI = "postit://brief"
+NOTE_URI = "postit://note/"
+RESOURCES_PER_PAGE = 200
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
 # Some clients show only the first 250 characters, so the essentials come first.
@@ -3870,7 +3982,7 @@ def check_modern(method: str, params: Json, headers: Headers | None) -> None:
         mirrored["Mcp-Name"] = params[NAMED_BY[method]]
     for name, value in mirrored.items():
         if headers is not None and header_value(headers.get(name.lower())) != value:
-            fault = f"The {name} header must be {shown(value)}, as in the body."
+            fault = f"The {name} header must be {quoted(value)}, as in the body."
             raise RpcError(HEADER_MISMATCH, fault, status=400)
     check_version(version)
 
@@ -3905,7 +4017,7 @@ def param(params: Json, name: str, kind: type[T], default: T | None = None) -> T
     value = default if params.get(name) is None else params[name]
     if not isinstance(value, kind):
         wanted = "an object" if kind is dict else "a string"
-        raise RpcError(INVALID_PARAMS, f"`{name}` must be {wanted}, not {shown(value)}.")
+        raise RpcError(INVALID_PARAMS, f"`{name}` must be {wanted}, not {quoted(value)}.")
     return value
 
 
@@ -3949,7 +4061,8 @@ class Protocol:
     def _answer_one(self, message: Any, headers: Headers | None) -> tuple[int, Json | None]:
         """The one error boundary: whatever goes wrong below, a request gets its reply."""
         envelope = message if isinstance(message, dict) else {}
-        id, method = envelope.get("id"), envelope.get("method")
+        id = envelope.get("id")
+        method = envelope.get("method")
         id = id if type(id) in (int, str) else None
         if "method" not in envelope and envelope.keys() & {"result", "error"}:
             return 202, None  # a response, though this server asks nothing
@@ -3967,7 +4080,7 @@ class Protocol:
         except RpcError as error:
             return error.status, error.reply(id)
         except Exception as error:
-            fault = RpcError(INTERNAL_ERROR, f"A fault in postit: {shown(error, 300)}")
+            fault = RpcError(INTERNAL_ERROR, f"A fault in postit: {quoted(error, 300)}")
             return 200, fault.reply(id)
         return 200, {"jsonrpc": "2.0", "id": id, "result": result}
 
@@ -3979,7 +4092,7 @@ class Protocol:
             check_version(headers.get("mcp-protocol-version", "2025-03-26"))
         if method not in self.methods or (modern and method in ("initialize", "ping")):
             status = 404 if modern else 200
-            raise RpcError(UNKNOWN_METHOD, f"Unknown method {shown(method)}.", status=status)
+            raise RpcError(UNKNOWN_METHOD, f"Unknown method {quoted(method)}.", status=status)
         if method.endswith("/list") and method != "resources/list" and params.get("cursor"):
             raise RpcError(INVALID_PARAMS, "Unknown cursor: this list has one page.")
         try:
@@ -4035,17 +4148,21 @@ class Protocol:
         return name == tool.name or (self.box.dotted and not wrapped)
 
     def call_tool(self, params: Json) -> Json:
-        name, arguments = param(params, "name", str), params.get("arguments")
-        tool, started = self.box.find(name), time.perf_counter()
+        name = param(params, "name", str)
+        arguments = params.get("arguments")
+        tool = self.box.find(name)
+        started = time.perf_counter()
         if tool is None:
             close = did_you_mean(nearest(name, map(self.box.spell, self.box.tools.values())))
-            raise RpcError(INVALID_PARAMS, f"Unknown tool {shown(name)}.{close}")
-        as_text, code = self.wants_text(tool, name, arguments), "io_error"
+            raise RpcError(INVALID_PARAMS, f"Unknown tool {quoted(name)}.{close}")
+        as_text = self.wants_text(tool, name, arguments)
+        code = "io_error"
         try:
             result = self._result(tool, {} if arguments is None else arguments, as_text)
             code = ""
         except PostitError as error:
-            code, value = error.code, error_value(error)
+            code = error.code
+            value = error_value(error)
             text = compact(value) if tool.group == "kv" else str(error)
             result = {"content": [text_block(text)]} if as_text else json_result(value)
         finally:
@@ -4078,7 +4195,7 @@ class Protocol:
 
         cursor = param(params, "cursor", str, "")
         if cursor and not cursor.startswith("after:"):
-            raise RpcError(INVALID_PARAMS, f"Unknown cursor {shown(cursor)}.")
+            raise RpcError(INVALID_PARAMS, f"Unknown cursor {quoted(cursor)}.")
         last = unquote(cursor.removeprefix("after:"))
         later = (path for path in map(self.box.store.path, self._listing().notes) if path > last)
         paths = heapq.nsmallest(RESOURCES_PER_PAGE + 1, later)
@@ -4104,7 +4221,7 @@ class Protocol:
         elif uri.startswith(NOTE_URI) and "postit_read" in self.box.tools:
             text = self._note_text(uri.removeprefix(NOTE_URI))
         else:
-            raise PostitError("not_found", f"No resource {shown(uri)}.")
+            raise PostitError("not_found", f"No resource {quoted(uri)}.")
         return {"contents": [{"uri": uri, "mimeType": "text/markdown", "text": text}]}
 
     def _note_text(self, path: str) -> str:
@@ -4128,9 +4245,9 @@ class Protocol:
         name = param(params, "name", str)
         dir = param(param(params, "arguments", dict, {}), "dir", str, "")
         if name not in PROMPTS or PROMPTS[name][0] not in self.box.tools:
-            raise RpcError(INVALID_PARAMS, f"Unknown prompt {shown(name)}.")
+            raise RpcError(INVALID_PARAMS, f"Unknown prompt {quoted(name)}.")
         _, description, text = PROMPTS[name]
-        text = self.box.say(text) + (f" Keep to the topic {shown(dir, 200)}." if dir else "")
+        text = self.box.say(text) + (f" Keep to the topic {quoted(dir, 200)}." if dir else "")
         if name == "resume":
             text += f"\n\n{self._brief(dir)}"
         return {
@@ -4139,8 +4256,10 @@ class Protocol:
         }
 
     def complete(self, params: Json) -> Json:
-        ref, argument = param(params, "ref", dict), param(params, "argument", dict)
-        typed, choices = fold(param(argument, "value", str, "")), []
+        ref = param(params, "ref", dict)
+        argument = param(params, "argument", dict)
+        typed = fold(param(argument, "value", str, ""))
+        choices = []
         if ref.get("name") in tuple(PROMPTS) and argument.get("name") == "dir":
             choices = self._listing().dirs
         elif ref.get("uri") == NOTE_URI + "{+path}" and argument.get("name") == "path":
@@ -4178,7 +4297,7 @@ def as_list(value: Any, commas: bool = False) -> list[Any]:
 
 def absolute(path: str | os.PathLike[str]) -> Path:
     if not str(path).strip() or "\0" in str(path):
-        raise invalid(f"{shown(str(path))} is not a path.")
+        raise invalid(f"{quoted(str(path))} is not a path.")
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
@@ -4219,7 +4338,7 @@ class Postit:
         """
         found = self._box.find(tool)
         if found is None:
-            raise invalid(f"Unknown tool {shown(tool)}. There are: {', '.join(self._box.tools)}.")
+            raise invalid(f"Unknown tool {quoted(tool)}. There are: {', '.join(self._box.tools)}.")
         reply, text = self._box.run(found, arguments, as_text=tool != found.dotted)
         return reply.value if tool == found.dotted else text
 
@@ -4233,7 +4352,8 @@ class Postit:
 # ======================================================================================
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
-JSON_TYPE, TEXT_TYPE = "application/json", "text/plain; charset=utf-8"
+JSON_TYPE = "application/json"
+TEXT_TYPE = "text/plain; charset=utf-8"
 
 STATUS_PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>postit</title>
@@ -4274,7 +4394,8 @@ def is_terminal(descriptor: int) -> bool:
         import ctypes
         import msvcrt
 
-        handle, mode = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor)), ctypes.c_ulong()
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor))
+        mode = ctypes.c_ulong()
         return bool(ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(mode)))
     return os.isatty(descriptor)
 
@@ -4357,7 +4478,8 @@ def serve_stdio(protocol: Protocol) -> None:
             raise SystemExit(0)
         stopping.set()  # once the write in flight is done and answered
 
-    store, stopping = protocol.box.store, threading.Event()
+    store = protocol.box.store
+    stopping = threading.Event()
     if is_terminal(0):
         tell(
             f"postit {__version__} is waiting for an MCP client to send JSON-RPC on stdin; the "
@@ -4416,7 +4538,9 @@ class Refusal(Exception):
     """An HTTP error, after which the connection is closed."""
 
     def __init__(self, status: int, message: str, headers: Headers | None = None) -> None:
-        self.status, self.message, self.headers = status, message, headers or {}
+        self.status = status
+        self.message = message
+        self.headers = headers or {}
 
 
 def host_name(authority: str) -> str:
@@ -4449,7 +4573,8 @@ class Guards(NamedTuple):
     def check(self, path: str, headers: Headers) -> None:
         import hmac
 
-        host, origin = host_name(headers.get("host", "")), headers.get("origin")
+        host = host_name(headers.get("host", ""))
+        origin = headers.get("origin")
         named = host in (*LOOPBACK_NAMES, self.bound_to, *self.hosts)
         # Rebinding needs a name, so a server on the network may be asked by any address.
         if not named and (self.is_local or not ip_kind(host)):
@@ -4497,7 +4622,8 @@ def read_body(stream: io.BufferedIOBase, headers: Headers) -> bytes:
             raise Refusal(400, "The body ended early.")
         return data
 
-    length, coding = headers.get("content-length"), headers.get("transfer-encoding")
+    length = headers.get("content-length")
+    coding = headers.get("transfer-encoding")
     if coding is None:
         if length is None:
             raise Refusal(411, "Send a Content-Length, or a chunked body.")
@@ -4583,7 +4709,8 @@ class Connection:
     """One client's socket. `http.server` parses each request's head; the rest is here."""
 
     def __init__(self, site: Site, handler: BaseHTTPRequestHandler) -> None:
-        self.site, self.handler = site, handler
+        self.site = site
+        self.handler = handler
         self.socket: socket.socket = handler.connection
         self.reader = TimedReader(self.socket)
         handler.rfile.close()
@@ -4600,7 +4727,8 @@ class Connection:
                 self._refuse(refusal)
 
     def _serve_one(self) -> bool:
-        handler, self.reader.deadline = self.handler, None
+        handler = self.handler
+        self.reader.deadline = None
         if not self.stream.peek(1):
             return False
         self.reader.deadline = time.monotonic() + REQUEST_SECONDS
@@ -4701,7 +4829,8 @@ def serve_http(protocol: Protocol, guards: Guards, port: int) -> None:
     def url(port: int) -> str:
         return f"http://{f'[{host}]' if ':' in host else host}:{port}/mcp"
 
-    host, site = guards.bound_to, Site(protocol, guards)
+    host = guards.bound_to
+    site = Site(protocol, guards)
     try:
         server = http_server(site, host, port)
     except (OSError, TypeError) as error:  # TypeError: a host that is no name at all
@@ -4713,7 +4842,8 @@ def serve_http(protocol: Protocol, guards: Guards, port: int) -> None:
         raise PostitError("busy", cause) from None
     with suppress(SystemExit), server:
         on_stop_signal(sys.exit)
-        name, root = protocol.box.server_name, protocol.box.store.root
+        name = protocol.box.server_name
+        root = protocol.box.store.root
         tell(f"{name} {__version__} is serving {url(server.server_address[1])} from {root}")
         server.serve_forever()
     site.drain()
@@ -4733,10 +4863,12 @@ LEADS_OUT = r"^[/\\]|(^|[/\\])\.\.([/\\]|$)"  # on some system
 
 def with_progress(items: Collection[T], verb: str) -> Iterator[T]:
     """Count on a terminal, once the work has taken half a second."""
-    due, shown_any = time.monotonic() + 0.5, False
+    due = time.monotonic() + 0.5
+    shown_any = False
     for done, item in enumerate(items):
         if time.monotonic() > due and is_terminal(2):
-            due, shown_any = time.monotonic() + 0.1, True
+            due = time.monotonic() + 0.1
+            shown_any = True
             os.write(2, f"\r{verb} {done:,} of {len(items):,} files".encode())
         yield item
     if shown_any:
@@ -4798,7 +4930,8 @@ def fill_archive(store: Store, archive: zipfile.ZipFile) -> Json:
             continue
         moment = time.localtime(min(max(info.st_mtime, 4e8), 4e9))  # the years that zip has
         member = zipfile.ZipInfo(file, moment[:6])
-        member.comment, member.external_attr = b"%s%d" % (MTIME_MARK, info.st_mtime_ns), 0o600 << 16
+        member.comment = b"%s%d" % (MTIME_MARK, info.st_mtime_ns)
+        member.external_attr = 0o600 << 16
         archive.writestr(member, data, zipfile.ZIP_DEFLATED)
     notes = len(listing.notes.keys() - skipped.keys())
     return {"notes": notes, "files": len(set(files) - skipped.keys()), "skipped": skipped}
@@ -4810,20 +4943,23 @@ def check_archive(store: Store, archive: zipfile.ZipFile) -> None:
 
     members = archive.infolist()
     for member in members:
-        name, limit = member.filename, archive_limit(store, member.filename)
+        name = member.filename
+        limit = archive_limit(store, member.filename)
         if re.search(LEADS_OUT, name):
-            raise PostitError("invalid_path", f"The archive's {shown(name)} leads out of the root.")
+            raise PostitError(
+                "invalid_path", f"The archive's {quoted(name)} leads out of the root."
+            )
         if re.match(rf"\.postit/history-v(?!{HISTORY_FORMAT}/)", name):
             cause = "The archive's history has a newer format."
             raise PostitError("unreadable", f"{cause} Upgrade postit.")
         if limit and member.file_size > limit:
-            raise too_large(shown(name), member.file_size, limit, "Nothing was imported.")
+            raise too_large(quoted(name), member.file_size, limit, "Nothing was imported.")
     present = next(folder for folder in (store.root, *store.root.parents) if folder.exists())
     room = min(MAX_IMPORT, shutil.disk_usage(present).free)
     if (total := sum(max(member.file_size, 4096) for member in members)) > room:
         raise too_large("The unpacked archive", total, room, "Nothing was imported.")
     if broken := archive.testzip():
-        raise PostitError("unreadable", f"The archive is damaged at {shown(broken)}.")
+        raise PostitError("unreadable", f"The archive is damaged at {quoted(broken)}.")
 
 
 def respeller(listing: Listing) -> Callable[[str], str]:
@@ -4925,8 +5061,11 @@ def damaged_records(log: Path) -> Iterator[Record | None]:
 
 def rewrite_log(store: Store, log: Path, keeps: Callable[[Record], bool]) -> int:
     """Drop records, and lines that are damaged. Returns the count of versions dropped."""
-    lines, dropped, base = [], 0, None
-    parsed, damaged = list(read_log(log)), set(damaged_records(log))
+    lines = []
+    dropped = 0
+    base = None
+    parsed = list(read_log(log))
+    damaged = set(damaged_records(log))
     for record, fields in filter(None, reversed(parsed)):
         if not keeps(record) or record in damaged:
             dropped += record.version is not None
@@ -4938,7 +5077,7 @@ def rewrite_log(store: Store, log: Path, keeps: Callable[[Record], bool]) -> int
         lines.append(record_line(fields, whole))
         base = record.version
     if not lines:
-        patiently(log.unlink)
+        with_retries(log.unlink)
         sync_folder(log.parent)
     elif len(lines) < len(parsed):
         publish(stage(store.lock.temp_folder, b"".join(lines), None, time.time_ns()), log)
@@ -4969,7 +5108,7 @@ def drop_records(
         linked -= attachments_of(store.history.logs(), lambda record: True)
     unused = sorted(file for file in map(store.attachment, linked) if was_attached(store, file))
     for attachment in unused:
-        patiently((store.root / attachment).unlink)
+        with_retries((store.root / attachment).unlink)
     return {"versions": versions, "attachments": unused}
 
 
@@ -5010,14 +5149,15 @@ def purge_note(store: Store, name: str, dir: str | None) -> Json:
         hint = " If it is not a .md file, give --suffixes." if "." in base_of(name) else ""
         raise PostitError("not_found", store.not_found(file).message + hint)
     with store.writing():
-        records, exists = list(store.lineage(file)), store.has(file)
+        records = list(store.lineage(file))
+        exists = store.has(file)
         # By the start of the name, which a sync tool's conflict copy of a log shares.
         names = {file, *(record.file for record in records)}
         stems = tuple(Path(History.log_name(one)).stem for one in names)
         logs = [log for log in store.history.logs() if log.name.startswith(stems)]
         report = drop_records(store, logs, records, leaving=file if exists else "")
         if exists:
-            patiently((store.root / file).unlink)
+            with_retries((store.root / file).unlink)
             sync_folder(store.root / dir_of(file))
     return {"path": store.path(file), **report}
 
@@ -5053,7 +5193,7 @@ def diagnose(store: Store) -> Iterator[Finding]:
     yield from name_findings(store, listing)
     for place, why in listing.skipped.items():
         fix = "Rename or split it, or put a readable regular file in its place."
-        yield Finding("skipped", f"{shown(place, 200)} is skipped: {why}.", fix)
+        yield Finding("skipped", f"{quoted(place, 200)} is skipped: {why}.", fix)
 
 
 def history_findings(store: Store) -> Iterator[Finding]:
@@ -5074,7 +5214,8 @@ def history_findings(store: Store) -> Iterator[Finding]:
 
 
 def link_findings(cache: Cache, listing: Listing) -> Iterator[Finding]:
-    store, files = cache.store, listing.texts
+    store = cache.store
+    files = listing.texts
     links = Links(store, [*files, *listing.others])
     for entry in cache.entries(sorted(files.items()), listing):
         for link in entry.links:
@@ -5097,14 +5238,14 @@ def name_findings(store: Store, listing: Listing) -> Iterator[Finding]:
     places = [*listing.texts, *listing.dirs]
     seen = groups(places, fold)
     for group in seen:
-        problem = f"{some(group)} would be one file on Windows or macOS."
+        problem = f"{name_a_few(group)} would be one file on Windows or macOS."
         yield Finding("name clash", problem, "Rename all but one.")
-    for keys in zip(*(twin_keys(store.name(file)) for file in listing.notes)):
+    for keys in zip(*(likeness_keys(store.name(file)) for file in listing.notes)):
         key_of = {file: (dir_of(file), key) for file, key in zip(listing.notes, keys)}
         for group in groups(listing.notes, key_of.get):
             if group not in seen:
                 seen.append(group)
-                problem = f"{some(list(map(store.path, group)))} have nearly the same name."
+                problem = f"{name_a_few(list(map(store.path, group)))} have nearly the same name."
                 yield Finding("twin notes", problem, "Merge them, or rename one.")
     for place in sorted(places):
         if re.search(WINDOWS_FORBIDS, base_of(place)):
@@ -5223,10 +5364,11 @@ class JsonDocument:
 
     def _fault(self, token: re.Match[str]) -> ValueError:
         line_no = self.text.count("\n", 0, token.start()) + 1
-        return ValueError(f"line {line_no} has an unexpected or repeated {shown(token[0], 20)}")
+        return ValueError(f"line {line_no} has an unexpected or repeated {quoted(token[0], 20)}")
 
     def _key(self, earlier: Collection[str]) -> str:
-        token, key = self._tokens[-1], self._value().value
+        token = self._tokens[-1]
+        key = self._value().value
         if not isinstance(key, str) or key in earlier or self._tokens.pop()[0] != ":":
             raise self._fault(token)
         return key
@@ -5298,7 +5440,8 @@ class JsonDocument:
 
     def remove(self, *path: Any) -> None:
         members = self._find(path[:-1])[0].children
-        gone, others = members[path[-1]], [m for key, m in members.items() if key != path[-1]]
+        gone = members[path[-1]]
+        others = [m for key, m in members.items() if key != path[-1]]
         start = len(self.text[: gone.start].rstrip(" \t"))
         if re.match(r"[ \t]*,?[ \t]*\r?\n", self.text[gone.node.end :]):  # it has lines to itself
             start = len(self.text[:start].removesuffix("\n").removesuffix("\r"))
@@ -5340,7 +5483,8 @@ class TomlDocument:
     def _load(self, text: str) -> None:
         with suppress(ImportError):  # a full check, from Python 3.11
             __import__("tomllib").loads(text)
-        self.text, self.statements = text, []
+        self.text = text
+        self.statements = []
         table: tuple[str, ...] = ()
         for tokens in self._lines(text):
             words = [token[0] for token in tokens]
@@ -5349,10 +5493,11 @@ class TomlDocument:
                 table = self._key([word for word in words if word not in ("[", "]")])
                 self.statements.append(Statement(table, *span, None))
             elif "=" in words[1:-1]:
-                key, value = words[: words.index("=")], words[words.index("=") + 1 :]
+                key = words[: words.index("=")]
+                value = words[words.index("=") + 1 :]
                 self.statements.append(Statement(table + self._key(key), *span, value))
             else:
-                raise ValueError(f"{shown(text[slice(*span)], 40)} is not TOML")
+                raise ValueError(f"{quoted(text[slice(*span)], 40)} is not TOML")
 
     @staticmethod
     def _lines(text: str) -> Iterator[list[re.Match[str]]]:
@@ -5378,7 +5523,7 @@ class TomlDocument:
 
     def _key(self, words: list[str]) -> tuple[str, ...]:
         if not words or set(words[1::2]) - {"."}:
-            raise ValueError(f"{shown(' '.join(words), 40)} is not a key")
+            raise ValueError(f"{quoted(' '.join(words), 40)} is not a key")
         return tuple(map(self._string, words[::2]))
 
     def _under(self, path: Sequence[str]) -> list[Statement]:
@@ -5406,7 +5551,8 @@ class TomlDocument:
         if (self.get(*table) or {}).get(key) == value:
             return
         line = f"{key} = {json.dumps(value, ensure_ascii=False)}"
-        text, own = self.text, self._under(path)
+        text = self.text
+        own = self._under(path)
         near = [one for one in self._under(table) if len(one.path) == len(table) + bool(one.value)]
         if own:
             tokens = re.findall(TOML_TOKEN, text[own[0].start : own[0].end])
@@ -5423,7 +5569,8 @@ class TomlDocument:
     def remove(self, *path: str) -> None:
         text = self.text
         for one in reversed(self._under(path)):
-            before, after = text[: one.start].rstrip(" \t"), text[one.end :]
+            before = text[: one.start].rstrip(" \t")
+            after = text[one.end :]
             if one.value is None:  # with the blank line above a table
                 before = re.sub(r"(?<=\n)\r?\n\Z", "", before)
             text = before + re.sub(r"\A[ \t]*(\r?\n)?", "", after)
@@ -5483,7 +5630,8 @@ def server_entry(client: Client, command: list[str]) -> Json:
 
 def with_entry(client: Client, command: list[str] | None, text: str) -> str:
     """A config with our entry set, or with no `command`, removed. Its other keys stay."""
-    document, path = open_config(client, text), (client.key, ENTRY_NAME)
+    document = open_config(client, text)
+    path = (client.key, ENTRY_NAME)
     has_entry = entry_flags(client, document) is not None
     if command is None:
         if not has_entry:
@@ -5499,12 +5647,12 @@ def shell_line(words: Iterable[str]) -> str:
     `${NAME}` is expanded."""
     import shlex
 
-    def quoted(word: str) -> str:
+    def shell_word(word: str) -> str:
         parts = re.split(r"(\$\{\w+(?::-[^}\"`$\\]*)?\})", word)  # the odd ones are variables
         each = (f'"{p}"' if index % 2 else shlex.quote(p) for index, p in enumerate(parts) if p)
         return "".join(each) or "''"
 
-    return " ".join(quoted(word.replace("\\", "/") if WINDOWS else word) for word in words)
+    return " ".join(shell_word(word.replace("\\", "/") if WINDOWS else word) for word in words)
 
 
 def hook_command(command: list[str], variables: Json) -> str:
@@ -5532,7 +5680,8 @@ def is_our_hook(hook: Any) -> bool:
 
 def with_hook(command: str | None, add: bool, text: str) -> str:
     """Claude Code's settings with our start hook updated, added or removed."""
-    document, path = JsonDocument(text), ("hooks", "SessionStart")
+    document = JsonDocument(text)
+    path = ("hooks", "SessionStart")
     document.get(*path, 0)  # refuses anything but a list
     groups = document.get(*path) or []
     ours = [
@@ -5573,7 +5722,9 @@ class ConfigEdit(NamedTuple):
 
     def apply(self) -> str | None:
         """Write the file, and return where its backup is."""
-        folder, info, backup = self.file.parent, look_at(self.file), None
+        folder = self.file.parent
+        info = look_at(self.file)
+        backup = None
         if (self.file.read_bytes() if info else None) != self.old:
             raise PostitError("conflict", f"{self.file} has just changed. Run this again.")
         folder.mkdir(parents=True, exist_ok=True)
@@ -5692,7 +5843,8 @@ class Invocation:
 
     def _take(self, name: str, value: str | None, switches: Json, rest: Iterator[str]) -> None:
         if name.startswith("no-") and switches.get(name[3:]) and value is None:
-            name, value = name[3:], "false"
+            name = name[3:]
+            value = "false"
         if name not in switches:
             close = did_you_mean([f"--{other}" for other in nearest(name, switches)])
             raise UsageError(f"Unknown flag --{name}.{close}")
@@ -5716,14 +5868,16 @@ class Invocation:
     def switch(self, name: str, default: bool = False) -> bool:
         value = self.value(name, str(default)).strip().lower()
         if value not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
-            raise UsageError(f"{self._source(name)} must be true or false, not {shown(value)}.")
+            raise UsageError(f"{self._source(name)} must be true or false, not {quoted(value)}.")
         return value in ("1", "true", "yes", "on")
 
     def number(self, name: str, default: int, low: int, high: int = 10**9) -> int:
         value = self.value(name, str(default)).strip()
         if not re.fullmatch(r"[0-9]{1,10}", value) or not low <= int(value) <= high:
             bounds = f"from {low} to {high}" if high < 10**9 else f"of {low} or more"
-            raise UsageError(f"{self._source(name)} must be a number {bounds}, not {shown(value)}.")
+            raise UsageError(
+                f"{self._source(name)} must be a number {bounds}, not {quoted(value)}."
+            )
         return int(value)
 
     def _source(self, name: str) -> str:
@@ -5733,7 +5887,7 @@ class Invocation:
         for name in self.given.keys() - FLAGS.keys() - set(options):
             raise UsageError(f"--{name} does not go with {self.command or 'serving'}.")
         if len(self.words) > most:
-            extra = shown(self.words[most])
+            extra = quoted(self.words[most])
             raise UsageError(f"Unexpected {extra}. Put text with spaces in quotes.")
         if len(self.words) < least:
             raise UsageError("An argument is missing.")
@@ -5835,7 +5989,7 @@ def serve(line: Invocation, as_agent_postit: bool) -> int:
     implied = "transport" not in line.given and line.given.keys() & {"host", "port"}
     transport = line.value("transport", "http" if as_agent_postit else "stdio").strip().lower()
     if transport not in TRANSPORTS:
-        raise UsageError(f"The transport must be stdio or http, not {shown(transport)}.")
+        raise UsageError(f"The transport must be stdio or http, not {quoted(transport)}.")
     protocol = line.open(dotted=as_agent_postit)._protocol
     protocol.box.server_name = "agent-postit" if as_agent_postit else "postit"
     if line.value("log", "-").lower() != "off":
@@ -5929,11 +6083,12 @@ def list_clients(line: Invocation) -> int:
 
 
 def install_target(line: Invocation) -> tuple[str, str]:
-    name, scope = line.words[0], line.value("scope", "user")
+    name = line.words[0]
+    scope = line.value("scope", "user")
     if name not in CLIENTS:
-        raise UsageError(f"Unknown client {shown(name)}. There are: {', '.join(CLIENTS)}.")
+        raise UsageError(f"Unknown client {quoted(name)}. There are: {', '.join(CLIENTS)}.")
     if scope not in ("user", "project"):
-        raise UsageError(f"--scope must be user or project, not {shown(scope)}.")
+        raise UsageError(f"--scope must be user or project, not {quoted(scope)}.")
     if scope == "project" and not CLIENTS[name].project:
         raise UsageError(f"{name} has no project config. Leave out --scope.")
     return name, scope
@@ -5945,7 +6100,8 @@ def install(line: Invocation) -> int:
         return list_clients(line)
     name, scope = install_target(line)
     earlier, variables = installed(name, scope)
-    command, remark = None, ""
+    command = None
+    remark = ""
     if line.command == "install":
         flags = server_flags(line, earlier)
         command = [os.path.abspath(sys.executable), own_script(), *flags]
@@ -5953,9 +6109,11 @@ def install(line: Invocation) -> int:
             fate = "Kept" if flags[: len(earlier)] == earlier else "Replaced"
             remark = f"\n{fate} flags: {' '.join(earlier)}"
     edits, entry = plan_install(name, scope, command, variables, line.switch("hook"))
-    files, dry_run = [str(edit.file) for edit in edits], line.switch("dry-run")
+    files = [str(edit.file) for edit in edits]
+    dry_run = line.switch("dry-run")
     plan = f"{'add postit to' if command else 'remove postit from'} {' and '.join(files)}"
-    text, backups = f"{entry}Would {plan}.", []
+    text = f"{entry}Would {plan}."
+    backups = []
     if not edits:
         text = f"Nothing to change: {name} {'has this' if command else 'has no postit'} entry."
     elif not dry_run:
@@ -5979,7 +6137,8 @@ def skipped_lines(skipped: dict[str, str]) -> list[str]:
 
 
 def export(line: Invocation) -> int:
-    store, target = line.whole_store(), absolute(line.words[0])
+    store = line.whole_store()
+    target = absolute(line.words[0])
     if look_at(target) and not line.switch("yes"):
         raise PostitError("already_exists", f"{target} exists. To replace it, give --yes.")
     report = export_archive(store, target)
@@ -6000,7 +6159,8 @@ def import_(line: Invocation) -> int:
 def prune(line: Invocation) -> int:
     if "keep" not in line.given:
         raise UsageError("Say how many versions of each note to keep, as in --keep 20.")
-    store, keep = line.whole_store(), line.number("keep", 1, 1)
+    store = line.whole_store()
+    keep = line.number("keep", 1, 1)
     line.confirm(f"Erase for good all but the newest {counted(keep, 'version')} of each note?")
     report = prune_history(store, keep)
     line.show(report, f"Erased {erased_text(report)}.")
@@ -6116,7 +6276,7 @@ def dispatch(line: Invocation, as_agent_postit: bool) -> int:
         return command.run(line)
     elif line.command:
         close = did_you_mean(nearest(line.command, [*TOOL_COMMANDS, *COMMANDS]))
-        raise UsageError(f"Unknown command {shown(line.command)}.{close}")
+        raise UsageError(f"Unknown command {quoted(line.command)}.{close}")
     else:
         return serve(line, as_agent_postit)
     return 0
