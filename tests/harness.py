@@ -25,11 +25,20 @@ def posix_only(lacking):
 
 
 def command_line(*args, prelude=None, entry="main"):
-    """`prelude` is code that runs in the server first, to inject a fault or lower a limit."""
-    if prelude is None and entry == "main":
-        return [sys.executable, "-I", "-S", str(SCRIPT), *map(str, args)]
-    code = f"import os, sys\nsys.path.insert(0, {str(REPO)!r})\nimport postit\n{prelude or ''}\n"
-    return [sys.executable, "-S", "-c", f"{code}sys.exit(postit.{entry}())", *map(str, args)]
+    """`prelude` is code that runs in the server first, to inject a fault or lower a limit.
+
+    The file is imported, as a script would be compiled anew for each of thousands of starts.
+    """
+    lines = [
+        "import os, sys",
+        "sys.dont_write_bytecode = False",
+        f"sys.path.insert(0, {str(REPO)!r})",
+        "import postit",
+        prelude or "",
+        f"sys.exit(postit.{entry}())",
+    ]
+    isolation = ["-I"] if prelude is None else []
+    return [sys.executable, *isolation, "-S", "-c", "\n".join(lines), *map(str, args)]
 
 
 def run(*args, stdin=b"", env=None, cwd=None, prelude=None):

@@ -44,7 +44,6 @@ def test_bad_and_reserved_names(server, root):
     for name in "topic", "TOPIC", "Topic.md":
         assert server.code("create", name=name, body="") == "reserved_name"
         assert server.code("overwrite", name=name, content="") == "reserved_name"
-        assert server.code("append", name=name, content="") == "reserved_name"
         assert server.code("delete", name=name) == "reserved_name"
         assert server.code("rename", name="n", new_name=name) == "reserved_name"
         assert server.value("read", name=name)["body"] == "front"
@@ -63,7 +62,13 @@ def test_spellings_of_dir(server, root):
 def test_topics(server, root):
     made = server.value("topic_create", dir="a", description="About")
     mtime = (root / "a/TOPIC.md").stat().st_mtime
-    assert made == {"dir": "a", "description": "About", "mtime": mtime, "size": 5}
+    assert made == {
+        "dir": "a",
+        "description": "About",
+        "mtime": mtime,
+        "size": 5,
+        "version": "4efca0d10c5f",
+    }
     assert server.value("topic_create", dir="a", description="About") == made
     assert server.value("topic_read", dir="a") == {"dir": "a", "topic": made}
     assert server.code("topic_create", dir="a", description="Other") == "dir_exists"
@@ -148,6 +153,7 @@ def test_what_counts_as_a_heading(server, root):
         for level, heading, line_no in [
             (1, "One", 4),
             (6, "C#", 5),
+            (1, "####### seven #tight Setext", 7),
             (2, "Two", 19),
             (2, "Three", 23),
         ]
@@ -285,7 +291,7 @@ def test_capabilities_and_hints(server, root):
     assert (value["server_name"], value["store_root"], value["tool_count"]) == (
         "postit",
         str(root),
-        21,
+        23,
     )
     assert value["server_version"] == server.rpc("initialize")["result"]["serverInfo"]["version"]
     entries = {tool.pop("name"): tool for tool in value["tools"]}

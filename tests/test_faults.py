@@ -52,8 +52,6 @@ def assert_nothing_is_lost(server, root, before):
 def test_a_fault_at_any_call_loses_nothing(serve, root, tmp_path, kind, mode):
     put(tmp_path, {"in/p.png": PNG})
     flags = "--tools", "notes,kv", "--attach-from", tmp_path / "in", "--log", "off"
-    # Bytecode is cached in the scratch folder, as each crash needs a new process.
-    env = {"PYTHONPYCACHEPREFIX": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": ""}
     prelude = f"sys.path.append({str(REPO / 'tests')!r})\nimport faults"
     tool, arguments = WRITES[kind]
     healthy, faulty = serve(*flags), None
@@ -66,7 +64,7 @@ def test_a_fault_at_any_call_loses_nothing(serve, root, tmp_path, kind, mode):
     reset(root, start)
     before = snapshot(root)
     for count in itertools.count(1):
-        faulty = faulty or serve(*flags, prelude=prelude, env=env)
+        faulty = faulty or serve(*flags, prelude=prelude)
         try:
             reply = faulty.ask(tool_call(tool, id=f"{mode} {count}", **arguments))
         except EOFError:

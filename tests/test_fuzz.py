@@ -14,6 +14,8 @@ MARKDOWN = [
     "# A", "## A", "## B ##", "### C#", "#", "```", "~~~", "````", "- ```", "---", "...", "tags:",
     "- t", "[", "]]", "[[n]]", "`", "#tag", " ", "    ", "\n", "\n", "\n", "\r\n", "\r", "word",
     "é", "東", "\0", "\ufeff", "\u2028", "](", "C++", "1.2", "\x01", "camelCase", "㍿", "ﷺ",
+    "\t", "> ", "1. ", "===", "%%", "<pre>", "</pre>", "<!--", "-->", "<a b='", "[a]: b", "[a](b)",
+    "alias:: ", "description: ", "\\",
 ]  # fmt: skip
 VALUES = [
     None, True, 0, -1, 1, 3, 2.5, 10**30, 1e300, "", " ", "n", "t", "t/n", "/", "..", "TOPIC",
@@ -98,7 +100,8 @@ def test_markdown_and_front_matter(serve, root):
             assert 1 <= hit["line_no"] <= outline["total_lines"]
         assert server.text("brief")
         for heading in outline["headings"]:
-            assert heading["heading"] in lines[heading["line_no"] - 1]
+            first = lines[heading["line_no"] - 1]  # an underlined heading may have more
+            assert heading["heading"] in first or heading["heading"].startswith(first.strip())
             section = server.value(
                 "read_section", name="n", heading=heading["heading"], level=heading["level"]
             )

@@ -28,7 +28,7 @@ def test_each_write_and_each_hand_edit_is_recorded(server, root):
     assert [item["action"] for item in items] == ["edit", "external", "append", "create"]
     assert items[0] == {
         "version": note["version"], "time": pytest.approx(note["mtime"], abs=1),
-        "action": "edit", "size": 12, "path": "n",
+        "action": "edit", "size": 12, "path": "n", "by": None,
     }  # fmt: skip
     assert texts(server, "n") == ["fresh buffer", "stale buffer", "one\ntwo", "one"]
     assert server.value("history", name="n", offset=1, limit=2) == items[1:3]

@@ -15,6 +15,7 @@ SAMPLES = {
     "body": "x", "content": "x", "description": "x", "heading": "Head", "old": "word", "new": "x",
     "start": 1, "end": 9, "pattern": "w.rd", "query": "word", "file": "p.png", "value": "x",
     "project_id": "a:b:c", "key": "k:v", "name": "mine/n", "dir": "mine/sub", "new_name": "m",
+    "new_dir": "mine/moved",
 }  # fmt: skip
 OUTSIDE = [
     "other/hush",

@@ -146,7 +146,7 @@ def test_the_handshake_reads_no_note_and_takes_no_lock(serve, root):
         "sys.addaudithook(watch)"
     )
     server = serve(prelude=prelude)
-    assert server.rpc("initialize")["result"] and len(server.tool_names()) == 21
+    assert server.rpc("initialize")["result"] and len(server.tool_names()) == 23
     server.send(tool_call("postit_recent"))
     assert server.process.wait(PATIENCE) == 9
 

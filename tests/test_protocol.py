@@ -129,7 +129,7 @@ def test_tool_list_is_small_and_portable(server):
     server.send(request("tools/list"))
     line = server.stdout.get()
     tools = json.loads(line)["result"]["tools"]
-    assert len(tools) == 21 and len(line) <= 12_000
+    assert len(tools) == 23 and len(line) <= 13_000
     for tool in tools:
         assert set(tool) == {"name", "description", "inputSchema", "annotations"}
         assert "." not in tool["name"]

@@ -29,7 +29,7 @@ def test_the_first_command_and_the_config_to_paste(home, spawn):
     assert {".claude.json", ".claude/settings.json"} <= set(snapshot(home))
     entry = json.loads(blocks("json")[0])["mcpServers"]["postit"]
     arguments = [word.replace("/path/to/postit.py", str(SCRIPT)) for word in entry["args"]]
-    assert len(spawn([sys.executable, *arguments]).tool_names()) == 21
+    assert len(spawn([sys.executable, *arguments]).tool_names()) == 23
 
 
 def test_the_terminal_session():

@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,7 +14,12 @@ import postit
 
 SOURCE = SCRIPT.read_text(encoding="utf-8")
 TREE = ast.parse(SOURCE)
-BANNERS = [no + 1 for no, line in enumerate(SOURCE.splitlines()) if line.startswith("# ====")][::2]
+LINES = SOURCE.splitlines()
+BANNERS = [no + 1 for no, line in enumerate(LINES) if line.startswith("# ====")][::2]
+SECTIONS = [
+    "Limits and errors", "Markdown", "Names", "Files", "History", "Store", "Catalogue", "Search",
+    "Tools", "Protocol", "Transports", "Upkeep", "Clients", "Command line",
+]  # fmt: skip
 
 
 def section(node):
@@ -38,7 +44,7 @@ def globals_used(node):
 
 
 def test_each_section_uses_only_those_above_it():
-    assert len(BANNERS) == 11
+    assert [re.match(r"# ([\w ]+)", LINES[no])[1] for no in BANNERS] == SECTIONS
     home = {name: section(node) for name, node in definitions()}
     assert len(home) == len(list(definitions())), "a name is defined twice"
     early = [
@@ -56,12 +62,21 @@ def test_no_function_needs_scrolling():
 
 
 def test_nothing_is_unused():
-    declared = {tool.action.__name__ for tool in postit.TOOLS.values()} | {
-        "agent_postit",
-        "__all__",
-    }
-    once = [name for name, _ in definitions() if len(re.findall(rf"\b{name}\b", SOURCE)) == 1]
-    assert set(once) <= declared
+    declared = {tool.action.__name__ for tool in postit.TOOLS.values()}
+    declared |= {command.run.__name__ for command in postit.COMMANDS.values()}
+    uses = Counter(re.findall(r"\w+", SOURCE))
+    once = {name for name, _ in definitions() if uses[name] == 1}
+    assert once <= declared | {"agent_postit", "__all__"}
+
+
+def test_each_section_keeps_what_it_owns():
+    def users(pattern):
+        found = [no for no, line in enumerate(LINES) if re.search(pattern, line)]
+        return {SECTIONS[sum(banner < no for banner in BANNERS) - 1] for no in found}
+
+    assert users(r"\b(read_log|records_in|parse_record|record_line|replay)\(") == {"History"}
+    assert users(r"\bscanned\(") == {"Files", "Catalogue"}
+    assert users(rf"\b({'|'.join(postit.TOOLS)})\b") <= set(SECTIONS[SECTIONS.index("Tools") :])
 
 
 def test_importing_and_opening_have_no_side_effects(home):
