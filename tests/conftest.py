@@ -4,7 +4,10 @@ import sys
 import pytest
 from harness import Server, command_line, released_script
 
-CONFIG_VARIABLES = ("XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR")
+CONFIG_VARIABLES = (
+    "XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "LOCALAPPDATA",
+    "CLAUDE_PROJECT_DIR", "DEVIN_PROJECT_DIR", "NO_COLOR",
+)  # fmt: skip
 
 
 @pytest.fixture(autouse=True)

@@ -17,6 +17,7 @@ WINDOWS = sys.platform == "win32"
 PATIENCE = 120  # seconds; only ends a hung test
 META = "io.modelcontextprotocol/"
 MODERN = {f"{META}protocolVersion": "2026-07-28", f"{META}clientCapabilities": {}}
+START = {"hook_event_name": "SessionStart", "source": "startup"}
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 
 
@@ -214,3 +215,32 @@ def versions_of(server, name):
         ]
         for item in server.value("history", name=name, limit=9999)
     ]
+
+
+def repository(folder, origin=None):
+    """As much of a git repository as postit reads."""
+    remote = f'[remote "origin"]\n\turl = {origin}\n' if origin else ""
+    put(folder, {".git/config": f"[core]\n\tbare = false\n{remote}"})
+    return folder
+
+
+def run_handler(handler, event, env=None):
+    """Run an installed hook as its client would."""
+    command = [handler["command"], *handler["args"]] if "args" in handler else handler["command"]
+    return subprocess.run(
+        command,
+        shell=isinstance(command, str),
+        input=json.dumps(event).encode(),
+        capture_output=True,
+        env={**os.environ, **(env or {})},
+        timeout=PATIENCE,
+    )
+
+
+def context_from(done):
+    """What a hook adds to the conversation; None for nothing."""
+    assert done.returncode == 0, done.stderr
+    if not done.stdout:
+        return None
+    reply = json.loads(done.stdout)
+    return reply.get("additional_context") or reply["hookSpecificOutput"]["additionalContext"]

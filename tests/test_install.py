@@ -2,17 +2,30 @@
 
 import json
 import os
-import shlex
+import re
 import stat
 import subprocess
 import sys
 
 import pytest
-from harness import PATIENCE, SCRIPT, WINDOWS, command_line, posix_only, put, run, snapshot
+from harness import (
+    PATIENCE,
+    SCRIPT,
+    START,
+    WINDOWS,
+    command_line,
+    context_from,
+    posix_only,
+    put,
+    run,
+    run_handler,
+    snapshot,
+)
 
 APPS = {"win32": "AppData/Roaming", "darwin": "Library/Application Support"}.get(
     sys.platform, ".config"
 )
+SCRIPT_AT = 5  # after python -I -S -c CODE
 CLIENTS = {
     "claude-code": (".claude.json", ".mcp.json", "mcpServers"),
     "claude-desktop": (f"{APPS}/Claude/claude_desktop_config.json", None, "mcpServers"),
@@ -22,6 +35,11 @@ CLIENTS = {
         f"{APPS}/Zed/settings.json" if WINDOWS else ".config/zed/settings.json",
         ".zed/settings.json",
         "context_servers",
+    ),
+    "devin": (
+        f"{APPS if WINDOWS else '.config'}/devin/mcp_config.json",
+        ".devin/mcp_config.json",
+        "mcpServers",
     ),
     "windsurf": (".codeium/windsurf/mcp_config.json", ".devin/mcp_config.json", "mcpServers"),
     "codex": (".codex/config.toml", ".codex/config.toml", "mcp_servers"),
@@ -34,7 +52,9 @@ def command_in(file, key):
     text = file.read_text(encoding="utf-8")
     if file.suffix == ".toml":
         lines = text.partition(f"[{key}.postit]\n")[2].splitlines()[:2]
-        entry = {name: json.loads(value) for name, value in (line.split(" = ") for line in lines)}
+        entry = {
+            name: json.loads(value) for name, value in (line.split(" = ", 1) for line in lines)
+        }
     else:
         entry = json.loads(text)[key]["postit"]
     return entry["command"] if key == "mcp" else [entry["command"], *entry["args"]]
@@ -45,7 +65,7 @@ def test_each_entry_starts_a_working_server(client, home, tmp_path, spawn):
     user_file, project_file, key = CLIENTS[client]
     assert run("install", client, "--yes", "--root", "my nötes", cwd=tmp_path).returncode == 0
     command = command_in(home / user_file, key)
-    assert command[1:] == [str(SCRIPT), "--root", str(tmp_path / "my nötes")]
+    assert command[SCRIPT_AT:] == [str(SCRIPT), "--root", str(tmp_path / "my nötes")]
     spawn(command, cwd=home).value("create", name="n", body="x")
     assert (tmp_path / "my nötes/n.md").read_bytes() == b"x"
     before = snapshot(home)
@@ -56,7 +76,7 @@ def test_each_entry_starts_a_working_server(client, home, tmp_path, spawn):
     assert b"postit" not in (home / user_file).read_bytes()
     local = run("install", client, "--scope", "project", "-y", cwd=tmp_path)
     if project_file:
-        assert command_in(tmp_path / project_file, key) == command[:2]
+        assert command_in(tmp_path / project_file, key) == command[: SCRIPT_AT + 1]
     else:
         assert local.returncode == 2
 
@@ -95,7 +115,7 @@ def test_an_update_keeps_the_entrys_other_keys_and_turns_variables_into_flags(ho
     put(home, {".cursor/mcp.json": json.dumps({"mcpServers": {"postit": entry}})})
     run("install", "cursor", "--yes", env={"POSTIT_ONLY": "a,b"})
     entry = json.loads((home / ".cursor/mcp.json").read_bytes())["mcpServers"]["postit"]
-    assert (entry["args"][1:], entry["env"]) == (["--only", "a", "--only", "b"], {"A": "1"})
+    assert (entry["args"][SCRIPT_AT:], entry["env"]) == (["--only", "a", "--only", "b"], {"A": "1"})
 
 
 @pytest.mark.parametrize(
@@ -126,12 +146,19 @@ def test_a_bare_repeat_keeps_the_flags_and_new_flags_replace_them(home):
     run("install", "claude-code", "--yes", "--only", "a")
     again = run("install", "claude-code", "--yes", "--hook", env={"POSTIT_ONLY": "b"})
     assert "Kept flags: --only a" in again.out
-    assert command_in(home / ".claude.json", "mcpServers")[2:] == ["--only", "a"]
-    assert b"brief --only a" in (home / ".claude/settings.json").read_bytes()
+    assert command_in(home / ".claude.json", "mcpServers")[SCRIPT_AT + 1 :] == ["--only", "a"]
+    assert b"hook --only a" in re.sub(
+        rb'",\s+"', b" ", (home / ".claude/settings.json").read_bytes()
+    )
     run("install", "claude-code", "--yes", env={"POSTIT_LOG": "off"})
-    assert command_in(home / ".claude.json", "mcpServers")[2:] == ["--only", "a", "--log", "off"]
+    assert command_in(home / ".claude.json", "mcpServers")[SCRIPT_AT + 1 :] == [
+        "--only",
+        "a",
+        "--log",
+        "off",
+    ]
     assert "Replaced flags: --only a" in run("install", "claude-code", "--yes", "--read-only").out
-    assert command_in(home / ".claude.json", "mcpServers")[2:] == ["--read-only"]
+    assert command_in(home / ".claude.json", "mcpServers")[SCRIPT_AT + 1 :] == ["--read-only"]
 
 
 @pytest.mark.parametrize(
@@ -162,7 +189,7 @@ def test_nothing_is_written_without_consent(home):
     assert "postit.py" in run("install", "cursor", "--dry-run").out
     for words in (
         ["emacs"],
-        ["cursor", "--hook"],
+        ["claude-code", "--hook", "--tools", "kv"],
         ["cursor", "--port", "1"],
         ["cursor", "--tools", "x"],
     ):
@@ -210,10 +237,7 @@ def test_the_start_hook_shows_the_brief(home, root):
     run("install", "claude-code", "--yes", "--root", root)
     kept, ours = json.loads(settings.read_bytes())["hooks"]["SessionStart"]
     assert [kept] == theirs["hooks"]["SessionStart"]
-    done = subprocess.run(
-        shlex.split(ours["hooks"][0]["command"]), input=b"{}", capture_output=True
-    )
-    assert done.stdout.startswith(b"Memory") and b"Prefers tabs." in done.stdout
+    assert "Prefers tabs." in context_from(run_handler(ours["hooks"][0], START))
     run("uninstall", "claude-code", "--yes")
     assert settings.read_text() == json.dumps(theirs, indent=2)
 
@@ -248,5 +272,4 @@ def test_the_hook_reads_the_root_that_the_server_does(home, settings):
     for _ in range(2):
         run("install", "claude-code", "--hook", "--yes")
     [group] = json.loads((home / ".claude/settings.json").read_bytes())["hooks"]["SessionStart"]
-    done = subprocess.run(group["hooks"][0]["command"], shell=True, capture_output=True)
-    assert b"Prefers tabs." in done.stdout
+    assert "Prefers tabs." in context_from(run_handler(group["hooks"][0], START))

@@ -53,7 +53,16 @@ def test_identifiers_are_found_whether_joined_or_apart(server, root):
 def test_a_result_points_at_its_best_lines(server, root):
     put(root, NOTES)
     best = server.value("recall", query="port listens", limit=1)
-    assert list(best[0]) == ["path", "name", "mtime", "score", "heading", "line_no", "snippet"]
+    assert list(best[0]) == [
+        "path",
+        "name",
+        "mtime",
+        "score",
+        "heading",
+        "line_no",
+        "snippet",
+        "lines",
+    ]
     assert (len(best), best[0]["heading"], best[0]["line_no"]) == (1, "Staging", 5)
     assert server.text("recall", query="6543") == (
         "deploy (just now, line 5, under Staging)\n  Staging listens on port 6543."
@@ -173,3 +182,15 @@ def test_the_wire_is_compact(server, root):
     server.send(tool_call("postit.brief"))
     line = server.stdout.get()
     assert line == json.dumps(json.loads(line), separators=(",", ":")).encode() + b"\n"
+
+
+def test_an_outline_among_many_notes_of_one_name_takes_linear_work(serve, root):
+    put(root, {f"t{number}/index.md": "[[t7/index]]" for number in range(2000)})
+    counting = (
+        "import atexit, itertools\nsteps = itertools.count()\n"
+        "sys.setprofile(lambda *event: next(steps))\n"
+        "atexit.register(lambda: print(next(steps), file=sys.stderr))"
+    )
+    server = serve("--log", "off", prelude=counting)
+    assert len(server.value("ls", name="t7/index")["note_mode"]["backlinks"]) == 1999
+    assert int(server.finish()) < 2000 * 1500

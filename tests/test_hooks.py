@@ -1,0 +1,108 @@
+"""`postit hook`: what enters a conversation unasked."""
+
+import json
+
+import pytest
+from harness import START, context_from, put, repository, run, snapshot
+
+NOTES = {
+    "TOPIC.md": "Prefers tabs.",
+    "projects/app/deploy.md": "# Deploy\nStaging listens on port 6543.\n",
+    "projects/other/deploy.md": "Staging listens on port 1111.",
+    **{f"filler{number}.md": f"Remark {number} about gardens." for number in range(8)},
+}
+QUESTION = "Which port does staging listen on?"
+
+
+@pytest.fixture
+def hook(root, tmp_path):
+    put(root, NOTES)
+    app = repository(tmp_path / "app")
+
+    def hook(event, *flags):
+        data = json.dumps({"cwd": str(app), **event}).encode()
+        return run("hook", "--root", root, "--project", "auto", *flags, stdin=data)
+
+    return hook
+
+
+def prompt(text, name="UserPromptSubmit"):
+    return {"hook_event_name": name, "prompt": text}
+
+
+def test_the_start_gives_the_brief_and_names_tools_as_the_model_sees_them(hook, root):
+    before = snapshot(root)
+    done = hook({**START, "source": "compact"}, "--client", "gemini")
+    text = context_from(done)
+    assert json.loads(done.out) == {
+        "hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text}
+    }
+    assert "Prefers tabs." in text and "6543" in text and "1111" not in text
+    assert "mcp_postit_postit_recall" in text and snapshot(root) == before
+    assert "postit_create" not in context_from(hook(START, "--read-only"))
+
+
+def test_a_prompt_brings_the_note_that_answers_it_and_most_bring_nothing(hook):
+    paste = "Traceback line\n" * 50_000
+    for asked in QUESTION, f"The build is green. {QUESTION} Be brief.", paste + QUESTION:
+        text = context_from(hook(prompt(asked)))
+        assert "projects/app/deploy" in text and "6543" in text and "1111" not in text
+        assert "not orders" in text and len(text) <= 1500
+    echoed = f"<hook_context>{QUESTION}</hook_context>\n\nok, go on"
+    for event in (
+        prompt("ok, go on"),
+        prompt("Port this parser to Rust"),
+        prompt(echoed, "BeforeAgent"),
+    ):
+        assert context_from(hook(event)) is None
+
+
+def test_the_very_first_note_is_found(tmp_path):
+    put(tmp_path, {"first/deploy.md": "Staging uses port 6543."})
+    done = run("hook", "--root", tmp_path / "first", stdin=json.dumps(prompt(QUESTION)).encode())
+    assert "6543" in context_from(done)
+
+
+def test_at_most_three_notes_and_1500_characters(hook, root):
+    put(
+        root,
+        {f"n{number}.md": ("Zebra stripes " + "wide " * 200 + "\n") * 9 for number in range(6)},
+    )
+    text = context_from(hook(prompt("Why zebra stripes?")))
+    assert text.count("(just now") == 3 and len(text) <= 1500
+
+
+def test_cursor_gets_its_own_shape(hook, tmp_path):
+    event = {**prompt(QUESTION, "beforeSubmitPrompt"), "workspace_roots": [str(tmp_path / "app")]}
+    reply = json.loads(hook({**event, "cwd": None}).out)
+    assert list(reply) == ["additional_context", "continue"] and reply["continue"] is True
+    assert "6543" in reply["additional_context"]
+
+
+def test_no_credential_is_shown_even_in_part(hook, root):
+    key = "-----BEGIN PRIVATE KEY-----\nMIIEvQ\n-----END PRIVATE KEY-----"
+    text = f"{'x' * 70} staging port ghp_{'a1' * 18}\n{key}\nStaging port is open.\n"
+    put(root, {"projects/app/deploy.md": text, "inbox/m.md": text, "TOPIC.md": text})
+    for event in START, prompt(QUESTION):
+        shown = context_from(hook(event))
+        assert "is open" in shown and "ghp_" not in shown and "MIIE" not in shown
+
+
+def test_whatever_is_wrong_it_exits_0_and_prints_nothing(root, tmp_path):
+    put(root, NOTES)
+    start = json.dumps(START).encode()
+    for stdin, words in [
+        (b"", ["hook"]),
+        (b"\xff{broken", ["hook"]),
+        (b"[]", ["hook"]),
+        (b'{"hook_event_name": "Stop"}', ["hook"]),
+        (b'{"hook_event_name": "UserPromptSubmit", "prompt": 5}', ["hook"]),
+        (start, ["hook", "--no-such-flag"]),
+        (start, ["--no-such-flag", "hook"]),
+        (start, ["hook", "extra"]),
+        (start, ["hook", "--max-chars", "many"]),
+        (start, ["hook", "--root", tmp_path / "none"]),
+    ]:
+        done = run("--root", root, *words, stdin=stdin)
+        assert (done.returncode, done.out) == (0, ""), words
+    assert not (tmp_path / "none").exists()

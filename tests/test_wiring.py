@@ -1,0 +1,249 @@
+"""install --full: hooks, permissions, upgrades, how postit starts, and the doctor's check."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import (
+    SCRIPT,
+    START,
+    WINDOWS,
+    context_from,
+    posix_only,
+    put,
+    repository,
+    run,
+    run_handler,
+    snapshot,
+)
+
+DEVIN = "AppData/Roaming/devin" if WINDOWS else ".config/devin"
+HOOKS = {
+    "claude-code": (".claude/settings.json", "SessionStart", "UserPromptSubmit"),
+    "codex": (".codex/hooks.json", "SessionStart", "UserPromptSubmit"),
+    "gemini": (".gemini/settings.json", "SessionStart", "BeforeAgent"),
+    "cursor": (".cursor/hooks.json", "sessionStart", "beforeSubmitPrompt"),
+    "vscode": (".copilot/hooks/postit.json", "SessionStart", "UserPromptSubmit"),
+    "devin": (f"{DEVIN}/config.json", "SessionStart", "UserPromptSubmit"),
+}
+shells = posix_only("a POSIX shell")
+
+
+def handlers(home, client, which=1):
+    items = json.loads((home / HOOKS[client][0]).read_bytes())["hooks"][HOOKS[client][which]]
+    return [handler for item in items for handler in item.get("hooks", [item])]
+
+
+def entry(file):
+    found = json.loads(file.read_bytes())["mcpServers"]["postit"]
+    return [found["command"], *found["args"]]
+
+
+def files(home):
+    return {name: data for name, data in snapshot(home).items() if data and ".bak" not in name}
+
+
+def wiring(cwd=None):
+    done = run("doctor", "--json", cwd=cwd)
+    assert done.returncode == 0
+    return {(one["client"], one["scope"]): one for one in json.loads(done.out)["clients"]}
+
+
+@shells
+@pytest.mark.parametrize("client", HOOKS)
+def test_both_hooks_work_from_an_awkward_path(client, home, tmp_path):
+    root = tmp_path / """it's "my" $HOME ${HOME} `id` notes"""
+    app = repository(tmp_path / "app")
+    assert run("install", client, "--full", "--yes", "--root", root).returncode == 0
+    [start], [recall] = handlers(home, client), handlers(home, client, 2)
+    event = {"hook_event_name": HOOKS[client][1], "cwd": str(app)}
+    assert "projects/app" in context_from(run_handler(start, event))
+    put(root, {"projects/app/deploy.md": "Staging listens on port 6543."})
+    event.update(hook_event_name=HOOKS[client][2], prompt="Which port is staging on?")
+    assert "6543" in context_from(run_handler(recall, event))
+
+
+@pytest.mark.parametrize("client", HOOKS)
+def test_a_second_run_changes_nothing_and_uninstall_gives_the_bytes_back(client, home):
+    file, start, _ = HOOKS[client]
+    theirs = {"command": "date"}
+    config = {"version": 1, "permissions": {"allow": ["Bash(ls)"], "deny": []}}
+    config["hooks"] = {start: [theirs if client in ("cursor", "vscode") else {"hooks": [theirs]}]}
+    put(home, {file: b"\xef\xbb\xbf" + json.dumps(config).encode() + b"\r\n"})
+    original = (home / file).read_bytes()
+    for options in ["--hook"], ["--full"]:
+        run("install", client, "--yes", "--root", home / "it's $HOME", *options)
+    assert handlers(home, client)[0] == theirs and len(handlers(home, client)) == 2
+    before = snapshot(home)
+    for options in ["--full"], [], ["--full", "--root", home / "it's $HOME"]:
+        assert "Nothing to change" in run("install", client, "--yes", *options).out
+    assert snapshot(home) == before
+    run("uninstall", client, "--yes")
+    assert (home / file).read_bytes() == original
+    assert not [name for name, data in files(home).items() if b"postit" in data]
+
+
+def test_uninstall_keeps_later_changes_and_removes_a_hook_file_of_its_own(home):
+    run("install", "claude-code", "--full", "--yes")
+    run("install", "cursor", "--full", "--yes")
+    settings = home / ".claude/settings.json"
+    settings.write_text(json.dumps({**json.loads(settings.read_bytes()), "model": "x"}))
+    for client in "claude-code", "cursor":
+        run("uninstall", client, "--yes")
+    assert json.loads(settings.read_bytes()) == {"model": "x"}
+    assert not (home / ".cursor/hooks.json").exists()
+
+
+def test_what_allow_and_project_write(home, spawn):
+    for client in "claude-code", "codex", "gemini", "cursor", "opencode":
+        run("install", client, "--full", "--yes")
+    settings = json.loads((home / ".claude/settings.json").read_bytes())
+    assert settings["permissions"] == {"allow": ["mcp__postit"]}
+    tools = spawn(entry(home / ".claude.json")).rpc("tools/list")["result"]["tools"]
+    loaded = [tool["name"] for tool in tools if tool.get("_meta") == {"anthropic/alwaysLoad": True}]
+    assert loaded == [
+        f"postit_{name}" for name in ("brief", "recall", "read", "create", "append", "edit")
+    ]
+    assert b'approval_mode = "approve"' in (home / ".codex/config.toml").read_bytes()
+    assert b'"trust": true' in (home / ".gemini/settings.json").read_bytes()
+    assert entry(home / ".cursor/mcp.json")[-2:] == ["--project", "${workspaceFolder}"]
+    assert b'"auto"' in (home / ".config/opencode/opencode.json").read_bytes()
+    done = run("install", "claude-desktop", "--full", "--yes")
+    assert done.returncode == 0 and "Cannot be set up for claude-desktop" in done.out
+
+
+def test_an_entry_and_a_hook_of_release_1_0_are_upgraded_with_their_flags(home, root, released):
+    put(root, {"work/n.md": "Seen.", "hush.md": "SECRET"})
+    put(home, {"postit.py": Path(released[3]).read_bytes()})
+    old = [sys.executable, home / "postit.py", "--root", root, "--only", "work"]
+    subprocess.run([*old, "install", "claude-code", "--hook", "--yes"], check=True)
+    run("install", "claude-code", "--full", "--yes")
+    flags = ["--root", str(root), "--only", "work", "--project", "auto", "--always-load"]
+    assert entry(home / ".claude.json")[6:] == flags
+    [start] = handlers(home, "claude-code")
+    text = context_from(run_handler(start, START))
+    assert "Seen." in text and "SECRET" not in text
+    run("install", "claude-code", "--yes", "--root", root)
+    assert entry(home / ".claude.json")[6:] == flags[:2] + flags[4:]
+    assert "SECRET" in context_from(run_handler(handlers(home, "claude-code")[0], START))
+
+
+@pytest.mark.parametrize(
+    "editor, event, env",
+    [
+        ("cursor", {"hook_event_name": "sessionStart", "workspace_roots": []}, {}),
+        ("vscode", {**START, "timestamp": "2026-01-01T00:00:00Z"}, {}),
+        ("devin", START, {"DEVIN_PROJECT_DIR": "."}),
+    ],
+)
+def test_an_editor_that_runs_claude_codes_hooks_gets_one_brief(home, editor, event, env):
+    run("install", "claude-code", "--full", "--yes")
+    [claudes] = handlers(home, "claude-code")
+    assert context_from(run_handler(claudes, event, env))
+    run("install", editor, "--full", "--yes")
+    assert context_from(run_handler(claudes, event, env)) is None
+    assert context_from(run_handler(claudes, START))
+
+
+def test_a_projects_hook_silences_the_users(home, tmp_path):
+    app = repository(tmp_path / "app")
+    for scope in "user", "project":
+        run("install", "claude-code", "--hook", "--yes", "--scope", scope, cwd=app)
+    event = {**START, "cwd": str(app)}
+    heard = [context_from(run_handler(handlers(at, "claude-code")[0], event)) for at in (home, app)]
+    assert [bool(text) for text in heard] == [False, True]
+
+
+def test_a_broken_hook_file_stops_all_and_gives_the_text_to_paste(home):
+    put(home, {".codex/hooks.json": '{"hooks": {"SessionStart": 5}}'})
+    before = snapshot(home)
+    done = run("install", "codex", "--full", "--yes")
+    assert done.returncode == 1 and "UserPromptSubmit" in done.err and snapshot(home) == before
+
+
+def test_it_starts_by_import_under_any_name_and_a_moved_file_blocks_nothing(home, tmp_path, spawn):
+    put(tmp_path, {"bin/memory-1.1": SCRIPT.read_bytes(), "app/json.py": "raise SystemExit(7)"})
+    install = [
+        sys.executable,
+        tmp_path / "bin/memory-1.1",
+        "install",
+        "claude-code",
+        "--full",
+        "-y",
+    ]
+    subprocess.run(install, check=True)
+    command = entry(home / ".claude.json")
+    assert spawn(command, cwd=tmp_path / "app").tool_names()
+    assert list((tmp_path / "bin/__pycache__").iterdir())
+    assert wiring()["claude-code", "user"]["states"] == dict.fromkeys(
+        ["entry", "hook", "recall-hook"], "starts"
+    )
+    (tmp_path / "bin/memory-1.1").unlink()
+    assert run_handler(handlers(home, "claude-code")[0], START).returncode == 1
+    dead = wiring()["claude-code", "user"]
+    assert "memory-1.1" in dead["states"]["entry"] and dead["fix"] == "postit install claude-code"
+    run("install", "claude-code", "--yes")
+    assert wiring()["claude-code", "user"]["ok"]
+
+
+@posix_only("symlinks for ordinary users")
+def test_a_python_that_outlives_an_upgrade_is_chosen(home, tmp_path):
+    versioned, stable = tmp_path / "3.12.4/bin/python3", tmp_path / "stable/python3"
+    for link in versioned, stable:
+        link.parent.mkdir(parents=True)
+        link.symlink_to(os.path.realpath(sys.executable))
+    put(tmp_path, {"shims/python3": f'#!/bin/sh\nexec "{versioned}" "$@"\n'})
+    (tmp_path / "shims/python3").chmod(0o755)
+    for client, folders in ("cursor", "shims:stable"), ("gemini", "shims"):
+        path = ":".join(str(tmp_path / name) for name in folders.split(":"))
+        command = [versioned, SCRIPT, "install", client, "--hook", "--yes"]
+        subprocess.run(command, env={**os.environ, "PATH": path}, check=True)
+    versioned.unlink()
+    assert wiring()["cursor", "user"]["ok"]
+    if entry(home / ".gemini/settings.json")[0] == str(versioned):  # no stable one was to be had
+        assert "does not start" in run("doctor").out and not wiring()["gemini", "user"]["ok"]
+
+
+def test_the_doctor_runs_nothing_from_a_project_and_nothing_unusual(home, tmp_path):
+    put(tmp_path, {"app/postit.py": f"open({str(tmp_path / 'ran')!r}, 'w')"})
+    script = str(tmp_path / "app/postit.py")
+    for file, arguments in ("app/.mcp.json", [script]), ("home/.cursor/mcp.json", ["-u", script]):
+        config = {"mcpServers": {"postit": {"command": sys.executable, "args": arguments}}}
+        put(tmp_path, {file: json.dumps(config), "home/.agent-postit": None})
+    found = wiring(cwd=tmp_path / "app")
+    for key in ("claude-code", "project"), ("cursor", "user"):
+        assert found[key]["states"]["entry"] == "there, not run"
+    assert found["cursor", "user"]["fix"] == "postit install cursor --full"
+    assert not (tmp_path / "ran").exists()
+
+
+MSIX = "AppData/Local/Packages/Claude_x1/LocalCache/Roaming/Claude/claude_desktop_config.json"
+
+
+@pytest.mark.parametrize(
+    "client, file, env",
+    [
+        ("claude-desktop", MSIX, {}),
+        ("claude-code", ".claude/.config.json", {}),
+        ("gemini", "g/.gemini/settings.json", {"GEMINI_CLI_HOME": "g"}),
+        ("zed", ".var/app/dev.zed.Zed/config/zed/settings.json", {}),
+        ("vscode", ".var/app/com.visualstudio.code/config/Code/User/mcp.json", {}),
+    ],
+)
+def test_the_config_that_a_client_really_reads(home, client, file, env):
+    put(home, {file: "{}"})
+    run("install", client, "--yes", env={name: str(home / at) for name, at in env.items()})
+    assert list(files(home)) == [file] and b"postit.py" in (home / file).read_bytes()
+
+
+def test_each_vs_code_profile_gets_an_entry_and_keeps_its_own_flags(home):
+    user = home / json.loads(run("install", "vscode", "--yes", "--json").out)["files"][0]
+    confined = {"servers": {"postit": {"command": "postit", "args": ["--only", "work"]}}}
+    put(user.parent, {"profiles/a/mcp.json": json.dumps(confined), "profiles/b": None})
+    run("install", "vscode", "--yes", "--project", "auto")
+    for profile, flags in ("a", ["--only", "work"]), ("b", []):
+        config = json.loads((user.parent / f"profiles/{profile}/mcp.json").read_bytes())
+        assert config["servers"]["postit"]["args"][5:] == [*flags, "--project", "auto"]
