@@ -5,11 +5,16 @@
 Every write carries a token of its own. The audit finds each token appended to a journal
 exactly once, and the version of each other acknowledged write in history. The doctor then
 rebuilds every version and checks it against its hash.
+
+Then other programs write to a note beside a busy server, in each of the ways that editors
+and shells do. Each of their texts must be in the note or in its history.
 """
 
 import itertools
 import json
 import random
+import re
+import subprocess
 import sys
 import tempfile
 import time
@@ -23,6 +28,12 @@ from harness import Server, command_line, put, tool_call
 NAMES = [f"n{number}" for number in range(12)]
 JOURNALS = [f"journal{number}" for number in range(4)]  # only ever appended to
 EXPECTED = {None, "not_found", "already_exists", "no_op", "no_match"}
+
+OUTSIDE_WRITERS = {  # shell commands that save the line $text in n.md
+    "appending": "echo $text >> n.md",
+    "rewriting in place": "{ cat n.md; echo $text; } > .copy; cat .copy > n.md",
+    "saving by rename": "{ cat n.md; echo $text; } > .copy; mv .copy n.md",
+}
 
 
 def start(root):
@@ -104,9 +115,33 @@ def run(root, processes, operations):
     }
 
 
+def race(root, style, texts):
+    put(root, {"n.md": ""})
+    server = start(root)
+    loop = f"for n in $(seq {texts}); do text=hand-$n; {OUTSIDE_WRITERS[style]}; sleep 0.002; done"
+    outcomes = Counter()
+    with subprocess.Popen(["sh", "-c", loop], cwd=root) as shell:
+        while shell.poll() is None:
+            reply = server.result("postit.append", name="n", content="agent\n")
+            outcomes["refused" if reply["isError"] else "acknowledged"] += 1
+            outcomes["rescued"] += "_meta" in reply
+    server.finish()
+    in_note = set(re.findall(r"hand-\d+", (root / "n.md").read_text()))
+    kept = {text for log in harness.logs(root) for text in re.findall(r"hand-\d+", log.read_text())}
+    lost = {f"hand-{number + 1}" for number in range(texts)} - in_note - kept
+    counts = {"texts": texts, "in the note": len(in_note), "only in history": len(kept - in_note)}
+    return {**counts, "lost": sorted(lost), "server": dict(outcomes)}
+
+
 if __name__ == "__main__":
     processes, operations = [*map(int, sys.argv[1:]), *[16, 1000][len(sys.argv) - 1 :]]
     with tempfile.TemporaryDirectory() as scratch:
         report = run(Path(scratch), processes, operations)
     print(report)
-    sys.exit(bool(report["lost"] or report["faults"]))
+    failed = report["lost"] or report["faults"]
+    for style in OUTSIDE_WRITERS:
+        with tempfile.TemporaryDirectory() as scratch:
+            report = race(Path(scratch), style, 600)
+        print(style, report)
+        failed = failed or report["lost"]
+    sys.exit(bool(failed))

@@ -5,7 +5,7 @@ import os
 import random
 
 import pytest
-from harness import MODERN, logs, put, request, tool_call
+from harness import MODERN, logs, put, request, snapshot, tool_call
 
 import postit
 
@@ -133,6 +133,28 @@ def test_an_edit_of_any_bytes_keeps_the_rest_or_is_refused(serve, root):
         assert (root / "n.md").read_bytes() == (b"OLD" if refused else b"NEW").join(parts)
         refusals += refused
     assert refusals < 60 * ROUNDS
+
+
+def test_an_import_takes_what_it_can_and_nothing_twice(root, tmp_path, capsys):
+    def report():
+        status = postit.main(["--root", str(root), "import", str(source), "--json", "--into", into])
+        printed = capsys.readouterr().out
+        assert status == 0 or not printed
+        return json.loads(printed or "{}")
+
+    rng, source = random.Random(7), tmp_path / "memory.jsonl"
+    for number in range(40 * ROUNDS):
+        into = f"t{number}"
+        names = [rng.choice(VALUES + MARKDOWN) for _ in range(4)]
+        items = [
+            {"type": "entity", "name": name, "observations": rng.sample(MARKDOWN, 3)}
+            for name in names
+        ]
+        items.append({"type": "relation", "from": names[0], "to": names[1], "relationType": "r"})
+        source.write_bytes(mutated(rng, "\n".join(map(json.dumps, items)).encode()))
+        added = report().get("added")
+        assert (added or 0) == len(snapshot(root / into)) and report().get("same") == added
+    assert sorted(os.listdir(tmp_path)) == ["home", "memory.jsonl", "notes"]
 
 
 def test_history(serve, root):

@@ -316,3 +316,27 @@ def test_32_clients_and_a_stdio_server_lose_nothing(start, server, root):
         list(pool.map(work, range(33)))
     lines = (root / "n.md").read_text().split()[1:]
     assert sorted(lines) == sorted(f"{number}-{line}" for number in range(33) for line in range(10))
+
+
+def test_each_request_may_name_its_project(start, root):
+    web = start()
+    create = json.dumps(tool_call("postit.create", name="n", body="x"))
+    assert web.status(path="/mcp?project=Shop", body=create, User_Agent="zed/1.0") == 200
+    assert (root / "projects/shop/n.md").read_bytes() == b"x"
+    assert web.value("history")[0]["by"] == "zed"
+    recent = json.dumps(tool_call("postit.recent"))
+    assert b"shop" not in web.fetch(path="/mcp?project=other", body=recent)[1]
+    for name in "..", "a%2Fb":
+        assert web.status(path=f"/mcp?project={name}", body=create) == 400
+
+
+def test_a_notification_with_an_unsupported_version_is_refused(start):
+    web, notification = start(), b'{"jsonrpc": "2.0", "method": "notifications/initialized"}'
+    assert web.status(body=notification, MCP_Protocol_Version="1900-01-01") == 400
+    assert web.status(body=notification, MCP_Protocol_Version="2025-06-18") == 202
+
+
+def test_a_long_reply_to_a_batch_arrives_whole(start, root):
+    put(root, {"n.md": "x" * 1_000_000})
+    replies = start().ask([tool_call("postit.read", id=id, name="n") for id in range(9)])
+    assert [reply["id"] for reply in replies] == list(range(9))

@@ -1,11 +1,15 @@
 """The tools as shell commands."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
 
 import pytest
 from harness import PATIENCE, command_line, posix_only, put, run, snapshot
+
+from postit import main
 
 
 @pytest.fixture
@@ -110,3 +114,26 @@ def test_help(postit):
     assert 'postit recall "which port?"' in postit("--help").out
     assert "--if-version" in postit("edit", "--help").out
     assert "opencode" in postit("help", "install").out
+
+
+def test_upkeep_makes_no_root(tmp_path):
+    for words in ["prune", "--keep", 1], ["purge", "n"], ["rollback", "1h"], ["export", "e.zip"]:
+        done = run("--root", tmp_path / "typo", *words, cwd=tmp_path)
+        assert done.returncode == 1 and "--root" in done.err
+    assert os.listdir(tmp_path) == ["home"]
+
+
+def test_a_program_can_capture_the_output_of_main(root):
+    put(root, {"n.md": "東京"})
+    with contextlib.redirect_stdout(io.StringIO()) as captured:
+        assert main(["--root", str(root), "read", "n"]) == 0
+    assert captured.getvalue().endswith("\n東京\n")
+
+
+@pytest.mark.parametrize("yes, no", [("1", "0"), ("yes", "no"), ("On", "off"), ("true", "false")])
+def test_one_rule_for_all_booleans(postit, root, yes, no):
+    put(root, {"t/n.md": ""})
+    for value, count in (yes, 2), (no, 1):
+        listed = postit("ls", f"--json={yes}", f"--recursive={value}")
+        assert len(json.loads(listed.out)["items"]) == count
+    assert json.loads(postit("read", "none", f"--json={yes}").err)["code"] == "not_found"

@@ -1,0 +1,125 @@
+"""Whatever other programs do, a long-running server answers as a fresh process would."""
+
+import os
+import random
+import shutil
+import sys
+import time
+
+import pytest
+from harness import put
+
+import postit
+
+WORDS = ["alpha", "beta", "gamma", "delta", "no", "東京", "база", "ops-12", "#tag", "[[n1]]"]
+CALLS = [
+    ("recall", {"query": "alpah beta no 東京"}),
+    ("search", {"pattern": "gamma"}),
+    ("search", {"pattern": "база", "dir": "t1"}),
+    ("recent", {"limit": 99, "tag": "tag"}),
+    ("brief", {}),
+    ("ls", {"name": "n1"}),
+]
+NOTICES = "postit.NOTICES_FROM = 0\n"
+WAYS = {
+    "sweeps": "",
+    "notices": NOTICES,
+    "few watches": NOTICES
+    + (
+        "c = postit.c_library()\nreal = c.inotify_add_watch\n"
+        "c.inotify_add_watch = lambda fd, path, mask: -1 if b't1' in path else real(fd, path, mask)"
+    ),
+}
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify and ctime")
+
+
+def change_something(rng, root):
+    folders = [root, *sorted(path for path in root.rglob("*") if path.is_dir())]
+    folder, other = rng.choice(folders), rng.choice(folders)
+    note = folder / f"n{rng.randrange(2, 5)}.md"
+    text = " ".join(rng.choices(WORDS, k=5)).encode()
+    deed = rng.choice(["write", "write", "save", "remove", "folder", "move", "remake", "swap"])
+    if deed == "write":
+        note.write_bytes(text)
+    elif deed == "save":
+        (root.parent / "saving").write_bytes(text)
+        (root.parent / "saving").replace(note)
+    elif deed == "remove":
+        note.unlink(missing_ok=True)
+    elif deed == "folder":
+        put(folder, {f"t{rng.randrange(3)}/n2.md": text})
+    elif deed == "move" and folder != root and not other.is_relative_to(folder):
+        if not (target := other / f"t{rng.randrange(3)}").exists():
+            folder.rename(target)
+    elif deed == "remake" and folder != root:
+        shutil.rmtree(folder)
+        put(folder, {"n3.md": text})
+    elif deed == "swap" and rng.random() < 0.3:
+        shutil.copytree(root, root.parent / "new")
+        root.rename(root.parent / f"old{rng.random()}")
+        (root.parent / "new").rename(root)
+
+
+@pytest.mark.parametrize("way", WAYS if sys.platform == "linux" else ["sweeps"])
+def test_each_answer_is_that_of_a_fresh_process(serve, root, way):
+    rng, server = random.Random(7), serve("--log", "off", prelude=WAYS[way])
+    put(root, {"n1.md": "alpha"})
+    for _ in range(250):
+        for _ in range(rng.randint(1, 3)):
+            change_something(rng, root)
+        for tool, arguments in rng.sample(CALLS, 2):
+            fresh = postit.Postit(root).call(f"postit.{tool}", **arguments)
+            assert server.value(tool, **arguments) == fresh
+
+
+@linux_only
+def test_notices_spare_the_sweep_until_they_overflow_or_a_minute_passes(serve, root, tmp_path):
+    def watching(prelude=""):
+        server = serve(prelude=NOTICES + prelude)
+        assert server.paths("recent") == server.paths("recent")
+        return server
+
+    put(root, {"n.md": "old", "x.txt": "", "y.txt": ""})
+    os.link(root / "n.md", tmp_path / "link")
+    time.sleep(0.1)
+    server, sweeping = watching(), watching("postit.SWEEP_SECONDS = 0")
+    if postit.file_system_of(root) not in postit.LOCAL_FILE_SYSTEMS:
+        pytest.skip("this file system gets no notices")
+    (tmp_path / "link").write_bytes(b"new")  # which gives no notice
+    assert [one.value("recent")[0]["preview"] for one in (server, sweeping)] == ["old", "new"]
+    with open("/proc/sys/fs/inotify/max_queued_events") as limit:
+        for number in range(int(limit.read()) + 9):
+            os.utime(root / ("x.txt" if number % 2 else "y.txt"))
+    put(root, {"late.md": "late"})
+    assert [item["preview"] for item in server.value("recent")] == ["late", "new"]
+
+
+def with_stat(fields):
+    """A prelude in which `stat` tells no more than some disks do."""
+    return (
+        "import types\nreal = postit.signature\n"
+        "names = 'st_size', 'st_mtime_ns', 'st_ctime_ns', 'st_ino'\n"
+        "postit.signature = lambda info: real(types.SimpleNamespace(\n"
+        f"    **{{name: getattr(info, name) * (name in {fields!r}) for name in names}}))"
+    )
+
+
+@linux_only
+@pytest.mark.parametrize("field", ["st_size", "st_mtime_ns", "st_ctime_ns", "st_ino"])
+def test_each_part_of_the_signature_is_enough_alone(serve, root, tmp_path, field):
+    put(root, {"n.md": "old"})
+    time.sleep(0.1)  # so that what is read is trusted
+    server = serve(prelude=with_stat([field]))
+    assert server.paths("search", pattern="old") == ["n"]
+    put(tmp_path, {"saving": "newer"})
+    (tmp_path / "saving").replace(root / "n.md")
+    assert server.paths("search", pattern="newer") == ["n"]
+
+
+def test_a_note_read_within_a_tick_of_its_change_is_read_again(serve, root):
+    put(root, {"n.md": "old"})
+    frozen = f"\nimport time\ntime.time = lambda: {(root / 'n.md').stat().st_mtime}"
+    server = serve(prelude=with_stat([]) + frozen)
+    assert server.paths("search", pattern="old") == ["n"]
+    put(root, {"n.md": "new"})
+    assert server.paths("search", pattern="new") == ["n"]

@@ -1,0 +1,108 @@
+"""Bringing other memories in."""
+
+import json
+import os
+import sys
+import zipfile
+
+import pytest
+from harness import PNG, put, run, snapshot
+
+GRAPH = [
+    {
+        "type": "entity",
+        "name": "Kim",
+        "entityType": "person",
+        "observations": ["Likes tea", "a\n# b"],
+    },
+    {"type": "entity", "name": "Acme/EU", "entityType": "firm", "observations": []},
+    {"type": "entity", "name": "kim", "entityType": "cat", "observations": ["Purrs"]},
+    {"type": "entity", "name": "../topic", "entityType": "", "observations": ["Odd"]},
+    {"type": "relation", "from": "Kim", "to": "Acme/EU", "relationType": "works_at"},
+]
+
+
+def imported(root, *words):
+    done = run("--root", root, "import", "--json", *words)
+    assert done.returncode == 0, done.err
+    return json.loads(done.out)
+
+
+def test_a_folder_comes_in_byte_for_byte_once_and_can_be_rolled_back(server, root, tmp_path):
+    notes = {
+        "MEMORY.md": b"- [Tea](tea_1.md)\r\n",
+        "tea_1.md": b"---\nname: tea\ndescription: Drinks\n---\ncaf\xe9",
+        "auth/Login.md": b"[[tea]] ![](p.png)",
+        "auth/p.png": PNG,
+    }
+    source = tmp_path / "source"
+    put(source, {**notes, ".git/x.md": "", "node_modules/x.md": "", "run.sh": ""})
+    os.utime(source / "tea_1.md", (1e9, 1e9))
+    before = snapshot(source)
+    assert imported(root, source, "--into", "old", "--dry-run")["added"] == 4
+    assert snapshot(root) == {}
+    assert list(imported(root, source, "--into", "old")["skipped"]) == ["run.sh"]
+    assert snapshot(root / "old") == {"auth": None, **notes} and snapshot(source) == before
+    assert (root / "old/tea_1.md").stat().st_mtime == 1e9
+    assert server.value("ls", name="old/tea_1")["note_mode"]["backlinks"] == [
+        "old/MEMORY",
+        "old/auth/Login",
+    ]
+    server.value("append", name="old/memory", content="mine")
+    after = snapshot(root)
+    again = imported(root, source, "--into", "old")
+    assert (again["added"], again["same"], again["differing"]) == (0, 3, ["old/MEMORY"])
+    assert snapshot(root) == after
+    run("--root", root, "rollback", "1h")
+    assert not list(root.glob("old/**/*.md"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a disk that takes any name")
+def test_unfit_and_clashing_names_get_safe_distinct_ones(root, tmp_path):
+    names = [
+        "A.md",
+        "a.md",
+        "a-2.md",
+        "b?.md",
+        "b*.md",
+        ".dot.md",
+        "con.md",
+        "topic.md",
+        "x\ny/n.md",
+    ]
+    put(tmp_path / "source", {name: name for name in names})
+    assert imported(root, tmp_path / "source")["added"] == len(names)
+    assert sorted(filter(None, snapshot(root, False).values())) == sorted(map(str.encode, names))
+    assert "name clash" not in run("--root", root, "doctor").out
+    assert imported(root, tmp_path / "source")["same"] == len(names)
+
+
+def test_a_source_that_holds_the_root_is_refused(root, tmp_path):
+    assert run("--root", root, "import", tmp_path).returncode == 1 and snapshot(root) == {}
+
+
+@pytest.mark.parametrize("start, end", [("", "\n"), ("\ufeff", "\r\n\r\n")])
+def test_the_reference_servers_graph(server, root, tmp_path, start, end):
+    lines = [*map(json.dumps, GRAPH), "{broken", '{"type": "entity", "name": 5}']
+    put(tmp_path, {"memory.jsonl": start + end.join(lines)})
+    report = imported(root, tmp_path / "memory.jsonl", "--project", "shop")
+    assert report["added"] == 4 and len(report["skipped"]) == 2
+    assert (root / "projects/shop/kim.md").read_bytes() == (
+        b'---\nname: "Kim"\ntype: "person"\n---\n# Kim\n'
+        b"- Likes tea\n- a\n  # b\n- works_at [[acme-eu|Acme/EU]]\n"
+    )
+    outline = server.value("ls", name="projects/shop/acme-eu")["note_mode"]
+    assert outline["backlinks"] == ["projects/shop/kim"]
+    assert imported(root, tmp_path / "memory.jsonl", "--into", "projects/shop")["same"] == 4
+
+
+def test_one_bad_name_in_an_archive_stops_nothing(root, tmp_path):
+    long = "x" * 300 + ".md"
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
+        for name in "a.md", long, "z.md":
+            archive.writestr(name, "text")
+    assert imported(root, tmp_path / "in.zip", "--dry-run")["added"] == 2 and snapshot(root) == {}
+    assert list(imported(root, tmp_path / "in.zip")["skipped"]) == [long]
+    assert snapshot(root, own_files=False) == {"a.md": b"text", "z.md": b"text"}
+    imported(root, tmp_path / "in.zip", "--into", "t")
+    assert (root / "t/z.md").read_bytes() == b"text"

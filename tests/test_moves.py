@@ -1,0 +1,195 @@
+"""Moving and deleting topics, and mending links."""
+
+import itertools
+import json
+import shutil
+import subprocess
+
+import pytest
+from harness import PNG, REPO, put, run, snapshot, tool_call, versions_of
+
+VAULT = {
+    "work/TOPIC.md": "Day job",
+    "work/plan.md": "![p](p.png) [[budget]] [home](../index.md)",
+    "work/budget.md": "[[plan]]",
+    "work/p.png": PNG,
+    "work/.hidden": "dot",
+    "work/empty": None,
+    "budget.md": "another",
+    "index.md": b"caf\xe9\r\n[[work/plan#Goals|the plan]] [x](work/plan.md) `[[work/plan]]`\r\n",
+}
+MOVED = {
+    "old": None,
+    "old/job": None,
+    **{name.replace("work/", "old/job/"): data for name, data in VAULT.items()},
+    "old/job/plan.md": "![p](p.png) [[budget]] [home](../../index.md)",
+    "index.md": VAULT["index.md"].replace(b"work/", b"old/job/", 2),
+}
+MOVED = {name: data.encode() if isinstance(data, str) else data for name, data in MOVED.items()}
+FAULTS = f"sys.path.append({str(REPO / 'tests')!r})\nimport faults"
+
+
+def notes(root):
+    return snapshot(root, own_files=False)
+
+
+def reset(root, files):
+    for child in root.iterdir():
+        shutil.rmtree(child) if child.is_dir() else child.unlink()
+    put(root, files)
+
+
+def test_a_topic_moves_with_all_in_it_and_release_1_0_follows(server, spawn, released, root):
+    put(root, VAULT)
+    before = notes(root)
+    moment = server.value("create", name="mark", body="")["mtime"] - 1e-5
+    (root / "mark.md").unlink()
+    moved = server.value("topic_move", dir="work", new_dir="old/job")
+    assert moved == {"dir": "old/job", "moved": 2, "relinked": 2} and notes(root) == MOVED
+    assert [action for action, _, _ in versions_of(server, "old/job/plan")] == [
+        "rename",
+        "edit",
+        "external",
+    ]
+    run("--root", root, "rollback", f"{moment:.6f}")
+    assert notes(root) == before
+    server.value("topic_delete", dir="work", recursive=True)
+    old = spawn(released)
+    for name in "work/plan", "index", "work/TOPIC":
+        assert versions_of(old, name) == versions_of(server, name)
+        old.result(
+            "postit_restore", name=name, at=server.value("history", name=name)[-1]["version"]
+        )
+        assert (root / f"{name}.md").read_bytes() == before[f"{name}.md"]
+    assert len(old.value("history", limit=99)) == len(server.value("history", limit=99))
+    for words in ["doctor"], ["prune", "--keep", "1"], ["doctor"]:
+        assert subprocess.run([*released, *words], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        ("[[plan]] ![[Plan#a|b]]", "[[new (2)]] ![[new (2)#a|b]]"),
+        ("[[a/plan.md]] [[/a/plan]]", "[[b/new (2).md]] [[/b/new (2)]]"),
+        (
+            "[x](a/plan.md#top) [y](<./a/plan.md> 't')",
+            "[x](b/new%20%282%29.md#top) [y](<./b/new (2).md> 't')",
+        ),
+        ("[x]\n\n[x]: /a/plan.md", "[x]\n\n[x]: /b/new%20%282%29.md"),
+        ('---\nup: "[[plan]]"\n---\n', '---\nup: "[[new (2)]]"\n---\n'),
+        ("[[alias]] [[gone]]\n```\n[[plan]]\n```", "[[alias]] [[gone]]\n```\n[[plan]]\n```"),
+        ("[[new (2)]]", "[[z/new (2)]]"),
+    ],
+)
+def test_a_mended_link_keeps_its_style(server, root, before, after):
+    put(root, {"a/plan.md": "---\nalias: alias\n---\n", "n.md": before})
+    if "new" in before:  # the move would capture this link
+        put(root, {"z/new (2).md": ""})
+    server.value("rename", name="a/plan", new_name="b/new (2)", links=True, parents=True)
+    assert (root / "n.md").read_bytes() == after.encode()
+
+
+def test_a_moved_notes_own_links_lead_where_they_did(server, root):
+    put(root, {"a/n.md": "![p](p.png) [[neighbour]]", "a/p.png": PNG, "a/neighbour.md": ""})
+    put(root, {"b/neighbour.md": ""})
+    note = server.value("rename", name="a/n", new_dir="b", links=True)
+    assert note["body"] == "![p](../a/p.png) [[a/neighbour]]" == (root / "b/n.md").read_text()
+
+
+def test_a_delete_names_the_links_that_it_retargets(server, root):
+    put(root, {"a/plan.md": "", "a/x.md": "[[plan]]", "b/plan.md": "", "b/y.md": "[[plan]]"})
+    assert server.text("delete", name="a/plan").endswith("in: a/x.")
+
+
+def test_merging(server, root):
+    put(root, {"a/TOPIC.md": "from", "a/sub/n.md": "n", "B/TOPIC.md": "to", "B/Sub/m.md": "m"})
+    assert "a/TOPIC is in history" in server.text("topic_move", dir="a", new_dir="b")
+    assert notes(root) == {
+        "B": None,
+        "B/Sub": None,
+        "B/TOPIC.md": b"to",
+        "B/Sub/n.md": b"n",
+        "B/Sub/m.md": b"m",
+    }
+    assert versions_of(server, "a/TOPIC")[1][2] == "from"
+
+
+def test_refusals_change_nothing(serve, server, root):
+    put(root, {**VAULT, "other/PLAN.md": ""})
+    before = snapshot(root)
+    for new_dir, code in [
+        ("other", "already_exists"),
+        ("work/sub", "invalid_path"),
+        ("Work", "no_op"),
+        ("../x", "invalid_path"),
+        ("/".join("a" * 70), "invalid_path"),
+    ]:
+        assert server.code("topic_move", dir="work", new_dir=new_dir) == code
+    assert server.code("topic_move", dir="none", new_dir="x") == "dir_missing"
+    assert server.code("topic_delete", dir="/", recursive=True) == "invalid_path"
+    assert server.code("topic_delete", dir="work") == "not_empty"
+    assert serve("--only", "work").code("topic_move", dir="work", new_dir="x") == "forbidden"
+    assert (
+        serve("--only", "work/plan").code("topic_delete", dir="work", recursive=True) == "forbidden"
+    )
+    assert snapshot(root) == before
+
+
+def test_deleting_a_topic_leaves_what_history_cannot_hold(server, root):
+    put(root, {**VAULT, "bare/TOPIC.md": "x"})
+    assert server.value("topic_delete", dir="bare") == {"ok": True, "deleted": 0}
+    assert "work/.hidden, work/p.png" in server.text("topic_delete", dir="work", recursive=True)
+    assert snapshot(root / "work") == {".hidden": b"dot", "p.png": PNG}
+    assert server.value("restore", name="work/budget")["body"] == "[[plan]]"
+    assert not (root / "bare").exists()
+
+
+@pytest.mark.parametrize("mode", ["fail", "crash"])
+def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(serve, server, root, mode):
+    put(root, VAULT)
+    server.value("append", name="budget", content="")
+    put(root, VAULT)
+    start, faulty = snapshot(root), None
+    whole = {*notes(root).values(), *MOVED.values()}
+    for count in itertools.count(1, 1 if mode == "crash" else 7):
+        reset(root, start)
+        faulty = faulty or serve("--log", "off", prelude=FAULTS)
+        try:
+            reply = faulty.ask(
+                tool_call("topic.move", id=f"{mode} {count}", dir="work", new_dir="old/job")
+            )
+        except EOFError:
+            faulty = None
+        else:
+            if reply["id"] == "unhit":
+                break
+            if reply["result"]["isError"]:
+                assert snapshot(root) == start, (count, reply)
+        assert set(notes(root).values()) <= whole, count
+        server.result("topic_move", dir="work", new_dir="old/job")
+        assert notes(root) == MOVED, count
+    assert count > 50
+
+
+@pytest.mark.parametrize("mode", ["fail", "crash"])
+def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(server, root, mode):
+    put(root, VAULT)
+    moment = server.value("create", name="mark", body="")["mtime"] + 1e-5
+    before = notes(root)
+    server.value("topic_move", dir="work", new_dir="old/job")
+    server.value("delete", name="budget")
+    server.value("create", name="new", body="x")
+    start = snapshot(root)
+    words = "--root", root, "rollback", f"{moment:.6f}"
+    for count in itertools.count(1, 2 if mode == "crash" else 23):
+        reset(root, start)
+        arm = f"faults.plan.update(mode={mode!r}, left={count})"
+        tell = "import atexit\natexit.register(lambda: faults.plan['left'] > 0 and os._exit(77))"
+        if run(*words, prelude=f"{FAULTS}\n{tell}\n{arm}").returncode == 77:
+            break
+        run(*words)
+        assert {k: v for k, v in notes(root).items() if v} == {
+            k: v for k, v in before.items() if v
+        }, count
+    assert count > 50 and notes(root) == before
+    assert json.loads(run("--root", root, "doctor", "--json").out)["ok"]
