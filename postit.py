@@ -711,6 +711,7 @@ LINK_TOKEN = (
     r"(?:\(\s*(?:<(?P<angled>[^<>\n]+)>|(?P<bare>(?:[^()\s]|\([^()\s]*\)){1,2000}))"
     r"""(?:\s+(?:"[^"\n]*"|'[^'\n]*'))?\s*\))?"""
 )
+YAML_ESCAPES = {"": "", "'": "''", '"': '\\"'}
 NOT_LOCAL = r"[a-zA-Z][a-zA-Z0-9+.-]*:|//"
 
 
@@ -795,6 +796,7 @@ class Link(NamedTuple):
     target: str  # as spelled, without brackets, anchor or label
     start: int
     style: str  # "wiki" for [[x]], "bare" for [label](x), or "angled" for [label](<x>)
+    quote: str = ""  # around a wiki link in front matter, where YAML's escapes apply
 
     @property
     def end(self) -> int:
@@ -806,7 +808,7 @@ class Link(NamedTuple):
         from urllib.parse import unquote
 
         if self.style == "wiki":
-            return self.target
+            return self.target.replace(YAML_ESCAPES[self.quote], self.quote)
         return unquote(re.sub(r"\\([^\w\s]|_)", r"\1", self.target))
 
     def spelled(self, path: str) -> str | None:
@@ -814,7 +816,8 @@ class Link(NamedTuple):
         from urllib.parse import quote
 
         if self.style == "wiki":
-            return None if re.search(r"[\[\]|#]", path) else path
+            escaped = path.replace(self.quote, YAML_ESCAPES[self.quote])
+            return None if re.search(r"[\[\]|#]", path) else escaped
         unsafe = r"[%#<>\\\"'`]" if self.style == "angled" else r"[%#<>\\\"'`()\[\]:\s]"
         if self.target.isascii() and not self.path.isascii():
             unsafe += r"|[^\0-~]"
@@ -822,8 +825,11 @@ class Link(NamedTuple):
 
 
 def find_links(text: str) -> list[Link]:
-    """Every link in the body or the properties, in order. A new kind of link is added here."""
-    if "[[" not in text and "](" not in text and "]:" not in text:
+    """Every link in the body or the properties, in order.
+
+    A new kind of link is a named group in LINK_TOKEN, and a style that `Link` can read and spell.
+    """
+    if "]" not in text:
         return []
     links: list[Link] = []
     labels: set[str] = set()
@@ -843,7 +849,9 @@ def find_links(text: str) -> list[Link]:
             if style == "label":
                 labels.add(fold(token[style]))
             elif style == "wiki" or (style and unclosed):
-                links.append(Link(token[style], start + token.start(style), style))
+                before = prose[token.start() - 1] if prose is front_matter[1] else ""
+                quote = before if before in YAML_ESCAPES else ""
+                links.append(Link(token[style], start + token.start(style), style, quote))
             if token[0] == "[":
                 unclosed += 1
             elif token[0].startswith("]") and unclosed:
@@ -860,7 +868,7 @@ def local_target(link: Link) -> Link | None:
     target = spelled.strip()
     if not target or "\0" in target:
         return None
-    return Link(target, link.start + spelled.index(target), link.style)
+    return link._replace(target=target, start=link.start + spelled.index(target))
 
 
 def preview(text: str, width: int) -> str:
@@ -1203,8 +1211,11 @@ class Focus:
     Unlike the selection, this is no wall. A caller who names a hidden topic sees all of it.
     """
 
-    def __init__(self, dir: str, project: Project | None, ignore_file: str) -> None:
+    def __init__(
+        self, dir: str, project: Project | None, ignore_file: str, chosen: Iterable[str] = ()
+    ) -> None:
         self.project = fold(project.name) if project and not dir else ""
+        self._shown = {"", self.project, *map(project_of, chosen)}  # --only may name another
         lines = [*ALWAYS_IGNORED, *map(str.strip, split_lines(ignore_file))]
         globs = [fold(line) for line in lines if line.strip("/") and not line.startswith("#")]
         named = [f"/{fold(above)}{end}" for above in dirs_upward(dir) for end in ("", "/")]
@@ -1232,7 +1243,7 @@ class Focus:
         return self.ignores_file(file) or any(map(self.ignores_folder, above))
 
     def is_foreign(self, place: str) -> bool:
-        return bool(self.project) and project_of(place) not in ("", self.project)
+        return bool(self.project) and project_of(place) not in self._shown
 
     def shows(self, file: str) -> bool:
         return not self.is_foreign(file) and not self.ignores(file)
@@ -1531,7 +1542,7 @@ def publish(temp: Path, target: Path) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV or temp.parent == target.parent:
             raise
-        # The target's folder is a mount of its own, so the temp file has to be there.
+        # The target's folder is on another mount, so the bytes have to be staged there.
         for leftover in target.parent.glob(".postit-*.tmp"):
             quietly(leftover.unlink)
         data, info = read_file(temp, sys.maxsize)
@@ -2521,10 +2532,11 @@ class Pruning:
 # Store: the root, and `commit`, the only way in which a note changes
 #
 # Every file is reached through `locate`, which keeps callers inside the root and inside
-# the selection. What a commit replaces is in history before it is replaced.
+# the selection. What a commit replaces is in history before it is replaced. Only upkeep
+# goes round it: an export's import, which brings its own history, and a purge.
 # ======================================================================================
 
-PARKED = ".parked"  # after a log's name: a replaced file, until it has been looked at once more
+PARKED = ".parked"  # LOG.N.parked is a replaced file, until it has been looked at once more
 
 
 class Store:
@@ -2703,7 +2715,7 @@ class Store:
                 commit = Commit(self, plan())
             commit.make(by, self._clock())
             with suppress(OSError, PostitError):  # the changes are made, and the reply must say so
-                expected = {self.parking(old.file): old.data for old in commit.replaced}
+                expected = {commit.parked[old.file]: old.data for old in commit.replaced}
                 commit.raced = self._settle_parked(expected)
             return commit
 
@@ -2714,9 +2726,6 @@ class Store:
             now = self._last_time + 2
         self._last_time = now
         return now
-
-    def parking(self, file: str) -> Path:
-        return self.lock.temp_folder / f"{self.history.log_name(file)}{PARKED}"
 
     def _settle_parked(self, expected: Mapping[Path, bytes]) -> bool:
         """Look at replaced files once more, and drop them. Returns whether any had changed.
@@ -2734,7 +2743,7 @@ class Store:
                 raced = True
                 with suppress(FileNotFoundError), ExitStack() as undo:
                     recorder = Recorder(self.history, None, self._clock(), undo)
-                    recorder.rescue(path.name.removesuffix(PARKED), data, info)
+                    recorder.rescue(Path(path.stem).stem, data, info)
                     recorder.sync()
                     undo.pop_all()
             with_retries(path.unlink)
@@ -2757,6 +2766,7 @@ class Commit:
         self.notes: dict[str, Note] = {}  # as they are afterwards
         self.clock = 0  # when it was made, in microseconds
         self.raced = False  # whether another program wrote to one of them meanwhile
+        self.parked: dict[str, Path] = {}  # where each replaced file is
         self._staged: dict[str, Path] = {}
         self._made: list[Change] = []
 
@@ -2808,7 +2818,7 @@ class Commit:
         self._expect(change.file, None if change.origin else change.old)
         try:
             if change.origin:
-                self._move(self.store.root / change.origin, target)
+                move_to_vacant(self.store.root / change.origin, target)
             elif change.old is None:
                 move_to_vacant(self._staged[change.file], target)
             else:
@@ -2816,16 +2826,10 @@ class Commit:
         except (FileExistsError, FileNotFoundError):
             raise self._conflict(change.file, "just changed") from None
 
-    @staticmethod
-    def _move(source: Path, target: Path) -> None:
-        if not rename_with(NO_REPLACE, source, target):
-            with_retries(lambda: os.replace(source, target))
-
     def _displace(self, change: Change, target: Path) -> None:
-        parked = self.store.parking(change.file)
+        name = f"{History.log_name(change.file)}.{len(self._made)}{PARKED}"
+        parked = self.parked[change.file] = self.store.lock.temp_folder / name
         with ExitStack() as undo:
-            if parked.exists():  # `A.md` and `a.md` share a name here
-                parked = parked.with_name(f"{len(self._made)}.tmp")
             undo.callback(quietly, parked.unlink)
             if change.data is not None:
                 replace_keeping(self._staged[change.file], target, parked)
@@ -2840,10 +2844,10 @@ class Commit:
         store = self.store
         target = store.root / change.file
         if change.origin:
-            self._move(target, store.root / change.origin)
+            move_to_vacant(target, store.root / change.origin)
         elif change.old is None:
             with_retries(target.unlink)
-        elif (parked := store.parking(change.file)).exists():
+        elif (parked := self.parked[change.file]).exists():
             publish(parked, target)
         else:
             _, data, info = change.old
@@ -2870,9 +2874,9 @@ class Commit:
 # ======================================================================================
 # Catalogue: the one fresh picture of the folder
 #
-# A call asks once for a `View`, and reads files, text, tags, words and links from it.
-# Nothing else walks the folder. All is held in memory, and none of it is trusted further
-# than a `stat` or a change notice vouches for it. Nothing here ranks.
+# A call asks for a `View` of a folder, and reads files, text, tags, words and links from
+# it. Nothing else walks the folder. All is held in memory, and none of it is trusted
+# further than a `stat` or a change notice vouches for it. Nothing here ranks.
 # ======================================================================================
 
 # --- Words -----------------------------------------------------------------------------
@@ -3018,6 +3022,8 @@ def date_words(text: str) -> list[list[str]]:
     # A short name with no number beside it is more often another word, as in "may I".
     word = r"[^\W\d_]{3,}" if re.search(r"\d", text) else r"[^\W\d_]{4,}|(?<= )May|ма[ея]"
     text = re.sub(word, mark_month, text)
+    if not re.search(r"<\d|(?:19|20)\d\d|\d(?:[/.]\d| ?[月월])", text):  # as with most names
+        return []
     found = []
     for shape, order in DATE_SHAPES.items():
         for match in re.finditer(shape, text):
@@ -3038,12 +3044,9 @@ def date_readings(order: str, numbers: list[int]) -> list[list[str]]:
     return [readings for readings in (months, days, in_year) if readings]
 
 
-def with_date_words(lines: bytes) -> bytes:
-    def dated(line: re.Match[bytes]) -> bytes:
-        words = itertools.chain(*date_words(line[0].decode()))
-        return b" ".join([line[0], *map(str.encode, words)])
-
-    return re.sub(rb"(?m)^(?=.*\d).{1,300}$", dated, lines)
+def with_date_words(line: re.Match[bytes]) -> bytes:
+    words = itertools.chain(*date_words(line[0].decode()[:300]))
+    return b" ".join([line[0], *map(str.encode, words)])
 
 
 # --- One note --------------------------------------------------------------------------
@@ -3099,9 +3102,11 @@ class Entry:
         data = self.data
         path = dir_of(self.file) if is_description(self.file) else self.file.rpartition(".")[0]
         title = " ".join([path, *self.declared_names(data)])
-        body = data.find(b"\n---") + 1 if data.startswith(b"---") else 0
-        head = with_date_words(title.encode() + b"\n" + data[:body])
-        rest = re.sub(rb"\n#.*\d.*", lambda line: with_date_words(line[0]), b"\n" + data[body:])
+        body = front_matter_end(data.decode("latin-1")) if data.startswith(b"---") else 0
+        head = re.sub(
+            rb"(?m)^[^\d\n]*\d.*", with_date_words, b"%s\n%s" % (title.encode(), data[:body])
+        )
+        rest = re.sub(rb"\n#[^\d\n]*\d.*", with_date_words, b"\n" + data[body:])
         words = word_form(head + rest[1:])
         self.length = len(words)
         return words
@@ -3125,7 +3130,7 @@ class Entry:
 
     @cached_property
     def links(self) -> Sequence[Link]:
-        return find_links(self.text) if b"]" in self.data else ()
+        return find_links(self.text) or ()
 
     def has_tag(self, tag: str) -> bool:
         key = tag_key(tag)
@@ -3234,6 +3239,10 @@ class Lexicon:
         while batch := b"".join(itertools.islice(forms, 100)):
             yield batch
 
+    def rarest(self, words: list[str]) -> list[str]:
+        """A note's words, those first that best find its like. Long ones tend to be rare."""
+        return sorted(unique(words), key=len, reverse=True)
+
 
 class Postings:
     """For each word, the numbers of the entries that hold it, once for each time they do.
@@ -3263,7 +3272,10 @@ class Postings:
     def lists(self, needle: bytes) -> Iterator[array[int]]:
         """The postings of each word that a needle of one word finds."""
         words = self.words
-        for at in occurrences(words, needle, len(needle.rstrip())):
+        if needle.startswith(b" ") and needle.endswith(b" "):
+            yield self.holders.get(needle.strip(), array("I"))
+            return
+        for at in occurrences(words, needle, len(needle)):
             start = words.rfind(b" ", 0, at + 1) + 1
             yield self.holders[words[start : words.index(b" ", start)]]
 
@@ -3296,6 +3308,16 @@ class Lookup(Lexicon):
     def vocabulary(self) -> Iterator[bytes]:
         yield self.postings.words
 
+    def rarest(self, words: list[str]) -> list[str]:
+        """Not those that no other note has, nor those so common that they would only cost time."""
+        holders = self.postings.holders
+        others = {
+            word: len(holders.get(word.encode(), ())) - own for word, own in Counter(words).items()
+        }
+        return sorted(
+            (word for word in others if 0 < others[word] <= 1_000), key=others.__getitem__
+        )
+
 
 # --- Where links lead ------------------------------------------------------------------
 
@@ -3305,43 +3327,43 @@ class Resolver:
 
     It tries the linking note's folder, then the root, then any file whose path ends so, and
     last the names that notes declare. With projects on, the note's own project comes before
-    the root, and a bare name never leads into another.
+    the root, and only a whole path leads into another.
     """
 
-    def __init__(self, files: Mapping[str, Entry | None], focus: Focus) -> None:
+    def __init__(
+        self, files: Mapping[str, Entry | None], focus: Focus, own_first: bool = False
+    ) -> None:
         self.files = files
         self.focus = focus
+        self.own_first = own_first or bool(focus.project)
         self._by_name: dict[str, list[str]] = {}
         for file in files:
             self._by_name.setdefault(self._key(base_of(file)), []).append(file)
         self._endings: dict[str, dict[tuple[str | None, str], str]] = {}
 
-    def after(self, moves: Mapping[str, str | None]) -> Resolver:
-        """As it will be once some files have moved, or, for None, gone."""
+    def after(self, moves: Mapping[str, str]) -> Resolver:
+        """As it will be once some files have moved."""
         files = {file: entry for file, entry in self.files.items() if file not in moves}
         for old, new in moves.items():
-            if new is not None:
-                files.setdefault(new, self.files.get(old))
-        return Resolver(files, self.focus)
+            files.setdefault(new, self.files.get(old))
+        return Resolver(files, self.focus, self.own_first)
 
     @staticmethod
     def _key(path: str) -> str:
         return fold(path).removesuffix(".md")
 
-    def _project(self, file: str) -> str:
-        return project_of(file) if self.focus.project else ""
-
     def target(self, link: Link, source: str) -> str | None:
         path = link.path
-        key = self._key(path)
-        home = self._project(source)
         if found := self.beside(path, source):
             return found
+        key = self._key(path)
+        home = project_of(source) if self.own_first else ""
         if home and (found := self._find(f"/{PROJECTS}/{home}/{key}") or self._find(key, home)):
             return found
-        if found := self._find(f"/{key}") or self._find(key, None if "/" in key else ""):
+        elsewhere = "" if self.focus.project else None  # what is shared, or anything
+        if found := self._find(f"/{key}") or self._find(key, elsewhere):
             return found
-        return self._declared.get((home, key)) or self._declared.get(("", key))
+        return (home and self._declared.get((home, key))) or self._declared.get((elsewhere, key))
 
     def beside(self, path: str, source: str) -> str | None:
         """Where a path leads if it is read strictly, as a file system or GitHub would."""
@@ -3362,7 +3384,7 @@ class Resolver:
                 parts = ["", *self._key(file).split("/")]
                 for depth in range(len(parts)):
                     table.setdefault((None, "/".join(parts[depth:])), file)
-                    table.setdefault((self._project(file), "/".join(parts[depth:])), file)
+                    table.setdefault((project_of(file), "/".join(parts[depth:])), file)
         return self._endings[name].get((project, ending))
 
     def _in_order(self, files: list[str]) -> list[str]:
@@ -3372,15 +3394,17 @@ class Resolver:
         return sorted(files, key=rank) if len(files) > 1 else files
 
     @cached_property
-    def _declared(self) -> dict[tuple[str, str], str]:
+    def _declared(self) -> dict[tuple[str | None, str], str]:
         names = {file: list(entry.names) for file, entry in self.files.items() if entry}
         for file, own in names.items():
-            if page := re.sub("___|%2[Ff]", "/", base_of(file)).replace(base_of(file), ""):
-                own.append(page)  # as Logseq files `a/b`
-        table: dict[tuple[str, str], str] = {}
+            page = re.sub("___|%2[Ff]", "/", base_of(file))  # as Logseq files `a/b`
+            if "/" in page:
+                own.append(page)
+        table: dict[tuple[str | None, str], str] = {}
         for file in self._in_order([file for file in names if names[file]]):
             for name in names[file]:
-                table.setdefault((self._project(file), self._key(name)), file)
+                table.setdefault((None, self._key(name)), file)
+                table.setdefault((project_of(file), self._key(name)), file)
         return table
 
     def linking_to(self, file: str) -> Iterator[tuple[str, Link]]:
@@ -3394,10 +3418,12 @@ class Resolver:
 class Mender:
     """Respells the links that some moves would make lead elsewhere, and no others."""
 
-    def __init__(self, before: Resolver, moves: Mapping[str, str]) -> None:
-        self.before = before
-        self.after = before.after(moves)
+    def __init__(self, links: Resolver, moves: Mapping[str, str]) -> None:
+        # Whoever moves, a link means what it meant to the project that wrote it.
+        self.before = Resolver(links.files, links.focus, own_first=True)
+        self.after = self.before.after(moves)
         self.moves = moves
+        self.vacated = set(map(dir_of, moves))
         self.unmended: set[str] = set()  # notes with a link whose style cannot spell its target
 
     def sources(self) -> list[str]:
@@ -3419,10 +3445,10 @@ class Mender:
 
     def _respelled(self, link: Link, source: str) -> str | None:
         old = self.before.target(link, source)
-        if old is None:
-            return None
-        new = self.moves.get(old, old)
         home = self.moves.get(source, source)
+        if old is None:
+            return self._rebased(link, source, home)
+        new = self.moves.get(old, old)
         # Other programs read an ordinary link strictly, so one that was exact must stay so.
         is_exact = link.style != "wiki" and self.before.beside(link.path, source) == old
 
@@ -3438,6 +3464,19 @@ class Mender:
                 return target
         self.unmended.add(home)
         return None
+
+    def _rebased(self, link: Link, source: str, home: str) -> str | None:
+        """A `../` link to what is not known here, as it lies outside the root or the selection."""
+        if not link.path.startswith("../"):
+            return None
+        top = "/top" * link.path.count("../")  # so that no `..` is lost above the root
+        place = posixpath.normpath(f"{top}/root/{dir_of(source)}/{link.path}")
+        if dir_of(place).removeprefix(f"{top}/root/") in self.vacated:
+            return None
+        path = posixpath.relpath(place, f"{top}/root/{dir_of(home)}")
+        return (
+            link.spelled(path) if path != posixpath.normpath(link.path) and home != source else None
+        )
 
     @staticmethod
     def _spellings(link: Link, file: str, source: str, is_exact: bool) -> list[str]:
@@ -3552,7 +3591,7 @@ class Catalogue:
         ignore_file = b""
         if is_file(look_at(self.store.prefix + IGNORE_FILE)):
             ignore_file = read_file(self.store.prefix + IGNORE_FILE, MIB // 16)[0]
-        return Focus(dir, project, decode(ignore_file))
+        return Focus(dir, project, decode(ignore_file), self.store.selection.folders)
 
     def view(
         self,
@@ -4406,12 +4445,13 @@ class Excerpt:
     def __init__(self, evidence: Evidence, text: str) -> None:
         self.evidence = evidence
         self.all_lines = split_lines(text)
+        self.headings = Blocks(text).headings  # not the evidence's, which a hook may not show
         self.scores = evidence.line_scores(self.all_lines)
         self.lines: dict[int, str] = {}  # the best first
 
     def title_size(self) -> int:
         """At most, as the heading to name is not known yet."""
-        longest = max((len(one.title.encode()) for one in self.evidence.headings), default=0)
+        longest = max((len(one.title.encode()) for one in self.headings), default=0)
         return len(self.evidence.entry.file.encode()) + min(longest, HEADING_BYTES) + TITLE_ROOM
 
     def add(self, line_no: int, room: int) -> int:
@@ -4422,7 +4462,7 @@ class Excerpt:
     def value(self, store: Store) -> Json:
         entry = self.evidence.entry
         best = next(iter(self.lines), 1)
-        above = [heading.title for heading in self.evidence.headings if heading.line_no <= best]
+        above = [heading.title for heading in self.headings if heading.line_no <= best]
         snippet = {}
         room = SNIPPET_BYTES
         for line_no, line in self.lines.items():
@@ -4510,24 +4550,19 @@ def content_words(entry: Entry) -> list[str]:
     return [word for word in word_form(body.encode()).decode().split() if word not in stop_words]
 
 
-def repeated_note(
-    entry: Entry, get_lexicon: Callable[[], Lexicon], rarest: list[str] | None = None
-) -> Entry | None:
+def repeated_note(entry: Entry, get_lexicon: Callable[[], Lexicon]) -> Entry | None:
     """The note that this one mostly repeats: in about the same words, or as a part of it.
 
-    A few of its rarest words find the candidates. Failing `rarest`, long ones will do.
+    A few of its rarest words find the candidates.
     """
     words = content_words(entry)
     if len(set(words)) < 4:
         return None
-    if rarest is None:
-        rarest = sorted(unique(words), key=len, reverse=True)
-    probes = rarest[:REPEAT_PROBES]
     lexicon = get_lexicon()
     votes: Counter[Entry] = Counter()
-    for word in probes:
+    for word in lexicon.rarest(words)[:REPEAT_PROBES]:
         votes.update(lexicon.count(f" {word} ".encode()).keys())
-    likely = [other for other in votes if other is not entry and votes[other] * 2 >= len(probes)]
+    likely = [other for other in votes if other is not entry and votes[other] >= 2]
     likely.sort(key=lambda other: (-votes[other], other.size, other.file))
     ours = list(map(stem, words))
     pairs = set(zip(ours, ours[1:]))
@@ -4735,8 +4770,9 @@ class Brief:
 # Tools: each declared once, with its arguments, hints, action and text
 #
 # To add a tool, write a function under `@tool`, and give any new argument a row in
-# ARGUMENTS. Its signature is its schema, and the parameters before the `*` are also the
-# positional arguments of its shell command. Only this section and those below name tools.
+# ARGUMENTS, and in WRITTEN_TEXTS if it ends up in a note. Its signature is its schema, and
+# the parameters before the `*` are also the positional arguments of its shell command.
+# Only this section and those below name tools.
 # ======================================================================================
 
 # --- Declaring -------------------------------------------------------------------------
@@ -5086,9 +5122,6 @@ class Places:
         parts = split_dir(dir)
         is_rooted = not parts or (dir or "").startswith("/")
         return self._choose(self._readings(parts, is_rooted, self.store.locate_dir), parts, is_new)
-
-    def description(self, dir: str | None, *, is_new: bool = False) -> Located:
-        return self.store.locate("TOPIC", self.topic(dir, is_new=is_new)[0])
 
     def as_typed(self, path: str) -> str:
         """A path from the root, spelled so that typing it leads back there."""
@@ -5707,9 +5740,12 @@ def folder_line(path: str, item: Json) -> str:
 
 
 def shown_sources(view: View, sources: Iterable[str], file: str) -> list[str]:
-    """Of the notes that link to a file, those in focus. A hidden file's neighbours count too."""
-    is_hidden = not view.focus.shows(file)
-    return sorted({source for source in sources if is_hidden or view.focus.shows(source)})
+    """Of the notes that link to a file, those in focus, or hidden in the way that it is."""
+    focus = view.focus
+    near = {
+        one for one in sources if not focus.is_foreign(one) or project_of(one) == project_of(file)
+    }
+    return sorted(one for one in near if focus.ignores(file) or not focus.ignores(one))
 
 
 def outline(session: Session, note: Note, offset: int) -> Reply:
@@ -5817,7 +5853,7 @@ def not_reserved(located: Located) -> Located:
     return located
 
 
-def check_version_of(session: Session, file: str, note: Note | None, version: str | None) -> None:
+def check_unchanged(session: Session, file: str, note: Note | None, version: str | None) -> None:
     if version and (note is None or version.strip().lower() != note.version):
         cause = f"{quoted(session.path(file))} has changed since version {quoted(version)}."
         raise PostitError("conflict", f"{cause} Read it again, then redo the change.")
@@ -5871,7 +5907,7 @@ def revise(
 
     def plan() -> list[Change]:
         old = session.places.require(locate())
-        check_version_of(session, old.file, old, if_version)
+        check_unchanged(session, old.file, old, if_version)
         return [Change(action, old.file, old, within_limit(edit(old.data)))]
 
     saved = Saved.by(session, plan)
@@ -6227,7 +6263,7 @@ def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, byt
     else:
         state = State.at(past, moment)
         records = [state.record] if state.record and not state.doubt else []
-        cause = f"{path} has no text at {quoted(at)}: {state.doubt or 'it did not exist'}."
+        cause = f"{path} has no text at {quoted(at)}: {state.doubt or 'this note did not exist'}."
     failure = PostitError("not_found", cause, "postit_history lists its versions.")
     for record in records:
         if (data := rebuild(record)) is not None:
@@ -6467,7 +6503,7 @@ def topic_write(
         file = session.store.locate("TOPIC", session.places.topic(dir)[0])[0]
         session.places.make_room(dir_of(file), False, "Make it with topic_create.")
         old = session.store.load(file)
-        check_version_of(session, file, old, if_version)
+        check_unchanged(session, file, old, if_version)
         data = replace_text(old.data if old else b"", description)
         return [Change("overwrite" if old else "create", file, old, within_limit(data))]
 
@@ -6593,10 +6629,11 @@ class TopicMove(Move):
 )
 def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Reply:
     view: View
+    left: list[str]
 
     def plan() -> list[Change]:
-        nonlocal view
-        view, left[:] = whole_topic(session, dir)
+        nonlocal view, left
+        view, left = whole_topic(session, dir)
         if view.notes and not recursive:
             cause = f"{quoted(view.dir)} holds {counted(len(view.notes), 'note')}."
             raise PostitError("not_empty", cause, "To delete them too, set recursive=true.")
@@ -6607,7 +6644,6 @@ def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Repl
         undo = page.menu.say("postit_restore brings each back.") if deleted else ""
         return f"Deleted the topic {view.dir} and {counted(deleted, 'note')}. {undo}".rstrip()
 
-    left: list[str] = []
     commit = session.commit(plan)
     deleted = sum(not is_description(note.file) for note in commit.replaced)
     remarks = [f"Left what history could not give back: {name_a_few(left)}."] if left else []
@@ -8013,7 +8049,7 @@ def archive_limit(store: Store, file: str) -> int:
     if History.is_log(file):
         return sys.maxsize
     if not is_addressable(file):
-        return 0
+        return MAX_READ if file == IGNORE_FILE else 0
     if re.fullmatch(ATTACHMENT, file):
         return MAX_ATTACHMENT
     return MAX_READ if file.lower().endswith(store.suffixes.all) else 0
@@ -8072,7 +8108,7 @@ class Export:
                 start, size = self.copies[entry]
                 self.spool.seek(start)
                 self._add(archive, file, [self.spool.read(size)], size, entry.mtime_ns)
-        for file in sorted(view.others):
+        for file in sorted({*view.others, *{IGNORE_FILE}.intersection(view.hidden)}):
             self._add_other(archive, file)
         for log in logs:
             with self._skipping(log.file):
@@ -8549,7 +8585,10 @@ def erase_records(
                     raise
                 full.append(log)
     if linked:
-        for file in session.view(whole=True).texts.keys() - {leaving}:
+        view = session.view(whole=True)
+        if not all(skip.is_link for skip in view.unusable.values()):  # which may hide a link
+            linked.clear()
+        for file in view.texts.keys() - {leaving}:
             linked -= mentioned_in(file)
         linked -= History.mentions(HASHED_NAME, store.history.logs(), lambda record: True)
     unused = sorted(file for file in map(store.attachment, linked) if was_attached(store, file))
@@ -8612,6 +8651,8 @@ class Rollback:
         self.store = session.store
         self.changes: list[Change] = []
         self.doubts: dict[str, str] = {}  # what it leaves or has to guess, and why
+        self._hand_edited: set[str] = set()
+        self._staying: set[str] = set()  # folders with a note that cannot go back
         focus = session.catalogue.focus(dir, session.places.project)
 
         def is_covered(file: str) -> bool:
@@ -8627,7 +8668,7 @@ class Rollback:
         self._now = {file: self.store.load(file) for file in sorted(files)}
         self._then: dict[str, bytes | None] = {}
         for file in self._now:
-            self._recall(file, moment)
+            self._look_back(file, moment)
         for trail in trails:
             self._move_back(trail)
         for file, data in self._then.items():
@@ -8638,6 +8679,8 @@ class Rollback:
                 )
         for trail in self._covered(later.carried, is_covered):
             self._carry_back(trail)
+        if dir or focus.project:
+            self._name_linkers(session.view(whole=True))
         vacated = [one.origin or one.file for one in self.changes if one.origin or one.data is None]
         self.changes.sort(key=lambda change: change.action != "delete")  # `A.md` before `a.md`
         dirs = {dir for file in vacated for dir in dirs_upward(dir_of(file))}
@@ -8660,7 +8703,7 @@ class Rollback:
         undotted = join(dir_of(place), base_of(place).lstrip("."))
         return base_of(place).strip(".") != "" and place != OWN_FOLDER and is_addressable(undotted)
 
-    def _recall(self, file: str, moment: float) -> None:
+    def _look_back(self, file: str, moment: float) -> None:
         """Find what a place is to hold. One that gets no answer is left as it is."""
 
         def records() -> Iterator[Record]:
@@ -8680,6 +8723,10 @@ class Rollback:
             self.doubts[file] = "its history from that time is damaged; left"
         else:
             self._then[file] = data
+            later = itertools.takewhile(lambda record: record.moment > moment, records())
+            is_recorded = any(one.action == "external" and one.mtime > moment for one in later)
+            if is_recorded or (now and last and now.version != last.version):
+                self._hand_edited.add(file)
             if state.doubt:
                 self.doubts[file] = state.doubt
 
@@ -8691,6 +8738,7 @@ class Rollback:
                 continue
             if home in self.doubts and home not in self._then:  # it has nowhere to go
                 del self._then[place]
+                self._staying.add(dir_of(place))
                 self.doubts[place] = f"it cannot go back to {self.store.path(home)}; left"
                 return
             data = self._then.get(home)
@@ -8708,27 +8756,37 @@ class Rollback:
             return is_reached and look_at(self.store.root / place) is not None
 
         home = trail[0]
-        taken = {change.origin for change in self.changes} | {
-            change.file for change in self.changes
-        }
         places = [place for place in trail[1:] if place != home and is_there(place)]
-        if places and (is_there(home) or {home, places[0]} & taken):
-            self.doubts[places[0]] = f"it cannot go back to {home}, which exists; left"
+        if places and dir_of(places[0]) in self._staying:
+            self.doubts[places[0]] = "the notes beside it cannot go back; left"
+        elif places and (is_there(home) or home in self._now or places[0] in self._now):
+            self.doubts[places[0]] = f"it cannot go back to {home}, which is taken; left"
         elif places:
             self.changes.append(Change("carry", home, origin=places[0]))
         elif not is_there(home):
             self.doubts[home] = "it was moved or removed by hand"
 
+    def _name_linkers(self, view: View) -> None:
+        """Notes that are not rolled back may link to a place that is given up."""
+        moves = {change.origin: change.file for change in self.changes if change.origin}
+        for file in Mender(view.links, moves).sources() if moves else ():
+            if file not in self._now:
+                self.doubts[file] = "it is not rolled back, and links to a note that moves back"
+
     def steps(self) -> list[Json]:
         """For showing."""
-        path = self.store.path
         verbs = {"rename": "move", "carry": "move", "restore": "restore", "delete": "delete"}
-        return [
-            {"action": verbs[one.action], "path": path(one.origin or one.file)}
-            | ({"to": path(one.file)} if one.origin else {})
-            for one in self.changes
-            if one.action in verbs
-        ]
+        steps = []
+        for change in self.changes:
+            if change.action in verbs:
+                step: Json = {"action": verbs[change.action]}
+                step["path"] = self.store.path(change.origin or change.file)
+                if change.origin:
+                    step["to"] = self.store.path(change.file)
+                elif change.file in self._hand_edited:
+                    step["undoes_hand_edit"] = True
+                steps.append(step)
+        return steps
 
 
 # --- The doctor ------------------------------------------------------------------------
@@ -8863,13 +8921,11 @@ class Doctor:
                 yield Finding("sync conflict", problem, fix)
 
     def _repeats(self, view: View, notes: dict[str, Entry]) -> Iterator[Finding]:
-        """Projects may well repeat each other. Very common words would make this quadratic."""
+        """Two projects may well hold the same fact."""
         lexicon = view.lexicon(notes, for_many=True)
-        holders = Counter(word for entry in notes.values() for word in set(content_words(entry)))
         reported: set[frozenset[Entry]] = set()
         for entry in notes.values():
-            shared = [word for word in unique(content_words(entry)) if 1 < holders[word] <= 500]
-            other = repeated_note(entry, lambda: lexicon, sorted(shared, key=holders.__getitem__))
+            other = repeated_note(entry, lambda: lexicon)
             if not other or {entry, other} in reported:
                 continue
             if len({project_of(entry.file), project_of(other.file)} - {""}) < 2:
@@ -8909,6 +8965,7 @@ class Hooks(NamedTuple):
     header: Mapping[str, int] = {}  # that the file needs at its top level
     is_bare_in_project: bool = False  # with no outer "hooks" key
     on_windows: str = "command"  # the key for a PowerShell line, or "args" for no shell at all
+    is_reply_flat: bool = False  # Cursor's shape, and not Claude Code's
     tool_prefix: str = ""  # of tools' names, as the model sees them
 
 
@@ -8921,7 +8978,8 @@ class Client(NamedTuple):
     user: tuple[str, ...]
     project: tuple[str, ...]
     key: str = "mcpServers"
-    type: str = ""
+    type: str = ""  # of the entry; "local" is OpenCode's shape, with one list for a command
+    is_toml: bool = False
     legacy: str = ""  # a file that is read instead, but is not to be made
     profiles: str = ""  # folders beside the user's file, each with a file of its own
     home: str = ""  # a folder that shows the client to be there, if its config's does not
@@ -8974,6 +9032,7 @@ CLIENTS = {
             is_grouped=False,
             handler={},
             header={"version": 1},
+            is_reply_flat=True,
         ),
     ),
     "vscode": Client(
@@ -9010,6 +9069,7 @@ CLIENTS = {
         user=("{codex}/config.toml",),
         project=(".codex/config.toml",),
         key="mcp_servers",
+        is_toml=True,
         hooks=Hooks(
             "{codex}/hooks.json",
             ".codex/hooks.json",
@@ -9454,7 +9514,7 @@ class TomlDocument:
 
 
 def open_config(client: Client, text: str) -> JsonDocument | TomlDocument:
-    return TomlDocument(text) if client.key == "mcp_servers" else JsonDocument(text)
+    return TomlDocument(text) if client.is_toml else JsonDocument(text)
 
 
 class ConfigEdit(NamedTuple):
@@ -9574,8 +9634,8 @@ def postit_arguments(words: Sequence[str]) -> list[str] | None:
     at = 0
     if words and is_python(words[0]):
         at = next((no for no, word in enumerate(words) if no and not word.startswith("-")), 0)
-    ours = ("postit", "postit.exe", "postit.py", Path(own_script()).name)
-    return list(words[at + 1 :]) if words and program_name(words[at]) in ours else None
+    ours = rf"postit(\.exe)?|postit.*\.py|{re.escape(Path(own_script()).name)}"
+    return list(words[at + 1 :]) if words and re.fullmatch(ours, program_name(words[at])) else None
 
 
 def program_name(path: str) -> str:
@@ -9791,7 +9851,7 @@ class HookLists:
         return self.text if document.text == before else document.text
 
 
-class Installation:
+class ConfigPlan:
     """The edits that set a client up, or undo that. All are planned before any is made."""
 
     def __init__(self, setup: Setup) -> None:
@@ -10027,8 +10087,8 @@ class Event:
                 return True
         return False
 
-    def reply(self, text: str, sender: str) -> Json:
-        if sender != "cursor":
+    def reply(self, text: str, hooks: Hooks | None) -> Json:
+        if not (hooks and hooks.is_reply_flat):
             return {"hookSpecificOutput": {"hookEventName": self.name, "additionalContext": text}}
         return {"additional_context": text, **({"continue": True} if self.kind != "hook" else {})}
 
@@ -10263,8 +10323,8 @@ class Invocation:
         return f"--{name}" if name in self.given else variable_of(name)
 
     def expect(self, options: Iterable[str], least: int, most: int) -> None:
-        for name in self.given.keys() - FLAGS.keys() - set(options):
-            raise UsageError(f"--{name} does not go with {self.command or 'serving'}.")
+        if stray := self.given.keys() - FLAGS.keys() - set(options):
+            raise UsageError(f"--{min(stray)} does not go with {self.command or 'serving'}.")
         if len(self.words) > most:
             extra = quoted(self.words[most])
             raise UsageError(f"Unexpected {extra}. Put text with spaces in quotes.")
@@ -10489,8 +10549,9 @@ def tool_arguments(tool: Tool, line: Invocation) -> Json:
     with suppress(KeyError, ValueError):  # anything else is a string
         arguments[ANY_JSON] = parse_json(arguments[ANY_JSON])
     with as_usage_error():
-        for unknown in tool.check(arguments)[1]:
-            raise UsageError(unknown)
+        ignored = tool.check(arguments)[1]
+    if ignored:
+        raise UsageError(ignored[0])
     return arguments
 
 
@@ -10564,7 +10625,7 @@ class EntryFlags:
                 self.set(name, None)
 
 
-class Install:
+class InstallRequest:
     """What `install` is asked to do for one client, and what of that the client can do."""
 
     def __init__(self, line: Invocation, setup: Setup) -> None:
@@ -10650,14 +10711,14 @@ class Install:
         scope = ["--scope", "project"] if self.setup.scope == "project" else []
         return [*flags.words(), "--client", self.setup.name, *scope]
 
-    def plan(self, installation: Installation) -> None:
+    def plan(self, configs: ConfigPlan) -> None:
         for file in self.setup.entry_files():
             flags = self._flags(self._earlier_flags(file)).words()
-            installation.set_entry(file, [*self.launcher, *flags], allow="allow" in self.parts)
+            configs.set_entry(file, [*self.launcher, *flags], allow="allow" in self.parts)
         kinds = [kind for kind in HOOK_KINDS if kind in self.parts]
-        installation.set_hooks([*self.launcher, "hook", *self.hook_flags], kinds)
+        configs.set_hooks([*self.launcher, "hook", *self.hook_flags], kinds)
         if "allow" in self.parts:
-            installation.set_allow_rule(True)
+            configs.set_allow_rule(True)
 
     def make_root(self) -> None:
         """A hook says nothing where there is no root, so the first brief would not come."""
@@ -10703,13 +10764,11 @@ def chosen_setup(line: Invocation, name: str) -> Setup:
     return Setup(name, scope)
 
 
-def apply_edits(
-    line: Invocation, installation: Installation, remarks: list[str]
-) -> tuple[Json, str]:
+def apply_edits(line: Invocation, configs: ConfigPlan, remarks: list[str]) -> tuple[Json, str]:
     """Ask, and write. Returns the report and its text."""
     is_removal = line.command == "uninstall"
-    name = installation.setup.name
-    edits = installation.edits(is_removal)
+    name = configs.setup.name
+    edits = configs.edits(is_removal)
     files = [str(edit.file) for edit in edits]
     plan = f"{'remove postit from' if is_removal else 'add postit to'} {' and '.join(files)}"
     backups = []
@@ -10718,20 +10777,18 @@ def apply_edits(
             f"Nothing to change: {name} {'has no postit' if is_removal else 'has this'} entry."
         ]
     elif line.switch("dry-run"):
-        lines = [f"{installation.additions()}Would {plan}."]
+        lines = [f"{configs.additions()}Would {plan}."]
     else:
         if not line.switch("yes") and not is_terminal(0):
             raise UsageError(f"This would {plan}. With no terminal, give --yes or --dry-run.")
-        line.confirm(
-            "\n".join([f"{installation.additions()}This will {plan}.", *remarks, "Go on?"])
-        )
+        line.confirm("\n".join([f"{configs.additions()}This will {plan}.", *remarks, "Go on?"]))
         backups = [backup for edit in edits if (backup := edit.apply())]
         lines = [f"{'Removed' if edit.new is None else 'Wrote'} {edit.file}" for edit in edits]
         lines += [f"Backup: {backup}" for backup in backups]
         lines.append(f"Restart {name} for this to take effect.")
     report = {
         "client": name,
-        "scope": installation.setup.scope,
+        "scope": configs.setup.scope,
         "changed": bool(edits),
         "dry_run": line.switch("dry-run"),
         "files": files,
@@ -10747,13 +10804,13 @@ INSTALL_OPTIONS = "full hook recall-hook allow scope dry-run yes"
 def install(line: Invocation) -> int:
     if not line.words:
         return list_clients(line)
-    wish = Install(line, chosen_setup(line, line.words[0]))
-    installation = Installation(wish.setup)
-    wish.plan(installation)
-    report, text = apply_edits(line, installation, wish.remarks())
+    request = InstallRequest(line, chosen_setup(line, line.words[0]))
+    configs = ConfigPlan(request.setup)
+    request.plan(configs)
+    report, text = apply_edits(line, configs, request.remarks())
     if not line.switch("dry-run"):
-        wish.make_root()
-    report.update(command=wish.command, earlier_flags=wish.earlier, parts=wish.parts)
+        request.make_root()
+    report.update(command=request.command, earlier_flags=request.earlier, parts=request.parts)
     line.show(report, text)
     return 0
 
@@ -10764,12 +10821,12 @@ def uninstall(line: Invocation) -> int:
         return list_clients(line)
     setup = chosen_setup(line, line.words[0])
     earlier = postit_arguments(setup.entry(setup.file)[0]) or []
-    installation = Installation(setup)
+    configs = ConfigPlan(setup)
     for file in setup.entry_files():
-        installation.set_entry(file, None, allow=False)
-    installation.set_hooks(None, add=())
-    installation.set_allow_rule(False)
-    report, text = apply_edits(line, installation, [])
+        configs.set_entry(file, None, allow=False)
+    configs.set_hooks(None, add=())
+    configs.set_allow_rule(False)
+    report, text = apply_edits(line, configs, [])
     line.show({**report, "command": None, "earlier_flags": earlier}, text)
     return 0
 
@@ -10797,7 +10854,7 @@ def hook(line: Invocation) -> int:
     hooks = CLIENTS[sender].hooks if sender else None
     menu = session.menu._replace(prefix=hooks.tool_prefix if hooks else "")
     if text := hook_text(session._replace(menu=menu), event):
-        output(json.dumps(event.reply(text, sender)))
+        output(json.dumps(event.reply(text, hooks)))
     return 0
 
 
@@ -10837,10 +10894,11 @@ def rollback(line: Invocation) -> int:
 
 
 def rollback_lines(undoing: Rollback) -> list[str]:
-    lines = [
-        f"{step['action']} {step['path']}" + (f" to {step['to']}" if "to" in step else "")
-        for step in undoing.steps()
-    ]
+    lines = []
+    for step in undoing.steps():
+        place = f" to {step['to']}" if "to" in step else ""
+        hands = " (and a hand edit, which stays in history)" if "undoes_hand_edit" in step else ""
+        lines.append(f"{step['action']} {step['path']}{place}{hands}")
     path = undoing.store.path
     return lines + [f"unsure of {path(file)}: {why}" for file, why in undoing.doubts.items()]
 

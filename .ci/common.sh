@@ -3,7 +3,7 @@ scratch=$(mktemp -d)
 trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$scratch"' EXIT
 export PYTHONDONTWRITEBYTECODE=1
 
-step() { printf '\n== %s\n' "$*"; }
+step() { printf '\n== %s (%s)\n' "$*" "$(date +%T)"; }
 
 make_venv() { # PYTHON FOLDER PACKAGE...
     "$1" -m venv --clear "$2"
@@ -12,7 +12,7 @@ make_venv() { # PYTHON FOLDER PACKAGE...
 
 from_conda_forge() { # FOLDER ARGUMENT...
     command -v micromamba >/dev/null || { echo "This check needs micromamba on PATH." >&2; exit 1; }
-    micromamba create -q -y -p "$1" -c conda-forge "${@:2}" >/dev/null
+    flock "${TMPDIR:-/tmp}/postit-ci-micromamba.lock" micromamba create -q -y -p "$1" -c conda-forge "${@:2}" >/dev/null
 }
 
 pythons=$(

@@ -1,88 +1,39 @@
 """Measures the real server over its pipe. Standard library only; not a test.
 
-    python tests/bench.py [--notes 1000,10000,100000] [--peer 'COMMAND']
-    python tests/bench.py recall FOLDER
+    python tests/bench.py [--notes 1000,10000,100000] [--release FILE] [--peer 'COMMAND']
+    python tests/bench.py recall|prompts|repeats FOLDER
     python tests/bench.py linear
 
-A peer is any stdio server that speaks agent-postit's calls; it gets `--root DIR` added.
-FOLDER holds JSON files of the form
-{"notes": {path: text}, "questions": [{"dir": ..., "query": ..., "relevant": [path]}]}.
+FILE is an earlier postit.py. A peer is any stdio server that speaks agent-postit's calls; it
+gets `--root DIR` added. FOLDER holds labelled sets, as bench_quality.py describes.
 """
 
 import argparse
 import contextlib
 import functools
-import http.client
 import itertools
-import json
 import os
 import random
 import re
 import shlex
-import statistics
 import subprocess
 import sys
 import tempfile
 import threading
-import time
 from pathlib import Path
 
-REPO = Path(__file__).resolve().parent.parent
-SCRIPT = [sys.executable, str(REPO / "postit.py")]
-MODULE = [sys.executable, "-c", "import postit; postit.main()"]  # as the installed command starts
+import bench_quality
+from bench_linear import linear
+from bench_pipe import POSTIT, REPO, Http, Pipe, hook, launched, median_ms, write_notes
+
 FILLERS = ["the", "of", "and", "to", "a", "in", "is", "for", "that", "we", "with", "on"]
-HELLO = {
-    "protocolVersion": "2025-11-25",
-    "capabilities": {},
-    "clientInfo": {"name": "bench", "version": "1"},
-}
-
-
-class Pipe:
-    def __init__(self, command, root, **options):
-        self.process = subprocess.Popen(
-            [*command, "--root", str(root)],
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, **options,
-        )  # fmt: skip
-        self.ask("initialize", HELLO)
-        self.process.stdin.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
-        self.ask("tools/list", {})
-
-    def exchange(self, message):
-        self.process.stdin.write(message + b"\n")
-        self.process.stdin.flush()
-        return self.process.stdout.readline()
-
-    def ask(self, method, params):
-        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        return json.loads(self.exchange(json.dumps(message).encode()))["result"]
-
-    def call(self, tool, /, **arguments):
-        result = self.ask("tools/call", {"name": f"postit.{tool}", "arguments": {"arg": arguments}})
-        value = result["structuredContent"]["result"]
-        if "code" in value:
-            raise RuntimeError(value)
-        return value
-
-    def close(self):
-        self.process.stdin.close()
-        self.process.wait()
-
-
-class Http(Pipe):
-    def __init__(self, root):
-        command = [*SCRIPT, "--root", str(root), "--port", "0"]
-        self.process = subprocess.Popen(command, stderr=subprocess.PIPE)
-        port = re.search(rb":(\d+)/mcp", self.process.stderr.readline())[1]
-        self.connection = http.client.HTTPConnection("127.0.0.1", int(port))
-
-    def exchange(self, message):
-        self.connection.request("POST", "/mcp", message, {"Content-Type": "application/json"})
-        return self.connection.getresponse().read()
-
-    def close(self):
-        self.process.terminate()
-        self.process.wait()
+NO_NOTICES = [
+    sys.executable, "-S", "-c",
+    f"import sys; sys.path.append({str(REPO)!r}); import postit\n"
+    "postit.NOTICES_FROM = 10**9; postit.main()",
+]  # fmt: skip
+FLOORS = {"start": "python", "hook": "python", "append": "write"}  # by a figure's first word
+FLOORS.update(dict.fromkeys(["recent", "brief", "search", "recall", "create"], "stat"))
 
 
 def generate(root, count):
@@ -106,15 +57,6 @@ def generate(root, count):
         body = f"# {rng.choice(words)}\n{ticket}{''.join(rng.choices(lines, k=40))}"
         (topic / f"n{number}.md").write_text(body[:2000])
     return f"what did we do about the {words[40]} {words[300]} for {words[2000]} {words[900]}?"
-
-
-def median_ms(action, runs):
-    times = []
-    for _ in range(runs):
-        started = time.perf_counter()
-        action()
-        times.append((time.perf_counter() - started) * 1000)
-    return statistics.median(times)
 
 
 def stat_all(folder):
@@ -174,146 +116,120 @@ def start_ms(command, root, **options):
 
 
 def measure(command, root, question, runs):
-    """Each figure for one server. Without a `question` it is a peer, which has no recall."""
+    """Each figure for one server. Without a `question` it is a peer, which has fewer tools."""
     figures, server = {"start to tools/list": start_ms(command, root)}, Pipe(command, root)
     idle = resident_mb(server.process.pid)
     scans = {
         "recent": lambda: server.call("recent"),
         "search, a word": lambda: server.call("search", pattern="ticket"),
         "search, a regex": lambda: server.call("search", pattern=r"ops-\d+ is (open|closed)"),
-        "search, a regex with no literal": lambda: server.call("search", pattern=r"[a-z]{3}\W\d+"),
+        r"search, \d{6}": lambda: server.call("search", pattern=r"\d{6}"),
     }
     if question:
         scans["recall"] = lambda: server.call("recall", query=question)
-        scans["recall, plus an unknown word"] = lambda: server.call(
+        scans["recall, an unknown word too"] = lambda: server.call(
             "recall", query=f"{question} decided"
         )
+        scans["brief"] = lambda: server.text("postit_brief")
         figures["recall, first call"] = median_ms(scans["recall"], 1)
+        figures["recall, second call"] = median_ms(scans["recall"], 1)
     peak = peak_mb(server, scans.values())
     figures.update((name, median_ms(action, runs)) for name, action in scans.items())
-    figures["read"] = median_ms(lambda: server.call("read", dir="t0", name="n1"), 300)
+    if question:
+        figures["create"] = create_ms(server, root, "t1")
+    figures["read"] = median_ms(lambda: server.call("read", dir="t0", name="n1"), 1000)
+    (root / "t0/log.md").write_text("x" * 2000)
     figures["append"] = median_ms(
-        lambda: server.call("append", dir="t0", name="n2", content="x"), 200
+        lambda: server.call("append", dir="t0", name="log", content="x"), 200
     )
     server.close()
     return {**figures, "memory, idle (MB)": idle, "memory, peak (MB)": peak}
 
 
-def extras(root, count):
-    """Figures of postit alone: cached start, HTTP, and exact names in one huge topic."""
-    env = {**os.environ, "PYTHONPYCACHEPREFIX": str(root / ".cache"), "PYTHONDONTWRITEBYTECODE": ""}
-    figures = {"start, installed": start_ms(MODULE, root, cwd=REPO, env=env)}
-    server = Pipe(MODULE, root, cwd=REPO, env=env)
-    figures["memory, idle, installed (MB)"] = resident_mb(server.process.pid)
-    server.close()
+def create_ms(server, root, dir):
+    """In text form, which looks for similar names and for a repeat."""
+    notes = sorted(root.glob("t2/n*.md"))
+    bodies = (" ".join(sorted(file.read_text().split()[::4])) for file in notes)
+    name = f"{dir}/new-{server.process.pid}"
+    numbers = itertools.count()
+    return median_ms(
+        lambda: server.text("postit_create", name=f"{name}x{next(numbers)}", body=next(bodies)), 15
+    )
+
+
+def extras(root, count, question):
+    """Figures of postit alone, each on a folder changed to suit."""
     web = Http(root)
-    figures["read, over HTTP"] = median_ms(lambda: web.call("read", dir="t0", name="n1"), 300)
+    figures = {"read, over HTTP": median_ms(lambda: web.call("read", dir="t0", name="n1"), 300)}
     web.close()
-    for number in range(count):
-        (root / "t0" / f"more{number}.md").touch()
-    server = Pipe(SCRIPT, root)
-    figures["read, one huge topic"] = median_ms(
+    figures["resources, all pages, cold"] = resources_ms(root)
+    (root / "projects/other").mkdir(parents=True)
+    for number in range(10, count // 100):
+        (root / f"t{number}").rename(root / f"projects/other/t{number}")
+    for label, event in {
+        "hook, a prompt; 1,000 in view": {
+            "hook_event_name": "UserPromptSubmit",
+            "prompt": question,
+        },
+        "hook, the start; 1,000 in view": {"hook_event_name": "SessionStart"},
+    }.items():
+        figures[label] = median_ms(functools.partial(hook, root, event, "--project", "ours"), 9)
+    write_notes(root, {f"t0/more{number}": "" for number in range(5000)})
+    server = Pipe(POSTIT, root)
+    figures["create, in a topic of 5,000"] = create_ms(server, root, "t0")
+    figures["read, in that topic"] = median_ms(
         lambda: server.call("read", dir="t0", name="n1"), 300
     )
-    for _ in range(count // 10):
-        server.call("overwrite", dir="t0", name="n2", content="x" * 2000)
     change = functools.partial(server.call, dir="t0", name="n2")
-    figures["append, huge topic and history"] = median_ms(
-        lambda: change("append", content="x"), 200
+    for _ in range(1000):
+        change("overwrite", content="x" * 2000)
+    figures["append, with a long history"] = median_ms(lambda: change("append", content="x"), 200)
+    figures["restore, with a long history"] = median_ms(lambda: change("restore"), 50)
+    write_notes(root, {f"web/n{n}": f"[[web/n{(n + 1) % 1000}]] {'x' * 2000}" for n in range(1000)})
+    figures["move of 1,000 linked notes"] = median_ms(
+        lambda: server.text("topic_move", dir="web", new_dir="net"), 1
     )
-    figures["restore, huge topic and history"] = median_ms(lambda: change("restore"), 50)
     server.close()
     return figures
 
 
-def speed(count, peer):
-    runs = 9 if count <= 10_000 else 3
+def resources_ms(root):
+    def list_all():
+        page = server.ask("resources/list", {})
+        while "nextCursor" in page:
+            page = server.ask("resources/list", {"cursor": page["nextCursor"]})
+
+    server = Pipe(POSTIT, root)
+    elapsed = median_ms(list_all, 1)
+    server.close()
+    return elapsed
+
+
+def speed(count, release, peer):
+    runs = 15 if count <= 10_000 else 5
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         question = generate(root, count)
         if hasattr(os, "sync"):
             os.sync()
-        ours = measure(SCRIPT, root, question, runs)
-        scan = median_ms(lambda: stat_all(root), runs)
+        ours = measure(POSTIT, root, question, runs)
         floors = {
-            "start": median_ms(lambda: subprocess.run([sys.executable, "-c", "import json"]), 9),
-            "append": median_ms(lambda: durable_write(root / "t0"), 200),
-            **dict.fromkeys(["recent", "search", "recall"], scan),
+            "stat": median_ms(lambda: stat_all(root), runs),
+            "python": median_ms(lambda: subprocess.run([sys.executable, "-c", "import json"]), 15),
+            "write": median_ms(lambda: durable_write(root / "t0"), 200),
         }
-        theirs = measure(shlex.split(peer), root, None, runs) if peer else {}
-        ours.update(extras(root, count))
-    print(
-        f"\n{f'{count:,} notes, median ms':<34}{'postit':>9}{'floor':>9}{'x floor':>9}{'peer':>9}"
-    )
+        others = [
+            measure(NO_NOTICES, root, question, runs),
+            measure(launched(release), root, question, runs) if release else {},
+            measure(shlex.split(peer), root, None, runs) if peer else {},
+        ]
+        ours.update(extras(root, count, question))
+    titles = "postit", "floor", "x floor", "sweeping", "release", "peer"
+    print(f"\n{f'{count:,} notes, median ms':<32}" + "".join(f"{title:>9}" for title in titles))
     for name, figure in sorted(ours.items()):
-        floor = floors.get(re.match(r"\w+", name)[0])
-        cells = [figure, floor, floor and figure / floor, theirs.get(name)]
-        print(f"{name:<34}" + "".join(f"{cell:9.2f}" if cell else " " * 9 for cell in cells))
-
-
-def recall(folder):
-    for file in sorted(Path(folder).glob("*.json")):
-        data = json.loads(file.read_bytes())
-        with tempfile.TemporaryDirectory() as scratch:
-            for path, text in data["notes"].items():
-                note = Path(scratch, f"{path}.md")
-                note.parent.mkdir(parents=True, exist_ok=True)
-                note.write_bytes(text.encode())
-            server, shares = Pipe(SCRIPT, scratch), []
-            for question in data["questions"]:
-                found = server.call("recall", query=question["query"], dir=question["dir"])
-                relevant = set(question["relevant"])
-                shares.append(len(relevant & {item["path"] for item in found}) / len(relevant))
-            server.close()
-        counts = f"{len(data['notes']):,} notes, {len(shares):,} questions"
-        print(f"{file.stem:<14} recall@5 {statistics.mean(shares):.3f}  ({counts})")
-
-
-def linear():
-    """Every parser on hostile notes of two sizes. Linear time gives a ratio near 4."""
-    units = [
-        "#",
-        "`",
-        "[[",
-        " ",
-        "# ",
-        "#a ",
-        "# a\n",
-        "` ``",
-        "```\n",
-        "[[a]]",
-        "](",
-        "aB",
-        "\r\n",
-        "- ",
-        "1.",
-        "東",
-    ]
-    print(f"{'repeated':<10}{'256 KiB, ms':>13}{'1 MiB, ms':>13}{'ratio':>7}")
-    for unit in units:
-        with tempfile.TemporaryDirectory() as scratch:
-            server = Pipe(SCRIPT, scratch)
-            times = [
-                parse_all_ms(server, Path(scratch), unit * (size // len(unit.encode())))
-                for size in (1 << 18, 1 << 20)
-            ]
-            server.close()
-        print(f"{unit!a:<10}{times[0]:13.0f}{times[1]:13.0f}{times[1] / times[0]:7.1f}")
-
-
-def parse_all_ms(server, root, filler):
-    def calls():
-        server.call("ls", name="body")
-        server.call("recall", query="word a")
-        server.call("recent", tag="tag")
-        server.call("search", pattern="word")
-        server.call("read_section", name="body", heading="missing")
-        with contextlib.suppress(RuntimeError):
-            server.call("edit", name="body", old="missing", new="")
-
-    (root / "body.md").write_bytes(f"word\n{filler}x".encode())
-    (root / "front.md").write_bytes(f"---\ntags: {filler}\n---\n".encode())
-    return median_ms(calls, 1)
+        floor = floors.get(FLOORS.get(re.match(r"\w+", name)[0]))
+        cells = [figure, floor, floor and figure / floor, *(other.get(name) for other in others)]
+        print(f"{name:<32}" + "".join(f"{cell:9.2f}" if cell else " " * 9 for cell in cells))
 
 
 if __name__ == "__main__":
@@ -321,15 +237,17 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--notes", default="1000,10000,100000")
+    parser.add_argument("--release")
     parser.add_argument("--peer")
     modes = parser.add_subparsers(dest="mode")
-    modes.add_parser("recall").add_argument("folder")
+    for mode in "recall", "prompts", "repeats":
+        modes.add_parser(mode).add_argument("folder")
     modes.add_parser("linear")
     arguments = parser.parse_args()
-    if arguments.mode == "recall":
-        recall(arguments.folder)
-    elif arguments.mode == "linear":
+    if arguments.mode == "linear":
         linear()
+    elif arguments.mode:
+        getattr(bench_quality, arguments.mode)(arguments.folder)
     else:
         for count in arguments.notes.split(","):
-            speed(int(count), arguments.peer)
+            speed(int(count), arguments.release, arguments.peer)

@@ -14,6 +14,7 @@ REPO = Path(__file__).resolve().parent.parent
 SCRIPT = REPO / "postit.py"
 RELEASE = "ad2b1c8"  # 1.0.0
 WINDOWS = sys.platform == "win32"
+THINNING = 6 if WINDOWS else 1  # of long loops, as Wine makes each system call slow
 PATIENCE = 120  # seconds; only ends a hung test
 META = "io.modelcontextprotocol/"
 MODERN = {f"{META}protocolVersion": "2026-07-28", f"{META}clientCapabilities": {}}

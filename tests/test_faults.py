@@ -4,7 +4,7 @@ import itertools
 import shutil
 
 import pytest
-from harness import PNG, REPO, logs, put, snapshot, tool_call
+from harness import PNG, REPO, THINNING, logs, put, snapshot, tool_call
 
 WRITES = {
     "create": ("postit.create", {"name": "new/deep/m", "body": "fresh", "parents": True}),
@@ -63,7 +63,7 @@ def test_a_fault_at_any_call_loses_nothing(serve, root, tmp_path, kind, mode):
     new = notes(root)
     reset(root, start)
     before = snapshot(root)
-    for count in itertools.count(1):
+    for count in itertools.count(1, THINNING):
         faulty = faulty or serve(*flags, prelude=prelude)
         try:
             reply = faulty.ask(tool_call(tool, id=f"{mode} {count}", **arguments))

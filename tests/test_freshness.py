@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from harness import put
+from harness import THINNING, put
 
 import postit
 
@@ -64,7 +64,7 @@ def change_something(rng, root):
 def test_each_answer_is_that_of_a_fresh_process(serve, root, way):
     rng, server = random.Random(7), serve("--log", "off", prelude=WAYS[way])
     put(root, {"n1.md": "alpha"})
-    for _ in range(250):
+    for _ in range(250 // THINNING):
         for _ in range(rng.randint(1, 3)):
             change_something(rng, root)
         for tool, arguments in rng.sample(CALLS, 2):

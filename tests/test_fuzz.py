@@ -5,7 +5,7 @@ import os
 import random
 
 import pytest
-from harness import MODERN, logs, put, request, snapshot, tool_call
+from harness import MODERN, THINNING, logs, put, request, snapshot, tool_call
 
 import postit
 
@@ -47,7 +47,7 @@ def test_framing(server):
         request("resources/read", {"uri": "postit://note/n", "_meta": MODERN}),
         [request("completion/complete", {"ref": {"name": "resume"}, "argument": {"name": "dir"}})],
     ]
-    for _ in range(500 * ROUNDS):
+    for _ in range(500 * ROUNDS // THINNING):
         server.send(mutated(rng, json.dumps(rng.choice(seeds)).encode()) + b"\n")
         server.send(request("ping", id="alive"))
         replies = list(iter(server.receive, {"jsonrpc": "2.0", "id": "alive", "result": {}}))
@@ -70,7 +70,7 @@ def test_arguments(serve, root, tmp_path):
         "completion/complete",
     ]
     keys = ["uri", "cursor", "name", "arguments", "ref", "argument", "_meta", "protocolVersion"]
-    for _ in range(1500 * ROUNDS):
+    for _ in range(1500 * ROUNDS // THINNING):
         put(root, {"n.md": "## A\nn", "t/n.md": ""})
         tool = rng.choice(list(postit.TOOLS.values()))
         names = [name for name in tool.arguments if name in tool.required or rng.random() < 0.3]
@@ -88,7 +88,7 @@ def test_arguments(serve, root, tmp_path):
 
 def test_markdown_and_front_matter(serve, root):
     rng, server = random.Random(3), serve("--log", "off")
-    for _ in range(250 * ROUNDS):
+    for _ in range(250 * ROUNDS // THINNING):
         text = rng.choice(["x", "---\n"]) + "".join(rng.choices(MARKDOWN, k=40))
         put(root, {"n.md": text})
         outline, lines = server.value("ls", name="n")["note_mode"], text.split("\n")
@@ -143,7 +143,7 @@ def test_an_import_takes_what_it_can_and_nothing_twice(root, tmp_path, capsys):
         return json.loads(printed or "{}")
 
     rng, source = random.Random(7), tmp_path / "memory.jsonl"
-    for number in range(40 * ROUNDS):
+    for number in range(40 * ROUNDS // THINNING):
         into = f"t{number}"
         names = [rng.choice(VALUES + MARKDOWN) for _ in range(4)]
         items = [
@@ -163,7 +163,7 @@ def test_history(serve, root):
     notes += [server.value("append", name="m", content=text) for text in ("two", "é")]
     server.value("rename", name="m", new_name="n")
     sound = {log: log.read_bytes() for log in logs(root)}
-    for _ in range(150 * ROUNDS):
+    for _ in range(150 * ROUNDS // THINNING):
         for log, data in sound.items():
             log.write_bytes(mutated(rng, data) if rng.random() < 0.7 else data)
         put(root, {"n.md": notes[-1]["body"]})
@@ -201,7 +201,7 @@ def random_json(rng, depth=0):
 
 def test_json_configs():
     rng, client = random.Random(5), postit.CLIENTS["cursor"]
-    for _ in range(400 * ROUNDS):
+    for _ in range(400 * ROUNDS // THINNING):
         value, text = random_json(rng)
         servers = value.get("mcpServers", {})
         if not isinstance(servers, dict):
@@ -231,7 +231,7 @@ def test_json_configs():
 )
 def test_a_damaged_config_is_refused_or_edited_soundly(client, sound):
     rng, edited = random.Random(6), 0
-    for _ in range(600 * ROUNDS):
+    for _ in range(600 * ROUNDS // THINNING):
         text = postit.decode(mutated(rng, sound.encode()))
         try:
             once = postit.with_entry(postit.CLIENTS[client], ["python", "postit.py"], text)

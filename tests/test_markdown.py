@@ -132,6 +132,8 @@ def test_ignored_notes_are_out_of_view_but_not_out_of_reach(server, save, root, 
     assert server.paths("recent", dir="web/node_modules") == hidden[:1]
     assert "broken link" not in run("--root", root, "doctor").out
     assert json.loads(run("--root", root, "export", tmp_path / "e.zip", "--json").out)["notes"] == 7
+    run("--root", tmp_path / "copy", "import", tmp_path / "e.zip")
+    assert snapshot(tmp_path / "copy", own_files=False) == snapshot(root, own_files=False)
     (root / ".postitignore").unlink()
     assert len(server.paths("search", pattern="word")) == 5
 

@@ -4,7 +4,7 @@ import hashlib
 import random
 
 import pytest
-from harness import put, snapshot
+from harness import THINNING, put, snapshot
 
 PATHS = ["a", "b", "c", "t/a", "t/d"]
 PIECES = ["x", "y\n", "é東\n", "\n", "long line " * 20]
@@ -70,7 +70,7 @@ def test_random_operations_match_the_model_and_every_version_restores(serve, roo
     rng, model, servers = random.Random(seed), Model(), [serve("--log", "off") for _ in "12"]
     (root / "t").mkdir()
     tools = ["create", "append", "append", "overwrite", "edit", "rename", "delete", "restore"]
-    for _ in range(1200):
+    for _ in range(1200 // THINNING):
         path, other, text = rng.choice(PATHS), rng.choice(PATHS), "".join(rng.choices(PIECES, k=2))
         tool = rng.choice([*tools, "hand edit"])
         if tool == "hand edit":

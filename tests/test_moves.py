@@ -4,9 +4,10 @@ import itertools
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
-from harness import PNG, REPO, put, run, snapshot, tool_call, versions_of
+from harness import PNG, REPO, THINNING, put, run, snapshot, tool_call, versions_of
 
 VAULT = {
     "work/TOPIC.md": "Day job",
@@ -96,6 +97,52 @@ def test_a_moved_notes_own_links_lead_where_they_did(server, root):
     assert note["body"] == "![p](../a/p.png) [[a/neighbour]]" == (root / "b/n.md").read_text()
 
 
+def test_a_link_to_what_is_out_of_reach_still_leads_there(serve, root):
+    put(root, {"work/n.md": "[a](../ref.md) [b](../../README.md) [c](gone.md)", "ref.md": ""})
+    note = serve("--only", "work").value(
+        "rename", name="work/n", new_dir="work/sub", links=True, parents=True
+    )
+    assert note["body"] == "[a](../../ref.md) [b](../../../README.md) [c](gone.md)"
+
+
+def test_a_move_from_outside_leaves_another_projects_links_alone(server, root):
+    put(root, {"projects/a/plan.md": "", "projects/b/plan.md": "", "projects/b/t/n.md": "[[plan]]"})
+    server.value("rename", name="projects/a/plan", new_name="goal", links=True)
+    assert (root / "projects/b/t/n.md").read_bytes() == b"[[plan]]"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs leases, and a disk that minds case")
+def test_a_commit_that_fails_late_gives_each_note_its_own_text_back(serve, root):
+    put(root, {"t/A.md": "upper", "t/a.md": "lower", "t/z.md": "held"})
+    before, server = notes(root), serve(prelude="postit.WRITER_SECONDS = 0.01")
+    with open(root / "t/z.md", "ab"):
+        assert server.code("topic_delete", dir="t", recursive=True) == "conflict"
+    assert notes(root) == before
+
+
+def test_a_partial_rollback_names_the_links_that_it_strands(server, root):
+    put(root, {"work/a.md": "", "index.md": "[[work/a]]"})
+    server.value("rename", name="work/a", new_name="b", links=True)
+    assert "unsure of index" in run("--root", root, "rollback", "1h", "work").out
+
+
+def test_a_mended_link_in_front_matter_is_still_yaml(server, root):
+    put(root, {"t.md": "", "p.md": "---\nup: '[[t]]'\nby: \"[[t]]\"\n---\n"})
+    server.value("rename", name="t", new_name="kim's", links=True)
+    assert (root / "p.md").read_bytes() == b"---\nup: '[[kim''s]]'\nby: \"[[kim's]]\"\n---\n"
+    assert "broken link" not in run("--root", root, "doctor").out
+
+
+def test_a_topics_files_stay_with_notes_that_cannot_go_back(server, root):
+    put(root, {"a/n.md": "![](p.png)", "a/p.png": PNG})
+    server.value("topic_move", dir="a", new_dir="b")
+    run("--root", root, "prune", "--keep", 1)
+    before = notes(root)
+    assert (
+        "unsure of b/p.png" in run("--root", root, "rollback", "1h").out and notes(root) == before
+    )
+
+
 def test_a_delete_names_the_links_that_it_retargets(server, root):
     put(root, {"a/plan.md": "", "a/x.md": "[[plan]]", "b/plan.md": "", "b/y.md": "[[plan]]"})
     assert server.text("delete", name="a/plan").endswith("in: a/x.")
@@ -151,7 +198,7 @@ def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(serve, serve
     put(root, VAULT)
     start, faulty = snapshot(root), None
     whole = {*notes(root).values(), *MOVED.values()}
-    for count in itertools.count(1, 1 if mode == "crash" else 7):
+    for count in itertools.count(1, THINNING * (1 if mode == "crash" else 7)):
         reset(root, start)
         faulty = faulty or serve("--log", "off", prelude=FAULTS)
         try:
@@ -181,7 +228,7 @@ def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(server, 
     server.value("create", name="new", body="x")
     start = snapshot(root)
     words = "--root", root, "rollback", f"{moment:.6f}"
-    for count in itertools.count(1, 2 if mode == "crash" else 23):
+    for count in itertools.count(1, THINNING * (2 if mode == "crash" else 23)):
         reset(root, start)
         arm = f"faults.plan.update(mode={mode!r}, left={count})"
         tell = "import atexit\natexit.register(lambda: faults.plan['left'] > 0 and os._exit(77))"

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import put, repository, run, snapshot
+from harness import WINDOWS, put, repository, run, snapshot
 
 import postit
 
@@ -58,6 +58,7 @@ def test_another_projects_notes_are_only_counted(serve, root):
     theirs.value("create", name="inbox/hush", body="SECRET")
     theirs.value("topic_write", dir="projects/a", description="port SECRET")
     ours.value("create", name="/me", body="Any port will do.")
+    put(root, {"node_modules/me.md": "", "projects/a/hush2.md": "[[node_modules/me]]"})
     heard = [
         ours.text("brief"),
         ours.text("recall", query="port"),
@@ -67,6 +68,7 @@ def test_another_projects_notes_are_only_counted(serve, root):
         ours.text("history", diff=True),
         ours.text("ls", recursive=True),
         ours.text("ls", name="me"),
+        ours.text("ls", name="node_modules/me"),
         ours.error("read", name="hus"),
         json.dumps(ours.rpc("resources/list")),
     ]
@@ -165,8 +167,11 @@ def test_the_wall_holds_in_a_project_and_the_instructions_keep_to_it(serve, root
     own = serve("--project", "shop", "--only", "projects/shop")
     assert own.value("create", name="n", body="own")["dir"] == "projects/shop"
     assert own.value("read", name="n")["body"] == "own"
+    visitor = serve("--project", "blog", "--only", "projects/shop")
+    assert visitor.paths("recent") == ["projects/shop/n"]
 
 
+@pytest.mark.skipif(WINDOWS, reason="writing them takes a minute under Wine")
 def test_ten_thousand_resources_take_five_pages(server, root):
     put(root, {f"t{number % 7}/{number}.md": "" for number in range(10_000)})
     pages = [server.rpc("resources/list")["result"]]

@@ -8,7 +8,7 @@ import random
 import subprocess
 
 import pytest
-from harness import REPO, put, run, snapshot, versions_of
+from harness import REPO, THINNING, put, run, snapshot, versions_of
 
 DATA = REPO / "tests/data/release-1.0.0"
 HISTORY = json.loads((DATA / "history.json").read_bytes())
@@ -36,7 +36,7 @@ def test_both_releases_write_one_folder_and_read_all_its_history(server, spawn, 
     old = spawn(released)
     names = ["a", "b", "c", "d"]
     written = set()
-    for number in range(250):
+    for number in range(250 // THINNING):
         name = rng.choice(names)
         tool, arguments = rng.choice([
             *[(tool, {"content": f"é {number}\n"}) for tool in ("create", "append", "overwrite")],

@@ -8,7 +8,18 @@ import subprocess
 import time
 
 import pytest
-from harness import META, MODERN, PATIENCE, PNG, command_line, posix_only, put, run, snapshot
+from harness import (
+    META,
+    MODERN,
+    PATIENCE,
+    PNG,
+    THINNING,
+    command_line,
+    posix_only,
+    put,
+    run,
+    snapshot,
+)
 
 TOKEN = "ghp_" + "a1" * 18
 
@@ -171,10 +182,11 @@ def test_rollback_lists_leaves_hands_alone_and_names_what_it_cannot_know(server,
     run("--root", root, "prune", "--keep", 1)
     put(root, {"hands.md": "2"})
     server.value("rename", name="t/kept", new_name="/moved")
-    server.value("create", name="new", body="")
+    server.value("create", name="new", body="by an agent")
+    put(root, {"new.md": ""})
     before = snapshot(root)
     planned = run("--root", root, "rollback", moment, "--dry-run").out
-    assert "move moved to t/kept" in planned and "delete new" in planned
+    assert "move moved to t/kept" in planned and "delete new (and a hand edit" in planned
     assert "unsure of pruned" in planned and snapshot(root) == before
     assert run("--root", root, "--only", "t", "rollback", moment).returncode == 1
     assert run("--root", root, "rollback", "soon").returncode == 2 and snapshot(root) == before
@@ -208,7 +220,7 @@ def test_random_work_rolls_back_to_any_moment_and_forth_again(serve, root, seed)
     topics = ["t", "u", "t/v", "w"]
     put(root, {"t/p.png": PNG, "t/a.md": "[[b]] ![](p.png)"})
     moments = []
-    for number in range(120):
+    for number in range(120 // THINNING):
         if number % 8 == 0:
             moments.append((now(), notes(root)))
         text = f"{number} [[{place()}]]\n"

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, put, tool_call
+from harness import PATIENCE, THINNING, put, tool_call
 
 RUNAWAY = {"n.md": "a" * 40 + "!"}
 
@@ -131,7 +131,7 @@ def test_postings_never_hide_a_piece_of_text(server, root):
     pieces += ["йод", "Бар", "ΟΔΟΣ", "東京", "が", "مَكتب", "ﬁ", "\xad", "\x01"]
     notes = {f"{number:02}": "".join(rng.choices(pieces, k=12)) for number in range(50)}
     put(root, {f"{name}.md": text for name, text in notes.items()})
-    for text in rng.choices(list(notes.values()), k=400):
+    for text in rng.choices(list(notes.values()), k=400 // THINNING):
         start = rng.randrange(len(text))
         piece = rng.choice([str, str.upper])(text[start : start + rng.randint(2, 8)])
         expected = [name for name in notes if re.search(re.escape(piece), notes[name], re.I)]
