@@ -35,6 +35,7 @@ import math
 import os
 import posixpath
 import re
+import select
 import stat
 import sys
 import threading
@@ -56,7 +57,7 @@ if TYPE_CHECKING:
     import zipfile
     from http.server import BaseHTTPRequestHandler
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 __all__ = ["Postit", "PostitError", "main"]
 
 T = TypeVar("T")
@@ -215,18 +216,27 @@ def age(moment: float) -> str:
 # --- Values as text --------------------------------------------------------------------
 
 
+COMPACT_JSON = {  # kept, as making an encoder costs more than a short reply does
+    ascii_only: json.JSONEncoder(separators=(",", ":"), ensure_ascii=ascii_only)
+    for ascii_only in (True, False)
+}
+
+
+def refuse_constant(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+STRICT_JSON = json.JSONDecoder(parse_constant=refuse_constant)
+
+
 def compact(value: Any, *, ascii_only: bool = True) -> str:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=ascii_only)
+    return COMPACT_JSON[ascii_only].encode(value)
 
 
 def parse_json(text: str) -> Any:
     """Strict JSON, with every fault a ValueError."""
-
-    def refuse(constant: str) -> None:
-        raise ValueError(f"{constant} is not JSON")
-
     try:
-        return json.loads(text, parse_constant=refuse)
+        return STRICT_JSON.decode(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -1328,7 +1338,7 @@ def is_spelled(path: str) -> bool:
 signature = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 
 
-def entries_of(folder: Path) -> list[str]:
+def entries_of(folder: str | Path) -> list[str]:
     return sorted(os.listdir(folder)) if is_folder(look_at(folder)) else []
 
 
@@ -1372,10 +1382,14 @@ def file_system_of(path: str | Path) -> str:
 # --- Reading ---------------------------------------------------------------------------
 
 
+def open_file(path: str | Path, flags: int) -> int:
+    attempt = partial(os.open, path, flags | OPEN_FLAGS, 0o600)
+    return with_retries(attempt, tries=7) if WINDOWS else attempt()
+
+
 @contextmanager
 def opened(path: str | Path, flags: int) -> Iterator[int]:
-    tries = 7 if WINDOWS else 1
-    descriptor = with_retries(lambda: os.open(path, flags | OPEN_FLAGS, 0o600), tries)
+    descriptor = open_file(path, flags)
     try:
         yield descriptor
     finally:
@@ -1394,18 +1408,21 @@ def scanned(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
 
 
 def read_file(path: str | Path, limit: int) -> tuple[bytes, os.stat_result]:
-    with opened(path, os.O_RDONLY) as descriptor:
+    descriptor = open_file(path, os.O_RDONLY)  # not `opened`, whose cost shows in a big folder
+    try:
         info = os.fstat(descriptor)
-        if not is_file(info):
+        if not stat.S_ISREG(info.st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", str(path))
-        chunks: list[bytes] = []
-        size = 0
-        while max(size, info.st_size) <= limit:
-            if not (chunk := os.read(descriptor, max(info.st_size - size, 4096))):
-                return b"".join(chunks), info
-            chunks.append(chunk)
-            size += len(chunk)
-    raise too_large(quoted(Path(path).name), max(size, info.st_size), limit, "Split the file.")
+        data = b""
+        while max(len(data), info.st_size) <= limit:
+            chunk = os.read(descriptor, max(info.st_size + 1, len(data)))
+            data += chunk
+            if not chunk or len(data) == info.st_size:  # more was asked for, so that is all
+                return data, info
+    finally:
+        quietly(os.close, descriptor)
+    size = max(len(data), info.st_size)
+    raise too_large(quoted(Path(path).name), size, limit, "Split the file.")
 
 
 def is_open_for_writing(path: Path) -> bool:
@@ -1449,7 +1466,7 @@ def give_to_folders_owner(path: Path) -> None:
     """What root makes in a user's folder, as under sudo, would lock the user out."""
     if sys.platform != "win32" and os.geteuid() == 0:
         with suppress(OSError):
-            owner = path.parent.stat()
+            owner = os.stat(os.path.dirname(path))
             if owner.st_uid != 0:
                 os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
@@ -1483,21 +1500,22 @@ def sync_folders(folders: Iterable[Path]) -> None:
             os.close(descriptor)
 
 
-def make_folders(base: Path, dir: str, undo: ExitStack | None = None) -> Path:
+def make_folders(base: Path, dir: str, undo: ExitStack | None = None) -> None:
     """Make private folders below `base`, never passing through a link."""
+    place = str(base)
     for part in filter(None, dir.split("/")):
-        base /= part
-        if is_folder(look_at(base)):
+        place += f"/{part}"
+        if is_folder(look_at(place)):
             continue
+        folder = Path(place)
         with suppress(FileExistsError):
-            base.mkdir(0o700)
+            folder.mkdir(0o700)
             if undo:
-                undo.callback(quietly, base.rmdir)
-            give_to_folders_owner(base)
-            sync_folders([base.parent])
-        if not is_folder(look_at(base)):
+                undo.callback(quietly, folder.rmdir)
+            give_to_folders_owner(folder)
+            sync_folders([folder.parent])
+        if not is_folder(look_at(folder)):
             raise PostitError("forbidden", f"{quoted(part)} is a file or a link, not a folder.")
-    return base
 
 
 def make_path(folder: Path, mode: int = 0o777) -> None:
@@ -1618,11 +1636,13 @@ class WriteLock:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.file = root / OWN_FOLDER / "lock"
+        self.ignore_file = root / OWN_FOLDER / ".gitignore"
         self.temp_folder = root / OWN_FOLDER / "tmp"
         self.threads = threading.Lock()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self) -> Iterator[list[Path]]:
+        """Gives what a crash has left in the temp folder, other than temp files."""
         deadline = time.monotonic() + LOCK_SECONDS
         if not self.threads.acquire(timeout=LOCK_SECONDS):
             raise self._busy()
@@ -1636,8 +1656,7 @@ class WriteLock:
                     raise self._busy()
                 time.sleep(0.0005 + os.urandom(1)[0] / 64_000)  # random, so none starves
             release.callback(quietly, self._unlock, descriptor)
-            self._tidy()
-            yield
+            yield self._tidy()
 
     def _try(self, descriptor: int) -> bool:
         if sys.platform == "win32":
@@ -1670,14 +1689,15 @@ class WriteLock:
 
             fcntl.flock(descriptor, fcntl.LOCK_UN)
 
-    def _tidy(self) -> None:
+    def _tidy(self) -> list[Path]:
         # Only the holder has temp files, so any found now were left by a crash.
-        for leftover in os.listdir(self.temp_folder):
-            if leftover.endswith(".tmp"):
-                quietly(os.unlink, self.temp_folder / leftover)
-        ignore = self.file.with_name(".gitignore")
-        if not look_at(ignore):
-            write_file(ignore, [b"*\n"], self.temp_folder)
+        leftovers = [self.temp_folder / name for name in os.listdir(self.temp_folder)]
+        for leftover in leftovers:
+            if leftover.suffix == ".tmp":
+                quietly(leftover.unlink)
+        if not look_at(self.ignore_file):
+            write_file(self.ignore_file, [b"*\n"], self.temp_folder)
+        return [leftover for leftover in leftovers if leftover.suffix != ".tmp"]
 
     def _busy(self) -> PostitError:
         cause = f"Another writer has held the lock for {LOCK_SECONDS:g} s"
@@ -2029,13 +2049,14 @@ class History:
         return version_of(ascii(list(map(str, traits))).encode())
 
     @staticmethod
+    @lru_cache(maxsize=16)
     def log_name(file: str) -> str:
         stem = fold(file).rpartition(".")[0]
         words = re.findall(r"[a-z0-9]+", stem[-48:])
         return "-".join([*words, digest(fold(file).encode())[:16]]) + ".jsonl"
 
     def own_log(self, name: str) -> Path:
-        return self.folder / self.machine / name
+        return self.folder.joinpath(self.machine, name)
 
     @staticmethod
     def is_log(file: str) -> bool:
@@ -2049,26 +2070,29 @@ class History:
         match = re.match(rf"{re.escape(OWN_FOLDER)}/history-v([0-9]{{1,9}})(/|$)", file)
         return bool(match and int(match[1]) > HISTORY_FORMAT)
 
-    def check_format(self) -> None:
-        for entry in entries_of(self.root / OWN_FOLDER):
+    def check_format(self) -> list[str]:
+        """Returns what postit's own folder holds."""
+        entries = entries_of(f"{self.root}/{OWN_FOLDER}")
+        for entry in entries:
             if self.is_newer_format(f"{OWN_FOLDER}/{entry}"):
                 raise PostitError(
                     "unreadable",
                     f"The history in {OWN_FOLDER}/{entry} has a newer format than this postit "
                     "knows. Notes can be read; upgrade postit to change them or see history.",
                 )
+        return entries
 
     def logs(self, file: str | None = None) -> list[Path]:
         """The logs of one name, or of all."""
-        self.check_format()
-        if not is_folder(look_at(self.root / OWN_FOLDER)):
+        if base_of(HISTORY_FOLDER) not in self.check_format():
             return []
-        logs: list[Path] = []
-        for machine in map(self.folder.joinpath, entries_of(self.folder)):
-            if is_folder(look_at(machine)):
-                names = [self.log_name(file)] if file else entries_of(machine)
-                logs += [machine / name for name in names if name.endswith(".jsonl")]
-        return [log for log in logs if is_file(look_at(log))]
+        logs: list[str] = []  # as joining Paths would be much of an append's cost
+        for machine in entries_of(self.folder):
+            folder = f"{self.folder}/{machine}"
+            if is_folder(look_at(folder)):
+                names = [self.log_name(file)] if file else entries_of(folder)
+                logs += [f"{folder}/{name}" for name in names if name.endswith(".jsonl")]
+        return [Path(log) for log in logs if is_file(look_at(log))]
 
     def logs_and_copies(self, files: Iterable[str]) -> list[Path]:
         """A sync tool's conflict copy of a log shares the start of its name."""
@@ -2700,8 +2724,8 @@ class Store:
             raise PostitError("forbidden", "The notes are opened read-only.")
         self.history.check_format()
         self.make_root()
-        with self.lock.held():
-            self._settle_parked(expected={})  # any that a crash has left
+        with self.lock.held() as leftovers:
+            self._settle_parked({path: None for path in leftovers if path.suffix == PARKED})
             yield
 
     def commit(self, plan: Callable[[], list[Change]], by: str | None) -> Commit:
@@ -2727,19 +2751,18 @@ class Store:
         self._last_time = now
         return now
 
-    def _settle_parked(self, expected: Mapping[Path, bytes]) -> bool:
+    def _settle_parked(self, parked: Mapping[Path, bytes | None]) -> bool:
         """Look at replaced files once more, and drop them. Returns whether any had changed.
 
-        Other programs take no lock. One may have saved the note just before it was replaced,
-        or have had it open, and so be writing to what is now the parked file.
+        Each comes with the bytes that it should hold, where those are known. Other programs
+        take no lock. One may have saved the note just before it was replaced, or have had it
+        open, and so be writing to what is now the parked file.
         """
-        folder = self.lock.temp_folder
-        paths = [folder / name for name in os.listdir(folder) if name.endswith(PARKED)]
-        wait_for_writers(paths)
+        wait_for_writers(parked)
         raced = False
-        for path in paths:
+        for path in filter(look_at, parked):
             data, info = read_file(path, sys.maxsize)
-            if data != expected.get(path):
+            if data != parked[path]:
                 raced = True
                 with suppress(FileNotFoundError), ExitStack() as undo:
                     recorder = Recorder(self.history, None, self._clock(), undo)
@@ -3074,7 +3097,7 @@ class Entry:
     @property
     def data(self) -> bytes:
         """UTF-8, whatever the file is."""
-        return self.reader.load(self) if self.kept is None else self.kept
+        return self.reader.load(self, keep=True) if self.kept is None else self.kept
 
     @property
     def text(self) -> str:
@@ -3099,7 +3122,7 @@ class Entry:
     def words(self) -> bytes:
         """Line 0 is what the note is called, so every other line keeps its number. There, in
         properties and in headings, a date says what the note or its section is about."""
-        data = self.data
+        data = self.kept or self.reader.load(self, keep=False)  # recall needs few notes' text
         path = dir_of(self.file) if is_description(self.file) else self.file.rpartition(".")[0]
         title = " ".join([path, *self.declared_names(data)])
         body = front_matter_end(data.decode("latin-1")) if data.startswith(b"---") else 0
@@ -3172,7 +3195,7 @@ class Reader:
             entry.signature = ()
         return data
 
-    def load(self, entry: Entry) -> bytes:
+    def load(self, entry: Entry, keep: bool) -> bytes:
         """A file that cannot be read counts as empty for this call, and spoils nothing."""
         try:
             data = self.raw(entry)
@@ -3188,7 +3211,8 @@ class Reader:
         if not data.isascii():
             data = decode(data).encode()
         with self.lock:
-            if entry.kept is None and not entry.is_gone and self.size + len(data) <= MAX_CACHED:
+            has_room = self.size + len(data) <= MAX_CACHED
+            if keep and has_room and entry.kept is None and not entry.is_gone:
                 entry.kept = data
                 self.size += len(data)
         return data
@@ -3584,7 +3608,7 @@ class Catalogue:
         self._notices: Notices | None = None
         self._most_files = 0  # in any view so far
         self._postings: Postings | None = None
-        self._has_scanned = False
+        self.has_scanned = False
         self._lock = threading.Lock()
 
     def focus(self, dir: str, project: Project | None) -> Focus:
@@ -3732,8 +3756,8 @@ class Catalogue:
     def postings(self, entries: Collection[Entry], at_once: bool = False) -> Postings | None:
         """Postings that hold these entries. None the first time: there may be no second."""
         with self._lock:
-            if not self._has_scanned and not at_once:
-                self._has_scanned = True
+            if not self.has_scanned and not at_once:
+                self.has_scanned = True
                 return None
             if not self._postings or self.reader.forgotten > len(self._postings.entries) / 2 + 100:
                 self._postings = Postings()
@@ -3814,7 +3838,8 @@ class View:
 
     def lexicon(self, entries: Mapping[str, Entry], for_many: bool = False) -> Lexicon:
         """The words of some of this view's entries. A scan would hold them all at once."""
-        at_once = for_many or sum(map(attrgetter("size"), entries.values())) > MAX_CACHED
+        at_once = for_many or self.catalogue.has_scanned
+        at_once = at_once or sum(map(attrgetter("size"), entries.values())) > MAX_CACHED
         postings = self.catalogue.postings(entries.values(), at_once)
         return Lookup(postings, entries) if postings else Lexicon(entries)
 
@@ -3968,29 +3993,29 @@ class Pattern:
         codes.update(bytes(codes).swapcase())
         return bytes(code in codes or code > 127 for code in range(256))
 
-    def has_literals(self, folded: bytes) -> bool:
+    def may_match(self, data: bytes, folded: Callable[[], bytes]) -> bool:
+        """`folded` gives the text in caseless form, should that be needed."""
+        text = folded() if self.needed else b""
         for choices in self._needed_bytes:
             for choice in choices:
-                if choice in folded:
+                if choice in text:
                     break
             else:
                 return False
-        return True
+        return all(run in data.translate(table) for table, run in self._runs)
 
-    def may_match(self, entry: Entry) -> bool:
-        if self.needed and not self.has_literals(entry.caseless()):
-            return False
-        return all(run in entry.data.translate(table) for table, run in self._runs)
+    def may_match_name(self, name: str) -> bool:
+        return self.may_match(name.encode(), lambda: caseless(name).encode())
 
 
 def search_notes(view: View, pattern: Pattern, scope: str, most: int) -> list[Hit]:
     """The first `most` matching notes, in path order."""
     store = view.store
     by_name: set[str] = set()
-    if scope != "body" and pattern.has_literals(caseless("\n".join(view.notes)).encode()):
-        by_name = {file for file in view.notes if pattern.has_literals(caseless(file).encode())}
+    if scope != "body" and pattern.may_match_name("\n".join(view.notes)):
+        by_name = set(filter(pattern.may_match_name, view.notes))
     entries = view.that_may_hold(pattern.needed) if scope != "name" else ()
-    by_body = {entry.file for entry in entries if pattern.may_match(entry)}
+    by_body = {entry.file for entry in entries if pattern.may_match(entry.data, entry.caseless)}
 
     def job(file: str) -> Job:
         name = store.name(file) if file in by_name else ""
@@ -4212,6 +4237,7 @@ class Evidence:
         self.entry = entry
         self.terms = terms
         self.weights = weights
+        self.text = entry.text
         self.words = entry.words()
         self.length = len(self.words) / average
         self.line_sizes = list(map(len, self.words.split(b"\n")))
@@ -4264,7 +4290,7 @@ class Evidence:
 
     @cached_property
     def headings(self) -> list[Heading]:
-        return Blocks(self.entry.text).headings
+        return Blocks(self.text).headings
 
     @cached_property
     def score(self) -> float:
@@ -4289,8 +4315,7 @@ class Evidence:
 
     def line_scores(self, lines: list[str]) -> dict[int, float]:
         """A line inherits some of its neighbours' terms: an answer seldom repeats its question."""
-        text = self.entry.text
-        properties = count_lines(text[: front_matter_end(text)])
+        properties = count_lines(self.text[: front_matter_end(self.text)])
         filled = [no for no, line in enumerate(lines, 1) if line.strip()]
         filled = [no for no in filled if no > properties or no in self.by_line]
         titles = {heading.line_no for heading in self.headings}
@@ -4400,18 +4425,34 @@ class Ranking:
                 return max(uses, key=uses.__getitem__)
         return None
 
-    def best(self, limit: int, shortlist: int = SHORTLIST) -> list[Evidence]:
-        average = self.lexicon.average_length
+    def _shortlist(self, size: int) -> list[Entry]:
+        """The best by BM25. Rare terms go first, so that common ones need only add to leaders."""
+
+        def least() -> float:
+            return min(heapq.nlargest(size, rough.values())) if len(rough) >= size else 0.0
+
         rough: dict[Entry, float] = {}
-        for weight, found in zip(self.weights, self.counts):
-            for entry, count in found.items():  # `bm25`, spelled out, as this loop is the hot one
-                gain = weight * count / (count + K1 * (1 - B) + K1 * B * entry.length / average)
+        per_byte = K1 * B / self.lexicon.average_length
+        floor = K1 * (1 - B)
+        order = sorted(range(len(self.terms)), key=lambda term: -self.weights[term])
+        for done, term in enumerate(order):
+            weight = self.weights[term]
+            found = self.counts[term]
+            is_closed = least() > sum(self.weights[later] for later in order[done:])
+            for entry in found.keys() & rough.keys() if is_closed else found:
+                count = found[entry]  # what follows is `bm25` to scale, as this loop is hot
+                gain = weight * count / (count + floor + per_byte * entry.length)
                 rough[entry] = rough.get(entry, 0.0) + gain
-        size = max(shortlist, limit)
-        least = min(heapq.nlargest(size, rough.values()), default=0.0)
-        leaders = [entry for entry, score in rough.items() if score >= least]
-        leaders.sort(key=lambda entry: (-rough[entry], entry.file))
-        judged = [Evidence(entry, self.terms, self.weights, average) for entry in leaders[:size]]
+        cutoff = least()
+        leaders = [entry for entry, score in rough.items() if score >= cutoff]
+        return sorted(leaders, key=lambda entry: (-rough[entry], entry.file))[:size]
+
+    def best(self, limit: int, shortlist: int = SHORTLIST) -> list[Evidence]:
+        if not any(self.counts):
+            return []
+        average = self.lexicon.average_length
+        leaders = self._shortlist(max(shortlist, limit))
+        judged = [Evidence(entry, self.terms, self.weights, average) for entry in leaders]
         return sorted(judged, key=lambda one: (-one.score, one.entry.file))[:limit]
 
     def answering(self, limit: int) -> list[Evidence]:
@@ -5239,7 +5280,9 @@ class Session(NamedTuple):
                 self.store.check_root()
                 advice = tool.advice
                 reply = tool.action(self, **values)
-                reply = reply._replace(remarks=[*remarks, *reply.remarks, *self._warnings(values)])
+                warnings = [] if tool.hints & READ_ONLY else self._warnings(values)
+                if remarks or warnings:
+                    reply = reply._replace(remarks=[*remarks, *reply.remarks, *warnings])
                 return reply, Page(self, tool, values, reply).render() if as_text else ""
         except PostitError as error:
             fix = self.menu.say(error._advice or advice.get(error.code, ""))
@@ -7439,8 +7482,6 @@ class CallLog:
     @staticmethod
     def _stderr_has_room() -> bool:
         """A client that never reads stderr would otherwise freeze the server."""
-        import select
-
         return WINDOWS or bool(select.select([], [2], [], 0)[1])
 
 
@@ -7513,7 +7554,6 @@ class StdioServer:
     @staticmethod
     def _stop_when_unheard() -> None:
         """A client that closes only our stdout would otherwise leave the server behind."""
-        import select
         import signal
 
         if sys.platform != "win32" and hasattr(select, "poll"):  # some macOS builds lack it

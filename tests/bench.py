@@ -9,6 +9,7 @@ gets `--root DIR` added. FOLDER holds labelled sets, as bench_quality.py describ
 """
 
 import argparse
+import collections
 import contextlib
 import functools
 import itertools
@@ -16,6 +17,7 @@ import os
 import random
 import re
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -137,13 +139,27 @@ def measure(command, root, question, runs):
     figures.update((name, median_ms(action, runs)) for name, action in scans.items())
     if question:
         figures["create"] = create_ms(server, root, "t1")
-    figures["read"] = median_ms(lambda: server.call("read", dir="t0", name="n1"), 1000)
-    (root / "t0/log.md").write_text("x" * 2000)
-    figures["append"] = median_ms(
-        lambda: server.call("append", dir="t0", name="log", content="x"), 200
-    )
     server.close()
     return {**figures, "memory, idle (MB)": idle, "memory, peak (MB)": peak}
+
+
+def in_turns(root, commands):
+    """Calls so short that they must take turns, or the machine's drift would decide."""
+    servers = {name: Pipe(command, root) for name, command in commands.items()}
+    write_notes(root, {f"t0/log-{name}": "x" * 2000 for name in servers})
+    times = collections.defaultdict(list)
+    for _ in range(15):
+        times["floor", "append"].append(median_ms(lambda: durable_write(root / "t0"), 20))
+        for name, server in servers.items():
+            read = functools.partial(server.call, "read", dir="t0", name="n1")
+            append = functools.partial(
+                server.call, "append", dir="t0", name=f"log-{name}", content="x"
+            )
+            times[name, "read"].append(median_ms(read, 100))
+            times[name, "append"].append(median_ms(append, 20))
+    for server in servers.values():
+        server.close()
+    return {key: statistics.median(samples) for key, samples in times.items()}
 
 
 def create_ms(server, root, dir):
@@ -212,19 +228,24 @@ def speed(count, release, peer):
         question = generate(root, count)
         if hasattr(os, "sync"):
             os.sync()
-        ours = measure(POSTIT, root, question, runs)
+        commands = {"postit": POSTIT, "sweeping": NO_NOTICES}
+        commands.update({"release": launched(release)} if release else {})
+        commands.update({"peer": shlex.split(peer)} if peer else {})
+        columns = {"floor": {}}
+        scans = []
+        for name, command in commands.items():
+            columns[name] = measure(command, root, None if name == "peer" else question, runs)
+            scans.append(median_ms(lambda: stat_all(root), runs))
+        for (name, call), figure in in_turns(root, commands).items():
+            columns[name][call] = figure
         floors = {
-            "stat": median_ms(lambda: stat_all(root), runs),
+            "stat": statistics.median(scans),
             "python": median_ms(lambda: subprocess.run([sys.executable, "-c", "import json"]), 15),
-            "write": median_ms(lambda: durable_write(root / "t0"), 200),
+            "write": columns.pop("floor")["append"],
         }
-        others = [
-            measure(NO_NOTICES, root, question, runs),
-            measure(launched(release), root, question, runs) if release else {},
-            measure(shlex.split(peer), root, None, runs) if peer else {},
-        ]
-        ours.update(extras(root, count, question))
-    titles = "postit", "floor", "x floor", "sweeping", "release", "peer"
+        ours = {**columns.pop("postit"), **extras(root, count, question)}
+    others = columns.values()
+    titles = "postit", "floor", "x floor", *columns
     print(f"\n{f'{count:,} notes, median ms':<32}" + "".join(f"{title:>9}" for title in titles))
     for name, figure in sorted(ours.items()):
         floor = floors.get(FLOORS.get(re.match(r"\w+", name)[0]))

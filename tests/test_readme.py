@@ -8,7 +8,18 @@ import subprocess
 import sys
 
 import pytest
-from harness import REPO, SCRIPT, logs, put, run, snapshot
+from harness import (
+    REPO,
+    SCRIPT,
+    START,
+    context_from,
+    logs,
+    put,
+    repository,
+    run,
+    run_handler,
+    snapshot,
+)
 
 import postit
 
@@ -30,6 +41,35 @@ def test_the_first_command_and_the_config_to_paste(home, spawn):
     entry = json.loads(blocks("json")[0])["mcpServers"]["postit"]
     arguments = [word.replace("/path/to/postit.py", str(SCRIPT)) for word in entry["args"]]
     assert len(spawn([sys.executable, *arguments]).tool_names()) == 23
+
+
+def test_what_happens_in_an_agent(home, tmp_path, spawn):
+    def heard(event):
+        [group] = json.loads((home / ".claude/settings.json").read_bytes())["hooks"][
+            event["hook_event_name"]
+        ]
+        return context_from(run_handler(group["hooks"][0], {**event, "cwd": str(shop)})) + "\n"
+
+    shop = repository(tmp_path / "shop", "git@example.com:acme/shop.git")
+    run("install", "claude-code", "--full", "--yes")
+    inbox = "projects/acme-shop/inbox/next.md"
+    put(home / ".agent-postit", {"TOPIC.md": "Prefers tabs.", inbox: "The migration is half done."})
+    brief, saving, asking = blocks("text")[:3]
+    assert heard(START).partition("\n\n")[2] == brief
+    call, receipt = saving.splitlines()
+    entry = json.loads((home / ".claude.json").read_bytes())["mcpServers"]["postit"]
+    server = spawn([entry["command"], *entry["args"]], cwd=shop)
+    assert server.text("create", **json.loads(call.removeprefix("postit_create "))) == receipt
+    question, _, answer = asking.partition("\n")
+    assert heard({"hook_event_name": "UserPromptSubmit", "prompt": question}) == answer
+
+
+def test_the_client_table():
+    rows = {name: row[1:] for row in table("| Client |") for name in re.findall(r"[\w-]+", row[0])}
+    assert rows.keys() == postit.CLIENTS.keys()
+    for name, client in postit.CLIENTS.items():
+        can = [client.hooks, client.hooks, client.allowing or client.allow_rule]
+        assert list(map(bool, rows[name][1:4])) == list(map(bool, can))
 
 
 def test_the_terminal_session():
