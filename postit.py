@@ -15,9 +15,28 @@ It needs Python 3.9 or later and nothing else, and it promises:
 5. Replies are short and bounded, and say how to go on.
 6. Every request is answered. An error gives its cause and the fix.
 
-Each section below has one job and uses only the sections above it. The names in
-`__all__` are the stable interface; all others may change. A script is compiled at every
-start, so modules that the handshake does not need are imported where they are used.
+Each section has one job and uses only the sections above it:
+
+    Limits and errors
+    Markdown        bytes to text; blocks, properties, tags and links; edits
+    Names           what a caller typed, to a checked address
+    Files           safe reads, the atomic write, the lock
+    History         the logs, and a note's past through its renames
+    Store           `commit`, by which notes change
+    Catalogue       a fresh view of the folder: files, words, and where links lead
+    Search          regex search, recall, repeats, credentials, diffs, the brief
+    Tools           what a model can call
+    Protocol        a JSON-RPC message to its reply
+    Transports      stdio and HTTP
+    Upkeep          export, import, prune, purge, rollback, the doctor
+    Clients         their configs, their projects, and the hook
+    Command line    `Postit`, the commands, and `main`
+
+To follow one write, read `append`, `revise`, `Store.commit` and `Commit.make`. To follow one
+question, read `recall`, `Catalogue.view` and `Ranking`.
+
+The names in `__all__` are the stable interface; all others may change. A hook starts this
+file for every prompt, so modules that few calls need are imported where they are used.
 
 SPDX-License-Identifier: MIT
 """
@@ -553,7 +572,7 @@ class Blocks:
                 return rest, depth
             rest = rest[width:]
         ends_item = self._item_is_empty and not rest  # an item cannot open with two blank lines
-        return rest, len(self._containers) - ends_item
+        return rest, len(self._containers) - (1 if ends_item else 0)
 
     def _opened(self, rest: str, depth: int) -> tuple[str, int]:
         """A line without the markers of the containers that it opens, and its new depth."""
@@ -3976,7 +3995,8 @@ class Pattern:
             elif op.name == "SUBPATTERN":
                 yield from self._class_runs(value[-1])
             elif op.name.endswith("_REPEAT") and value[0] > 0:
-                yield from self._class_runs(value[-1], value[0] if len(value[-1]) == 1 else 1)
+                least, _, repeated = value
+                yield from self._class_runs(repeated, least if len(repeated) == 1 else 1)
 
     @staticmethod
     def _class_table(members: Any) -> bytes | None:
@@ -4154,7 +4174,7 @@ PROMPT_SENTENCES = 6
 PROMPT_SHORTLIST = 10
 UNKNOWN_NAME = 3.0  # times its weight: a name that no note has points to another subject
 FEWEST_NOTES = 50
-ANSWER_SHARE = 0.35  # of a sentence's weight, which a note must hold to be shown unasked
+ANSWER_SHARE = 0.38  # of a sentence's weight, which a note must hold to be shown unasked
 
 
 class Term(NamedTuple):
@@ -4334,11 +4354,19 @@ class Evidence:
         return scores or dict.fromkeys(filled[:3], 0.0)  # only its name matched
 
     def holds(self, weights: list[float], needed: float) -> bool:
-        """Whether some three lines, with the name, hold two terms and this much weight."""
+        """Whether some three lines and the name hold this much weight, in two terms or more.
+        One will do if it is the note's whole name."""
+        name = query_terms(base_of(self.entry.file).rpartition(".")[0])
+        is_named = bool(name) and {term.needles for term in name} <= {
+            term.needles for term in self.terms
+        }
+        # Every note of some tools has properties such as `name:` and `type: project`.
+        properties = enumerate(split_lines(self.text[: Properties(self.text).end]), 1)
+        routine = {no for no, line in properties if not line.startswith(("description", "tags"))}
         for first in self.by_line:
-            worths = self._worths({0, *range(first, first + 3)})
-            held = [term for term, worth in worths.items() if worth >= 1]
-            if len(held) >= 2 and sum(weights[term] for term in held) >= needed:
+            worths = self._worths({0, *range(first, first + 3)} - routine)
+            held = [weights[term] for term, worth in worths.items() if worth >= 1]
+            if sum(held) >= needed and (is_named or len(held) >= 2):
                 return True
         return False
 
@@ -4473,11 +4501,14 @@ class Ranking:
 
 def is_typo_of(typed: str, word: str) -> bool:
     """One letter added, dropped or changed, or two neighbours swapped."""
-    same = len(os.path.commonprefix([typed, word]))
-    a = typed[same:]
-    b = word[same:]
-    swapped = a[:2] == b[1::-1] and a[2:] == b[2:]
-    return a[1:] == b or a == b[1:] or swapped or (a[1:] == b[1:] and len(typed) > 4)
+    same = shared_length(typed, word)
+    typed_rest = typed[same:]
+    word_rest = word[same:]
+    is_added = typed_rest[1:] == word_rest
+    is_dropped = typed_rest == word_rest[1:]
+    is_changed = typed_rest[1:] == word_rest[1:] and len(typed) > 4
+    is_swapped = typed_rest == word_rest[:2][::-1] + word_rest[2:]
+    return is_added or is_dropped or is_changed or is_swapped
 
 
 class Excerpt:
@@ -4562,11 +4593,11 @@ def answers_to(prompt: str, get_view: Callable[[], View], most: int) -> list[Evi
 
 
 def sentences_to_ask(prompt: str) -> list[str]:
-    """A few that have two terms or more: questions first, then those nearest an end."""
+    """A few that have terms: questions first, then those nearest an end."""
     if len(prompt) > 2 * PROMPT_ENDS:
         prompt = f"{prompt[:PROMPT_ENDS]}\n{prompt[-PROMPT_ENDS:]}"
     parts = unique(re.split(r"(?<=[.?!؟])\s+|(?<=[。？！])|\n", prompt))
-    sentences = [part for part in parts if len(query_terms(part, or_stop_words=False)) >= 2]
+    sentences = [part for part in parts if query_terms(part, or_stop_words=False)]
 
     def rank(index: int) -> tuple[bool, int]:
         return "?" not in sentences[index], min(index, len(sentences) - 1 - index)
@@ -4833,7 +4864,7 @@ ARGUMENTS = {  # type and usual description; a tool may give its own description
     "heading": ("string", "Heading text"),
     "level": ("integer", "1-6; default 2, else any"),
     "if_version": ("string", "Refuse unless still at this version"),
-    "new_name": ("string", "Default: the same name"),
+    "new_name": ("string", "A bare name stays in its topic"),
     "new_dir": ("string", "Topic to move to; / is the root"),
     "old": ("string", "Exact text; must occur once"),
     "new": ("string", "Its replacement; empty deletes"),
@@ -5760,7 +5791,7 @@ def ls(
 
 def folder_items(view: View) -> list[Json]:
     store = view.store
-    start = len(join(view.dir, "x")) - 1
+    start = len(f"{view.dir}/") if view.dir else 0
     items: list[Json] = []
     for dir in view.dirs:
         text = None
@@ -6384,9 +6415,11 @@ class Review:
                 return ""
             texts.append(decode(data))
             names.append(self.store.path(side.file) if side and side.version else "/dev/null")
-        return unified_diff(texts[0], texts[1], names[0], names[1]) or (
-            f"--- {names[0]}\n+++ {names[1]}\n" if names[0] != names[1] else ""
-        )
+        old_name, new_name = names
+        diff = unified_diff(texts[0], texts[1], old_name, new_name)
+        if not diff and old_name != new_name:  # it has only moved, or is empty
+            return f"--- {old_name}\n+++ {new_name}\n"
+        return diff
 
     def item_text(self, item: Json, page: Page) -> str:
         path = page.as_typed(item["path"])
@@ -6690,7 +6723,8 @@ def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Repl
     commit = session.commit(plan)
     deleted = sum(not is_description(note.file) for note in commit.replaced)
     remarks = [f"Left what history could not give back: {name_a_few(left)}."] if left else []
-    return Reply({"ok": True, "deleted": deleted}, text, remarks + [RACED] * commit.raced)
+    remarks += [RACED] if commit.raced else []
+    return Reply({"ok": True, "deleted": deleted}, text, remarks)
 
 
 @tool("postit.capabilities", READS, "Show the server's version, folder and tools.")
@@ -6719,7 +6753,9 @@ def portable_name(parts: list[str]) -> str:
 
     device = r"^.(?=(?<=c)on$|(?<=p)rn$|(?<=a)ux$|(?<=n)ul$|(?<=c)om\d$|(?<=l)pt\d$)"
     name = "+".join(re.sub(rf"[^a-z0-9_@-]|{device}", escape, part) for part in parts)
-    return name if len(name) <= 100 else f"{name[:60]}~{digest(name.encode())[:32]}"
+    if len(name) <= 100:
+        return name
+    return f"{name[:60]}~{digest(name.encode())[:32]}"
 
 
 def key_path(project_id: str, key: str) -> str:
@@ -6886,11 +6922,8 @@ def linked_files(view: View, note: Note) -> dict[str, str | None]:
         stored = view.store.attachment(base_of(link.path))
         if file is None and view.store.has_attachment(stored):  # it is outside the selection
             file = stored
-        if (
-            file in view.texts
-            or link.path.lower().endswith(".md")
-            or (file and file in found.values())
-        ):
+        is_note = file in view.texts or link.path.lower().endswith(".md")
+        if is_note or (file and file in found.values()):
             continue
         if link.style != "wiki":
             found[link.target] = file
@@ -7101,7 +7134,7 @@ def what_goes_where(session: Session) -> str:
     text = "postit_create puts a note in this project, where facts about this code belong. "
     if selection.everything:
         text += "For a fact about the user, which all projects share, give postit_create a name "
-        text += "that starts with /. "
+        text += "that starts with / (and parents=true for a new topic). "
     return text
 
 
@@ -7180,7 +7213,7 @@ class Protocol:
 
     def _answer_one(self, message: Any, headers: Headers | None) -> tuple[int, Json | None]:
         """The one error boundary: whatever goes wrong below, a request gets its reply."""
-        envelope = message if isinstance(message, dict) else {}
+        envelope = dict(message) if isinstance(message, dict) else {}  # a cancellation may edit it
         method = envelope.get("method")
         id = envelope["id"] if type(envelope.get("id")) in (int, str) else None
         if "method" not in envelope and envelope.keys() & {"result", "error"}:
@@ -8304,9 +8337,8 @@ class Import:
             self.skipped[str(error.filename)] = cause_of(error)
             self.failed.append(str(error.filename))
 
-        if (self.store.root / self.into).resolve().is_relative_to(source.resolve()) or (
-            self.store.root.resolve().is_relative_to(source.resolve())
-        ):
+        destination = (self.store.root / self.into).resolve()
+        if destination.is_relative_to(source.resolve()):
             raise invalid(f"The notes would be written inside {source}, which must not change.")
         focus = Focus("", None, "")
         for folder, dirs, names in os.walk(source, onerror=unreadable):
@@ -8961,7 +8993,8 @@ class Doctor:
                 yield Finding("sync conflict", problem, fix)
 
     def _repeats(self, view: View, notes: dict[str, Entry]) -> Iterator[Finding]:
-        """Two projects may well hold the same fact."""
+        """Two projects may well hold the same fact, and two keys the same value."""
+        notes = {file: entry for file, entry in notes.items() if not file.startswith("kv/")}
         lexicon = view.lexicon(notes, for_many=True)
         reported: set[frozenset[Entry]] = set()
         for entry in notes.values():
@@ -9651,8 +9684,10 @@ def is_lasting_python(path: str) -> bool:
     if re.search(PATCH_VERSION, path) or Path(path).parent.with_name("pyvenv.cfg").exists():
         return False
     probe = "import sys; print(sys.version_info >= (3, 9)); print(sys.executable)"
-    lines = output_of([path, "-I", "-S", "-c", probe])[0].splitlines()
-    return lines[:1] == ["True"] and os.path.realpath(lines[-1]) == os.path.realpath(path)
+    output = output_of([path, "-I", "-S", "-c", probe])[0]
+    is_recent, _, started = output.partition("\n")
+    is_itself = os.path.realpath(started.strip()) == os.path.realpath(path)
+    return is_recent.strip() == "True" and is_itself
 
 
 def output_of(command: list[str], stdin: bytes = b"") -> tuple[str, str]:
@@ -9671,11 +9706,13 @@ def postit_arguments(words: Sequence[str]) -> list[str] | None:
     such as ssh or docker, whose notes are not the ones here."""
     if is_launched(words):
         return list(words[len(LAUNCHER) + 2 :])
-    at = 0
-    if words and is_python(words[0]):
-        at = next((no for no, word in enumerate(words) if no and not word.startswith("-")), 0)
+    rest = list(words)
+    if rest and is_python(rest[0]):
+        rest = list(itertools.dropwhile(lambda word: word.startswith("-"), rest[1:]))
     ours = rf"postit(\.exe)?|postit.*\.py|{re.escape(Path(own_script()).name)}"
-    return list(words[at + 1 :]) if words and re.fullmatch(ours, program_name(words[at])) else None
+    if rest and re.fullmatch(ours, program_name(rest[0])):
+        return rest[1:]
+    return None
 
 
 def program_name(path: str) -> str:
@@ -9692,13 +9729,15 @@ def is_launched(words: Sequence[str]) -> bool:
     return has_script and is_python(words[0]) and list(words[1 : len(LAUNCHER) + 1]) == LAUNCHER
 
 
+def python_and_script(words: Sequence[str]) -> list[str]:
+    return [words[0], words[len(LAUNCHER) + 1]] if is_launched(words) else list(words[:2])
+
+
 def is_as_installed(words: Sequence[str]) -> bool:
     """Whether a command starts as `install` writes it, now or in release 1.0."""
-    arguments = postit_arguments(words)
-    start = words[: len(words) - len(arguments or ())]
-    if arguments is None or not (is_launched(words) or len(start) == 2):
+    if len(words) < 2 or not is_python(words[0]) or postit_arguments(words) is None:
         return False
-    return os.path.isabs(start[0]) and os.path.isabs(start[-1])
+    return all(map(os.path.isabs, python_and_script(words)))
 
 
 def literal_for(client: Client, path: str) -> str:
@@ -9962,14 +10001,17 @@ def check_wiring() -> Iterator[Json]:
             continue
         seen.add(setup.file)
         states = {"entry": state_of(setup, entry)}
-        states.update(
-            {kind: state_of(setup, hooks.get(kind, [])) for kind in HOOK_KINDS if setup.hooks}
-        )
+        for kind in HOOK_KINDS if setup.hooks else ():
+            states[kind] = state_of(setup, hooks.get(kind, []))
         is_dead = any(state.startswith(DEAD) for state in states.values())
+        reinstall = f"postit install {setup.name}"
+        if setup.scope == "project":
+            reinstall += " --scope project"
         fix = None
-        if is_dead or "missing" in states.values():
-            options = " --scope project" * (setup.scope == "project") + " --full" * (not is_dead)
-            fix = f"postit install {setup.name}{options}"
+        if is_dead:
+            fix = reinstall
+        elif "missing" in states.values():
+            fix = f"{reinstall} --full"
         where = {"client": setup.name, "scope": setup.scope, "file": str(setup.file)}
         yield {**where, "states": states, "ok": not is_dead, "fix": fix}
 
@@ -10115,15 +10157,16 @@ class Event:
         Its own come before Claude Code's, and a project's before the user's."""
         if not installed_for:
             return False
-        order = [
-            (name, one)
-            for name in unique([self.sender(installed_for), installed_for])
-            for one in ("project", "user")
-        ]
-        own_file = Setup(installed_for, scope, self.folder or ".").hooks_file
+        names = unique([self.sender(installed_for), installed_for])
+        order = list(itertools.product(names, ["project", "user"]))
+        folder = self.folder or "."
+        own_file = Setup(installed_for, scope, folder).hooks_file
         for name, other_scope in order[: order.index((installed_for, scope))]:
-            setup = Setup(name, other_scope, self.folder or ".")
-            if setup.hooks_file != own_file and self.kind in setup.hook_commands():
+            setup = Setup(name, other_scope, folder)
+            command = setup.hook_commands().get(self.kind or "")
+            # A project's config may hold the paths of someone else's machine.
+            is_alive = command and all(map(os.path.exists, python_and_script(command)))
+            if is_alive and setup.hooks_file != own_file:
                 return True
         return False
 
@@ -10925,12 +10968,19 @@ def rollback(line: Invocation) -> int:
     elif undoing.steps():
         line.confirm("\n".join([*rollback_lines(undoing), "Go on?"]))
         undo = iso_time(session.commit(plan).clock - 2)  # before its first record
-        again = shlex.join([undo, *line.words[1:]])
+        again = shlex.join([undo, *line.words[1:], *scope_flags(line, session)])
         ending = f"Made {counted(len(undoing.steps()), 'change')}. To undo: postit rollback {again}"
     doubts = {session.store.path(file): why for file, why in undoing.doubts.items()}
     report = {"changes": undoing.steps(), "unsure": doubts, "dry_run": line.switch("dry-run")}
     line.show({**report, "undo": undo}, "\n".join([*rollback_lines(undoing), ending]))
     return 0
+
+
+def scope_flags(line: Invocation, session: Session) -> list[str]:
+    """What a second command needs, if it is to cover the same notes."""
+    project = session.places.project
+    flags = [f"--{name}={value}" for name in ("root", "only") for value in line.given.get(name, ())]
+    return [*flags, f"--project={project.name}"] if project else flags
 
 
 def rollback_lines(undoing: Rollback) -> list[str]:

@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from harness import THINNING, put
+from harness import THINNING, put, snapshot
 
 import postit
 
@@ -55,7 +55,7 @@ def change_something(rng, root):
         shutil.rmtree(folder)
         put(folder, {"n3.md": text})
     elif deed == "swap" and rng.random() < 0.3:
-        shutil.copytree(root, root.parent / "new")
+        put(root.parent / "new", snapshot(root))
         root.rename(root.parent / f"old{rng.random()}")
         (root.parent / "new").rename(root)
 

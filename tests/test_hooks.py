@@ -63,6 +63,12 @@ def test_the_very_first_note_is_found(tmp_path):
     assert "6543" in context_from(done)
 
 
+def test_a_notes_whole_name_is_enough_and_its_routine_properties_are_not(hook, root):
+    put(root, {"cache.md": "---\nname: Redis\ntype: project\n---\nEvicts after five minutes."})
+    assert "6543" in context_from(hook(prompt("How do I deploy?")))
+    assert context_from(hook(prompt("What is the name of this type?"))) is None
+
+
 def test_at_most_three_notes_and_1500_characters(hook, root):
     put(
         root,

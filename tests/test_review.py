@@ -202,7 +202,8 @@ def test_rollback_keeps_to_the_project_and_spares_a_note_made_by_hand(server, ro
         server.value("create", name=name, body="x", parents=True)
     server.value("rename", name="a", new_name="b")
     put(root, {"a.md": "by hand"})
-    assert "made by hand" in run("--root", root, "--project", "ours", "rollback", moment).out
+    report = run("--root", root, "--project", "ours", "rollback", moment).out
+    assert "made by hand" in report and report.endswith(" --project=ours\n")
     assert notes(root) == {"a.md": b"by hand", "b.md": b"old", "projects/theirs/n.md": b"x"}
 
 

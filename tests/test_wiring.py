@@ -155,6 +155,9 @@ def test_a_projects_hook_silences_the_users(home, tmp_path):
     event = {**START, "cwd": str(app)}
     heard = [context_from(run_handler(handlers(at, "claude-code")[0], event)) for at in (home, app)]
     assert [bool(text) for text in heard] == [False, True]
+    settings = app / ".claude/settings.json"
+    settings.write_bytes(settings.read_bytes().replace(b"postit.py", b"elsewhere.py"))
+    assert context_from(run_handler(handlers(home, "claude-code")[0], event))
 
 
 def test_a_broken_hook_file_stops_all_and_gives_the_text_to_paste(home):
