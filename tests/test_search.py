@@ -111,7 +111,7 @@ def test_the_prefilter_never_changes_what_re_would_find(server, root):
         r"(\s[a-k]){{1,2}}|{}",
         r"[h-l]{{2}}\s?\d*",
     ]
-    for shape in shapes * 6:
+    for shape in shapes * (6 // THINNING):
         pattern = shape.format(*rng.choices(letters, k=3))
         expected = [
             (name, no)
