@@ -2141,13 +2141,13 @@ class History:
         recent = [head for head in by_name.values() if head.moment >= since]
         return sorted(recent, key=attrgetter("moment", "file"), reverse=True)
 
-    def is_half_moved(self, file: str, version: str) -> bool:
-        """Whether a commit that was cut short had recorded moving this text to `file`."""
+    def half_moved_from(self, file: str, version: str) -> str | None:
+        """Where from a commit that was cut short had recorded moving this text to `file`."""
         rename = self.newest(file)
         if not (rename and rename.origin and rename.version == version):
-            return False
+            return None
         marker = self.newest(rename.origin)
-        return bool(marker and marker.time < rename.time)
+        return rename.origin if marker and marker.time < rename.time else None
 
     def latest(
         self, wanted: Callable[[Record], bool], count: int, since: float
@@ -6146,6 +6146,9 @@ class Move:
             changes += Change.moving(old, self.notes.get(file, file), data or old.data)
         return changes + [Change("carry", new, origin=old) for old, new in self.others.items()]
 
+    def _takes(self, place: str) -> bool:
+        return place in self.notes
+
     def _read(self, file: str) -> Note:
         return self.session.places.require((file, True))
 
@@ -6158,8 +6161,9 @@ class Move:
         for file in sorted(sources):
             old = self._read(file)
             place = self.notes.get(file, file)
-            if self.store.history.is_half_moved(place, old.version):
-                continue  # its links are already those of its new place
+            origin = self.store.history.half_moved_from(place, old.version)
+            if origin and self._takes(origin):
+                continue  # an earlier try has given it the links for its new place
             try:
                 mended[file] = old, rewrite(old.data, partial(mender.mended, source=file))
                 self.relinked.append(place)
@@ -6663,6 +6667,9 @@ class TopicMove(Move):
         for old, new in self._folders.items():
             if self.store.missing_folders(new) and old not in filled:
                 self.others[old] = new  # an empty folder moves as it is
+
+    def _takes(self, place: str) -> bool:
+        return is_within(place, self.view.dir)
 
     def _target(self, new_dir: str) -> str:
         source = self.view.dir

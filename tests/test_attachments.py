@@ -94,3 +94,17 @@ def test_purge_spares_an_embedded_attachment_and_another_programs_file(server, r
     put(root, {"other.md": f"![[{ours}]]"})
     assert run("--root", root, "purge", "t/n").returncode == 0
     assert len(snapshot(root / "attachments")) == 2
+
+
+def test_purge_spares_attachments_while_some_folder_cannot_be_read(server, root):
+    server.value("attach", name="t/n", file="shot.txt")
+    put(root, {"locked/n.md": (root / "t/n.md").read_bytes()})
+    prelude = (
+        "real = postit.scanned\n"
+        "def scanned(folder):\n"
+        "    if folder.endswith('locked'): raise PermissionError(13, 'Permission denied')\n"
+        "    return real(folder)\n"
+        "postit.scanned = scanned"
+    )
+    assert run("--root", root, "purge", "t/n", prelude=prelude).returncode == 0
+    assert list(snapshot(root / "attachments").values()) == [PNG]

@@ -69,6 +69,15 @@ def test_a_notes_whole_name_is_enough_and_its_routine_properties_are_not(hook, r
     assert context_from(hook(prompt("What is the name of this type?"))) is None
 
 
+def test_a_question_that_is_mostly_about_something_else_brings_nothing(hook):
+    assert context_from(hook(prompt("which port does zork use for staging?")))
+    for asked in (
+        "which port does Zork use for staging?",
+        "staging port fees, cranes, ships, tides?",
+    ):
+        assert context_from(hook(prompt(asked))) is None
+
+
 def test_at_most_three_notes_and_1500_characters(hook, root):
     put(
         root,

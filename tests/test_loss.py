@@ -145,7 +145,20 @@ def test_writes_go_on_during_an_export_which_stays_consistent(
     assert copy.value("history")[0]["version"] == copy.value("read", name=expected[0])["version"]
 
 
-@posix_only("a limit on the size of files")
+def test_a_log_that_is_replaced_during_an_export_fails_it(server, root, tmp_path):
+    server.value("create", name="n", body="x")
+    prelude = (
+        "real = postit.Export._add\n"
+        "def add(self, *arguments):\n"
+        "    [log] = self.store.history.logs()\n"
+        "    postit.write_file(log, [log.read_bytes() * 2], log.parent)\n"
+        "    real(self, *arguments)\n"
+        "postit.Export._add = add"
+    )
+    done = run("--root", root, "export", tmp_path / "e.zip", prelude=prelude)
+    assert done.returncode == 1 and "pruned" in done.out
+
+
 def test_a_prune_on_a_full_disk_loses_nothing_and_has_a_way_out(server, root):
     grow_log(server, root, 6)
     full = (

@@ -13,6 +13,7 @@ VAULT = {
     "work/TOPIC.md": "Day job",
     "work/plan.md": "![p](p.png) [[budget]] [home](../index.md)",
     "work/budget.md": "[[plan]]",
+    "plan.md": "a namesake, to which a half-finished move must not turn any link",
     "work/p.png": PNG,
     "work/.hidden": "dot",
     "work/empty": None,

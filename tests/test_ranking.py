@@ -33,6 +33,18 @@ def test_each_signal_sets_a_better_note_apart(serve, server, root, signal):
     assert lead(server) > max(lead(without), 0) + 0.02
 
 
+def test_length_alone_lowers_a_score(serve, root):
+    put(root, {"long.md": f"kiwi\n{FILL * 9}", "short.md": "kiwi"})
+    others = "postit.SIGNAL_WEIGHTS.update(note=0, window=0, title=0, early=0, pairs=0)"
+    assert serve(prelude=others).paths("recall", query="kiwi") == ["short", "long"]
+
+
+def test_the_line_after_a_question_counts_for_more_than_another_neighbour(serve, root):
+    put(root, {"n.md": f"The kiwi.\nRemark\n{FILL * 3}The kiwi?\nAnswer\n"})
+    [hit] = serve(prelude="postit.POOL_LINES = 3").value("recall", query="kiwi")
+    assert [one["line"] for one in hit["lines"]] == ["The kiwi.", "The kiwi?", "Answer"]
+
+
 def test_a_whole_word_beats_a_part_and_a_typo_counts_for_less(server, root):
     put(root, {"a.md": "portals", "b.md": "porting", "c.md": "kiwifruit", "d.md": "mangosteen"})
     assert server.paths("recall", query="port") == ["b", "a"]

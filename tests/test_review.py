@@ -207,6 +207,27 @@ def test_rollback_keeps_to_the_project_and_spares_a_note_made_by_hand(server, ro
     assert notes(root) == {"a.md": b"by hand", "b.md": b"old", "projects/theirs/n.md": b"x"}
 
 
+def test_rolling_back_a_revival_removes_the_note_again(server, root):
+    server.value("create", name="n", body="x")
+    (root / "n.md").unlink()
+    moment = now()
+    server.value("restore", name="n")
+    assert "removed by hand" in run("--root", root, "rollback", moment).out and notes(root) == {}
+
+
+def test_a_record_from_elsewhere_cannot_lead_a_rollback_out_of_the_root(root, tmp_path):
+    record = {
+        "time": "2098-01-01T00:00:00.000000Z",
+        "action": "carried",
+        "version": None,
+        "size": 0,
+    }
+    line = json.dumps({**record, "path": "../out.png", "to": "p.png"})
+    put(root, {"p.png": PNG, ".postit/history-v1/other/x.jsonl": line})
+    assert run("--root", root, "rollback", "1h").out == "Nothing to roll back.\n"
+    assert (root / "p.png").exists() and not (tmp_path / "out.png").exists()
+
+
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_random_work_rolls_back_to_any_moment_and_forth_again(serve, root, seed):
     def place():
