@@ -1,6 +1,11 @@
 # Sourced by the other scripts: a scratch folder, and the oldest and newest Python 3.9+ here.
 scratch=$(mktemp -d)
-trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$scratch"' EXIT
+# One run of the suite on a real disk is enough. The others are quicker in memory, if there is room.
+in_memory=$scratch
+if [ "$(df --output=avail /dev/shm 2>/dev/null | tail -n 1)" -gt 4000000 ] 2>/dev/null; then
+    in_memory=$(mktemp -d -p /dev/shm)
+fi
+trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$scratch" "$in_memory"' EXIT
 export PYTHONDONTWRITEBYTECODE=1
 
 step() { printf '\n== %s (%s)\n' "$*" "$(date +%T)"; }

@@ -50,3 +50,4 @@ for name in filter(vars(os).__contains__, CHANGES + LOOKS):
     setattr(os, name, faulty(name, getattr(os, name)))
     if hasattr(getattr(pathlib, "_normal_accessor", None), name):  # Python 3.9 binds them early
         setattr(pathlib._normal_accessor, name, getattr(os, name))
+postit.rename_with = faulty("rename", postit.rename_with)  # which does not go through `os`
