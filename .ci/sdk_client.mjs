@@ -19,7 +19,7 @@ else assert.equal(client.getNegotiatedProtocolVersion(), "2026-07-28");
 
 const name = randomUUID();
 const call = (tool, values) => client.callTool({ name: tool, arguments: values });
-assert.equal((await client.listTools()).tools.length, 21);
+assert.equal((await client.listTools()).tools.length, 23);
 assert.equal((await call("postit_create", { name, body: "port 5432 東京" })).isError, false);
 await call("postit_edit", { name, old: "5432", new: "6543" });
 assert.match((await call("postit_recall", { query: name })).content[0].text, /6543/);

@@ -34,7 +34,7 @@ async def main():
         async def call(tool, **arguments):
             return (await client.call_tool(tool, arguments)).model_dump(by_alias=True)
 
-        assert len((await client.list_tools()).tools) == 21
+        assert len((await client.list_tools()).tools) == 23
         assert not (await call("postit_create", name=name, body="port 5432 東京"))["isError"]
         await call("postit_edit", name=name, old="5432", new="6543")
         assert "6543" in (await call("postit_recall", query=name))["content"][0]["text"]
