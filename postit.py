@@ -4115,6 +4115,10 @@ STOP_WORDS = """a about after again all also am an and any are as at be because 
     their them then there these they this those through to too under up us ve very was we were what
     when where whether which while who whom whose why will with would you your
     anything know like need please something tell thing things use used using want way ways"""
+SMALL_TALK = """agree ahead awesome back bad better bye check continue cool correct exactly fine
+    finish first fix go good got great hello help hey hi hmm idea keep last let look lot make
+    morning never next nice now oh ok okay one perfect proceed really right run see sense sorry
+    sound start still stop sure thank think time try wait well work wrong yeah yep yes"""
 IRREGULAR_WORDS = """begin/began/begun break/broke/broken bring/brought build/built buy/bought
     catch/caught child/children choose/chose/chosen come/came draw/drew/drawn drive/drove/driven
     eat/ate/eaten fall/fell/fallen feel/felt find/found fly/flew/flown forget/forgot/forgotten
@@ -4592,12 +4596,19 @@ def answers_to(prompt: str, get_view: Callable[[], View], most: int) -> list[Evi
     return list(by_note.values())[:most]
 
 
+def has_a_subject(sentence: str) -> bool:
+    """Not so "thanks, that works", though a note may well hold those words."""
+    small_talk = {Term.of_word(word).needles for word in SMALL_TALK.split()}
+    terms = query_terms(sentence, or_stop_words=False)
+    return any(term.needles not in small_talk for term in terms)
+
+
 def sentences_to_ask(prompt: str) -> list[str]:
-    """A few that have terms: questions first, then those nearest an end."""
+    """A few that have a subject: questions first, then those nearest an end."""
     if len(prompt) > 2 * PROMPT_ENDS:
         prompt = f"{prompt[:PROMPT_ENDS]}\n{prompt[-PROMPT_ENDS:]}"
     parts = unique(re.split(r"(?<=[.?!؟])\s+|(?<=[。？！])|\n", prompt))
-    sentences = [part for part in parts if query_terms(part, or_stop_words=False)]
+    sentences = list(filter(has_a_subject, parts))
 
     def rank(index: int) -> tuple[bool, int]:
         return "?" not in sentences[index], min(index, len(sentences) - 1 - index)

@@ -19,6 +19,21 @@ SMALL_TALK = [
     "run the tests again",
     "yes please",
     "commit and push",
+    "looks good to me",
+    "no, undo that",
+    "why did the build fail?",
+    "try again",
+    "sounds great, do it",
+    "can you explain this function?",
+    "add a unit test for it",
+    "what's next?",
+    "that is not what I meant",
+    "refactor the parser",
+    "show me the diff",
+    "hmm, still broken",
+    "good morning",
+    "keep going",
+    "rename the variable and update the docs",
 ]
 
 

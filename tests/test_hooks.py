@@ -78,6 +78,11 @@ def test_a_question_that_is_mostly_about_something_else_brings_nothing(hook):
         assert context_from(hook(prompt(asked))) is None
 
 
+def test_small_talk_brings_nothing_even_where_a_note_holds_it(hook, root):
+    put(root, {"chat.md": "Thanks, that works. Looks good, go ahead."})
+    assert context_from(hook(prompt("Thanks, that works! Looks good, go ahead."))) is None
+
+
 def test_at_most_three_notes_and_1500_characters(hook, root):
     put(
         root,
