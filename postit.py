@@ -3086,9 +3086,14 @@ def date_readings(order: str, numbers: list[int]) -> list[list[str]]:
     return [readings for readings in (months, days, in_year) if readings]
 
 
+@lru_cache(maxsize=10_000)  # a journal's headings are met again at each recall
+def date_suffix(line: bytes) -> bytes:
+    words = itertools.chain(*date_words(line.decode(errors="ignore")))
+    return b"".join(b" " + word.encode() for word in words)
+
+
 def with_date_words(line: re.Match[bytes]) -> bytes:
-    words = itertools.chain(*date_words(line[0].decode()[:300]))
-    return b" ".join([line[0], *map(str.encode, words)])
+    return line[0] + date_suffix(line[0][:400])
 
 
 # --- One note --------------------------------------------------------------------------
