@@ -453,7 +453,7 @@ def cut_around(line: str, column: int, width: int) -> str:
 # --- Blocks ----------------------------------------------------------------------------
 
 MAX_NESTING = 32  # of lists and quotes; deeper markers are text
-BLOCK_STARTS = frozenset(" \t#`~<>%[=*_+-0123456789\r")  # any other line is plain prose
+BLOCK_STARTS = frozenset(" \t#`~<>%[=*_+-\r")  # or a digit; any other line is prose
 LIST_MARKER = r"(?:[-*+]|([0-9]{1,9})[.)])(?= |$)"
 HTML_TAG = (
     r"""<[A-Za-z][A-Za-z0-9-]*(?:\s+[A-Za-z_:][\w.:-]*"""
@@ -531,7 +531,10 @@ class Blocks:
             start = end
 
     def _take(self, line: str, line_no: int, start: int, end: int) -> None:
-        if line and line[0] not in BLOCK_STARTS and not (self._containers or self._closer):
+        is_plain = line and line[0] not in BLOCK_STARTS
+        if line[:1].isdigit():  # as in a dated log; only a list's number starts a block
+            is_plain = not line.lstrip("0123456789").startswith((".", ")"))
+        if is_plain and not (self._containers or self._closer):
             self._add_prose(line_no, start, end)
             return
         rest, depth = self._continued(line.rstrip(" \t\r").expandtabs(4))
