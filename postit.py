@@ -68,7 +68,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, AnyStr, NamedTuple, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, AnyStr, NamedTuple, Optional, TypeVar, cast
 
 if TYPE_CHECKING:
     import socket
@@ -147,47 +147,84 @@ def too_large(what: str, size: int, limit: int, fix: str) -> PostitError:
 
 @contextmanager
 def reporting_os_errors() -> Iterator[None]:
+    """Turn an OSError into an `io_error` that names the file and a fix."""
     try:
         yield
     except OSError as error:
-        target = error.filename2 or error.filename
-        place = f" at {quoted(str(target), 200)}" if target else ""
+        cause = cause_of(error)
+        if target := error.filename2 or error.filename:
+            cause += f" at {quoted(str(target), 200)}"
         fix = "Check permissions and free space, and that no program holds the file open."
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EEXIST, errno.EISDIR):
             fix = "Check the path."
-        raise PostitError("io_error", f"{error.strerror or error}{place}. {fix}") from error
+        raise PostitError("io_error", f"{cause}. {fix}") from error
 
 
 def cause_of(error: OSError | PostitError) -> str:
-    return error.message if isinstance(error, PostitError) else str(error.strerror or error)
+    if isinstance(error, PostitError):
+        return error.message
+    return str(error.strerror or error)
 
 
 # --- Wording ---------------------------------------------------------------------------
 
 
+SECONDS_IN = {
+    "second": 1,
+    "minute": 60,
+    "hour": 3_600,
+    "day": 86_400,
+    "week": 604_800,
+    "month": 2_629_800,
+    "year": 31_557_600,
+}
+
+
 def clip(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: max(width - 1, 0)] + "…"
+    if len(text) <= width:
+        return text
+    return text[: max(width - 1, 0)] + "…"
 
 
 def clip_bytes(text: str, size: int) -> str:
     data = text.encode()
-    return text if len(data) <= size else data[: size - 3].decode(errors="ignore") + "…"
+    if len(data) <= size:
+        return text
+    room = size - len("…".encode())
+    return data[:room].decode(errors="ignore") + "…"
 
 
 def quoted(value: object, width: int = 80) -> str:
     """A caller's value, made fit to quote in a message."""
-    if isinstance(value, (list, dict)):
-        return "a list" if isinstance(value, list) else "an object"
-    return repr(clip(value, width)) if isinstance(value, str) else clip(repr(value), width)
+    if isinstance(value, list):
+        return "a list"
+    if isinstance(value, dict):
+        return "an object"
+    if isinstance(value, str):
+        return repr(clip(value, width))
+    return clip(repr(value), width)
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def name_a_few(items: Sequence[str], most: int = 5, width: int = 80) -> str:
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(clip(item, width) for item in items[:most]) + rest
+    """As in "a, b, c and 7 more"."""
+    text = ", ".join(clip(item, width) for item in items[:most])
+    if len(items) > most:
+        text += f" and {len(items) - most:,} more"
+    return text
+
+
+def sentences(*parts: str) -> str:
+    """Those that are not empty, as one text."""
+    return " ".join(filter(None, parts))
 
 
 def unique(items: Iterable[T]) -> list[T]:
@@ -199,36 +236,53 @@ def nearest(wanted: str, choices: Iterable[T], key: Callable[[T], str] = str) ->
     """Up to three choices that share most letter pairs with `wanted`, in linear time."""
 
     def pairs(text: str) -> set[tuple[str, str]]:
-        padded = f" {text[:300].strip().casefold()} "
+        plain = text[:300].strip().casefold()
+        padded = f" {plain} "
         return set(zip(padded, padded[1:]))
 
     def likeness(choice: T) -> float:
+        """From 0 to 1. Half of it is for holding all of `wanted`, so that a prefix does well."""
         theirs = pairs(key(choice))
         shared = len(ours & theirs)
-        return shared / (len(ours) + len(theirs)) + shared / (2 * len(ours))
+        of_both = shared / (len(ours) + len(theirs))
+        of_ours = shared / (2 * len(ours))
+        return of_both + of_ours
 
     ours = pairs(wanted)
     best = heapq.nlargest(3, choices, key=likeness)
-    return [choice for choice in best if likeness(choice) >= max(0.4, likeness(best[0]) * 0.75)]
+    if not best:
+        return []
+    least = max(0.4, likeness(best[0]) * 0.75)
+    return [choice for choice in best if likeness(choice) >= least]
 
 
 def did_you_mean(names: Sequence[str]) -> str:
-    return f" Did you mean {' or '.join(map(quoted, names))}?" if names else ""
+    if not names:
+        return ""
+    choices = " or ".join(map(quoted, names))
+    return f" Did you mean {choices}?"
 
 
 def size_text(size: int) -> str:
-    if size < 1000:
+    if size < 1e3:
         return f"{size} B"
-    return f"{size / 1e3:.1f} KB" if size < 1e6 else f"{size / 1e6:.1f} MB"
+    if size < 1e6:
+        return f"{size / 1e3:.1f} KB"
+    return f"{size / 1e6:.1f} MB"
+
+
+def dashed(name: str) -> str:
+    """As a command line spells it."""
+    return name.replace("_", "-")
 
 
 def age(moment: float) -> str:
     seconds = time.time() - moment
-    units = {"year": 31_557_600, "month": 2_629_800, "day": 86_400, "hour": 3_600, "minute": 60}
-    for unit, length in units.items():
+    for unit in "year", "month", "day", "hour", "minute":
+        count = int(seconds // SECONDS_IN[unit])
         least = 2 if unit in ("year", "month") else 1  # "45 days" says more than "1 month"
-        if seconds >= least * length:
-            return f"{counted(int(seconds // length), unit)} ago"
+        if count >= least:
+            return f"{counted(count, unit)} ago"
     return "just now"
 
 
@@ -265,12 +319,15 @@ def parse_boolean(text: str) -> bool | None:
     word = text.strip().lower()
     if word in ("true", "yes", "on", "1"):
         return True
-    return False if word in ("false", "no", "off", "0") else None
+    if word in ("false", "no", "off", "0"):
+        return False
+    return None
 
 
 def iso_time(microseconds: int) -> str:
     seconds, fraction = divmod(max(microseconds, 0), 1_000_000)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{fraction:06}Z"
+    whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+    return f"{whole}.{fraction:06}Z"
 
 
 def epoch_seconds(iso: str) -> float:
@@ -283,10 +340,11 @@ def epoch_seconds(iso: str) -> float:
 def parse_time(text: str, what: str) -> float:
     """A date, a time, an age or epoch seconds, as epoch seconds."""
     typed = text.strip().lower()
-    units = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "y": 31_557_600}
-    unit = r"([smhdwy]|(?:second|minute|hour|day|week|year)s?)"
-    if match := re.fullmatch(rf"([0-9]{{1,9}}(?:\.[0-9]+)?) ?{unit}(?: ago)?", typed):
-        return time.time() - float(match[1]) * units[match[2][0]]
+    if match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([a-z]+)(?: ago)?", typed):
+        count, typed_unit = match.groups()
+        for unit in "second", "minute", "hour", "day", "week", "year":  # so `m` is never a month
+            if typed_unit in (unit[0], unit, f"{unit}s"):
+                return time.time() - float(count) * SECONDS_IN[unit]
     if re.fullmatch(r"[0-9]{10}(\.[0-9]+)?", typed):
         return round(float(typed), 6)
     try:
@@ -318,7 +376,11 @@ BYTE_ORDER_MARKS = {
 @cache
 def windows_1252() -> str:
     """The code page with its five gaps filled, so that any bytes survive a round trip."""
-    return "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
+    table = ""
+    for code in range(256):
+        char = bytes([code]).decode("cp1252", "ignore")
+        table += char or chr(code)
+    return table
 
 
 def decode_line(line: bytes) -> str:
@@ -370,15 +432,15 @@ def not_utf8(cause: str) -> PostitError:
 
 def encode_by_line(body: bytes, text: str, codec: str) -> bytes:
     """A line that stays keeps its bytes. A new one is encoded like those that it replaces."""
-    originals: dict[str, list[bytes]] = {}  # for each old line's text, last first
+    originals: defaultdict[str, list[bytes]] = defaultdict(list)  # by their text, last first
     for raw in reversed(body.split(b"\n")):
-        originals.setdefault(decode_line(raw), []).append(raw)
+        originals[decode_line(raw)].append(raw)
     lines = text.split("\n")
     counts = Counter(lines)
-    touched = [line for line, raws in originals.items() if counts[line] != len(raws)]
-    were_utf8 = {
-        raw == line.encode() for line in touched if not line.isascii() for raw in originals[line]
-    }
+    were_utf8: set[bool] = set()  # for each line that the edit touches
+    for line, raws in originals.items():
+        if counts[line] != len(raws) and not line.isascii():
+            were_utf8.update(raw == line.encode() for raw in raws)
     if len(were_utf8) > 1:
         raise not_utf8("These lines mix two encodings")
     in_utf8 = codec == "mixed" and all(were_utf8)
@@ -387,25 +449,31 @@ def encode_by_line(body: bytes, text: str, codec: str) -> bytes:
     def encode(line: str) -> bytes:
         if originals.get(line):
             return originals[line].pop()
-        return line.encode() if in_utf8 else codecs.charmap_encode(line, "strict", table)[0]
+        if in_utf8:
+            return line.encode()
+        return codecs.charmap_encode(line, "strict", table)[0]
 
     try:
         return b"\n".join(map(encode, lines))
     except UnicodeEncodeError as error:
-        raise not_utf8(f"Windows-1252 has no {error.object[error.start]!r}") from None
+        char = error.object[error.start]
+        raise not_utf8(f"Windows-1252 has no {char!r}") from None
 
 
 def replace_text(data: bytes, text: str) -> bytes:
     """All new text in the old style. No old byte stays, so UTF-8 is a safe last resort."""
     mark, codec, old = sniff(data)
     text = in_style_of(old, text)
-    with suppress(PostitError):
-        if text[:1] != "\ufeff":
-            return rewrite(mark if codec == "mixed" else data, lambda _: text)
+    model = mark if codec == "mixed" else data  # a mixed file becomes UTF-8
+    has_own_mark = text.startswith("\ufeff")
+    if not has_own_mark:
+        with suppress(PostitError):
+            return rewrite(model, lambda _: text)
     return text.encode()
 
 
 def line_end(text: str) -> str:
+    """The one that most of a text's lines have."""
     return "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
 
 
@@ -422,23 +490,29 @@ def split_lines(text: str) -> list[str]:
 
 
 def count_lines(text: str) -> int:
-    return text.count("\n") + (text[-1:] not in ("", "\n"))
+    ended = text.count("\n")
+    return ended if text[-1:] in ("", "\n") else ended + 1
 
 
 def line_offset(text: str, line_no: int) -> int:
     """Where a line starts, or the end of the text if it has no such line."""
-    parts = text.split("\n", min(line_no - 1, len(text)))
-    return len(text) - len(parts[-1]) if len(parts) == line_no else len(text)
+    most_splits = min(line_no - 1, len(text))
+    *above, rest = text.split("\n", most_splits)
+    if len(above) < line_no - 1:
+        return len(text)
+    return len(text) - len(rest)
 
 
 def fold(text: str) -> str:
     """The form in which names, headings and tags are compared."""
     if text.isascii():
         return text.lower()
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
+    decomposed = unicodedata.normalize("NFD", text)
+    return unicodedata.normalize("NFC", decomposed.casefold())
 
 
 def occurrences(text: AnyStr, part: AnyStr, step: int) -> Iterator[int]:
+    """Where `part` stands. With a `step` of less than its length, they may overlap."""
     at = text.find(part)
     while at >= 0:
         yield at
@@ -446,15 +520,21 @@ def occurrences(text: AnyStr, part: AnyStr, step: int) -> Iterator[int]:
 
 
 def cut_around(line: str, column: int, width: int) -> str:
-    start = max(0, min(column - width // 3, len(line) - width + 1))
-    return line if len(line) <= width else clip(("…" if start else "") + line[start:], width)
+    """A piece of a long line, with `column` a third of the way in."""
+    if len(line) <= width:
+        return line
+    latest = len(line) - width + 1
+    start = min(column - width // 3, latest)
+    if start > 0:
+        line = "…" + line[start:]
+    return clip(line, width)
 
 
 # --- Blocks ----------------------------------------------------------------------------
 
 MAX_NESTING = 32  # of lists and quotes; deeper markers are text
 BLOCK_STARTS = frozenset(" \t#`~<>%[=*_+-\r")  # or a digit; any other line is prose
-LIST_MARKER = r"(?:[-*+]|([0-9]{1,9})[.)])(?= |$)"
+CONTAINER_MARKER = r" {0,3}(?:(>) ?|(?:[-*+]|([0-9]{1,9})[.)])(?= |$))"  # quote, bullet or number
 HTML_TAG = (
     r"""<[A-Za-z][A-Za-z0-9-]*(?:\s+[A-Za-z_:][\w.:-]*"""
     r"""(?:\s*=\s*(?:[^\s"'=<>`]+|'[^'<]*'|"[^"<]*"))?)*\s*/?>|</[A-Za-z][A-Za-z0-9-]*\s*>"""
@@ -473,7 +553,9 @@ HTML_BLOCKS = {  # how each kind starts, and what its last line holds
     rf"(?i)</?({'|'.join(HTML_BLOCK_TAGS.split())})( |/?>|$)": BLANK_LINE,
 }
 LINK_DEFINITION = (  # [label]: target "title"
-    r"\[(?!\^)([^\[\]\n]+)\]:[ \t]*(?:<([^<>\n]*)>|(\S+))(?:[ \t]+[\"'(].*[\"')])?[ \t\r]*$"
+    r"\[(?!\^)(?P<label>[^\[\]\n]+)\]:[ \t]*"
+    r"(?:<(?P<angled>[^<>\n]*)>|(?P<bare>\S+))"
+    r"(?:[ \t]+[\"'(].*[\"')])?[ \t\r]*$"
 )
 
 
@@ -534,7 +616,7 @@ class Blocks:
         is_plain = line and line[0] not in BLOCK_STARTS
         if line[:1].isdigit():  # as in a dated log; only a list's number starts a block
             is_plain = not line.lstrip("0123456789").startswith((".", ")"))
-        if is_plain and not (self._containers or self._closer):
+        if is_plain and not (self._containers or self._closer):  # most lines, so it comes first
             self._add_prose(line_no, start, end)
             return
         rest, depth = self._continued(line.rstrip(" \t\r").expandtabs(4))
@@ -546,12 +628,13 @@ class Blocks:
         self._closer = ""
         self._item_is_empty = False
         if self._paragraph and is_continued and re.fullmatch(r" {0,3}(=+|-+)", rest):
-            self._add_underlined(1 if "=" in rest else 2, *self._paragraph, start, end)
+            level = 1 if "=" in rest else 2
+            self._add_underlined(level, *self._paragraph, start, end)
             return
         rest, depth = self._opened(rest, depth)
         content = rest.lstrip(" ")
         is_indented = len(rest) - len(content) > 3
-        if is_indented or not content:
+        if is_indented or not content:  # code or a gap, unless it continues a paragraph
             is_prose = bool(content and self._paragraph)
         else:
             is_prose = not self._starts_block(content, start, end)
@@ -566,21 +649,21 @@ class Blocks:
     def _continued(self, rest: str) -> tuple[str, int]:
         """A line without the markers of open containers, and how many it continues."""
         for depth, indent in enumerate(self._containers):
-            if indent:
-                width = None if rest[:indent].strip(" ") else indent
+            if indent and not rest[:indent].strip(" "):
+                rest = rest[indent:]
+            elif not indent and (marker := re.match(r" {0,3}> ?", rest)):
+                rest = rest[marker.end() :]
             else:
-                marker = re.match(r" {0,3}> ?", rest)
-                width = marker.end() if marker else None
-            if width is None:
                 return rest, depth
-            rest = rest[width:]
-        ends_item = self._item_is_empty and not rest  # an item cannot open with two blank lines
-        return rest, len(self._containers) - (1 if ends_item else 0)
+        depth = len(self._containers)
+        if self._item_is_empty and not rest:  # an item cannot open with two blank lines
+            depth -= 1
+        return rest, depth
 
     def _opened(self, rest: str, depth: int) -> tuple[str, int]:
         """A line without the markers of the containers that it opens, and its new depth."""
         while depth < MAX_NESTING and not self._is_rule(rest):
-            marker = re.match(rf" {{0,3}}(?:(>) ?|{LIST_MARKER})", rest)
+            marker = re.match(CONTAINER_MARKER, rest)
             if not marker:
                 break
             is_quote, number = marker.groups()
@@ -588,7 +671,8 @@ class Blocks:
             content = rest[width:].lstrip(" ")
             if not is_quote:
                 interrupts = self._paragraph and depth == len(self._containers)
-                if interrupts and (not content or int(number or 1) != 1):
+                may_interrupt = content and int(number or 1) == 1
+                if interrupts and not may_interrupt:
                     break
                 gap = len(rest) - width - len(content)
                 width += gap if 0 < gap <= 4 else 1  # a wider gap starts indented code
@@ -607,8 +691,9 @@ class Blocks:
 
     def _starts_block(self, content: str, start: int, end: int) -> bool:
         """Whether a line is anything but a paragraph's. A hidden block sets `_closer`."""
-        if fence := re.match(r"`{3,}(?=[^`]*$)|~{3,}", content[:1000]):
-            self._closer = f"^ {{0,3}}{fence[0][0]}{{{len(fence[0])},}}$"
+        if opening := re.match(r"`{3,}(?=[^`]*$)|~{3,}", content[:1000]):
+            fence = opening[0]
+            self._closer = "^ {0,3}" + fence + "+$"  # at least as long
             return True
         if content.startswith("<"):
             return self._starts_html(content)
@@ -636,7 +721,8 @@ class Blocks:
         self._closer = "%%"
         if content == "%% kanban:settings":
             closing = self.text.find("%%", end)
-            if closing == self._last_comment_mark and not self.text[closing + 2 :].strip():
+            is_last_comment = closing == self._last_comment_mark
+            if is_last_comment and not self.text[closing + 2 :].strip():
                 self.end = start
         return True
 
@@ -658,7 +744,8 @@ class Blocks:
     def _add_underlined(self, level: int, line_no: int, start: int, rule: int, end: int) -> None:
         self._paragraph = None
         if not self._containers:
-            title = " ".join(line.strip() for line in split_lines(self.text[start:rule]))
+            lines = split_lines(self.text[start:rule])
+            title = " ".join(map(str.strip, lines))
             self.headings.append(Heading(level, title, line_no, start, end))
 
     def visible(self) -> Iterator[tuple[int, str]]:
@@ -677,10 +764,12 @@ class Blocks:
         if not found and (parsed := Blocks(wanted).headings):
             found = titled(parsed[0].title)
             level = level or parsed[0].level
-        at_level = [heading for heading in found if heading.level == (level or 2)]
-        return at_level if at_level or level else found
+        if level:
+            return [heading for heading in found if heading.level == level]
+        return [heading for heading in found if heading.level == 2] or found
 
     def only(self, typed: str, level: int | None) -> Heading:
+        """The one heading that an edit means."""
         found = self.matching(typed, level)
         if not found:
             raise PostitError("no_match", self.missing(typed))
@@ -690,6 +779,7 @@ class Blocks:
         return found[0]
 
     def missing(self, typed: str) -> str:
+        """What to say of a heading that is not there."""
         labels = [heading.label for heading in self.headings]
         if not labels:
             return f"No heading {quoted(typed)}. The note has no headings."
@@ -710,14 +800,18 @@ class Blocks:
 
 
 def masked(prose: str) -> str:
-    """Prose of the same length, with NUL for its inline code, HTML tags and comments."""
+    """Prose of the same length, with NUL for its inline code, HTML tags and comments.
+
+    Where each closer stands is worked out first, as looking for one from every opener
+    would take quadratic time on a text that closes none.
+    """
     if "`" not in prose and "<" not in prose and "%%" not in prose:
         return prose
     runs: dict[str, list[int]] = {}  # where each length of backticks stands
     for run in re.finditer(r"`+", prose):
         runs.setdefault(run[0], []).append(run.start())
     closers = {"<!--": "-->", "%%": "%%"}
-    last = {closer: prose.rfind(closer) for closer in closers.values()}
+    last = {mark: prose.rfind(closer) for mark, closer in closers.items()}
     opener = re.compile(rf"\\.|`+|<!--|%%|(?<!\]\()(?<!\]: )(?:{HTML_TAG})")
     pieces = []
     done = at = 0
@@ -725,25 +819,37 @@ def masked(prose: str) -> str:
         mark = match[0]
         at = match.end()
         if mark in runs and runs[mark][-1] >= at:
-            at = runs[mark][bisect_left(runs[mark], at)] + len(mark)
-        elif mark in closers and last[closers[mark]] >= at:
-            at = prose.find(closers[mark], at) + len(closers[mark])
+            following = bisect_left(runs[mark], at)
+            at = runs[mark][following] + len(mark)
+        elif mark in closers and last[mark] >= at:
+            closer = closers[mark]
+            at = prose.find(closer, at) + len(closer)
         elif not mark.endswith(">"):
             continue  # an escape, or an opener that nothing closes
-        pieces.append(prose[done : match.start()].ljust(at - done, "\0"))
+        pieces.append(prose[done : match.start()])
+        pieces.append("\0" * (at - match.start()))
         done = at
     return "".join(pieces) + prose[done:]
 
 
 # --- Properties, tags and links --------------------------------------------------------
 
+# From a `#` that starts a word, up to a space or to punctuation other than `-`, `_` and `/`.
 INLINE_TAG = r"#(?<!\S#)([^\s\0-,.:-@\[-^`{-~\u2000-\u200c\u200e-\u206f、。，！？]+)"
 LINK_TOKEN = (
-    r"\\[^\n]|\[\[(?P<wiki>[^\[\]\n]+)\]\]|\[(?P<label>[^\[\]]*)\](?![(:])|\[|\]"
-    r"(?:\(\s*(?:<(?P<angled>[^<>\n]+)>|(?P<bare>(?:[^()\s]|\([^()\s]*\)){1,2000}))"
+    r"\\[^\n]"  # an escape
+    r"|\[\[(?P<wiki>[^\[\]\n]+)\]\]"
+    r"|\[(?P<label>[^\[\]]*)\](?![(:])"  # which a LINK_DEFINITION may give a target
+    r"|\["
+    r"|\](?:\(\s*"  # a closing bracket, and perhaps a target with its title
+    r"(?:<(?P<angled>[^<>\n]+)>|(?P<bare>(?:[^()\s]|\([^()\s]*\)){1,2000}))"
     r"""(?:\s+(?:"[^"\n]*"|'[^'\n]*'))?\s*\))?"""
 )
-YAML_ESCAPES = {"": "", "'": "''", '"': '\\"'}
+YAML_ESCAPES = {"": "", "'": "''", '"': '\\"'}  # of a quote, inside such quotes
+YAML_ENTRY = r"(?m)^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t\]#]|-[ \t]|\r?$).*)*)"  # with lines that go on
+YAML_COMMENT = r"(?m)(?<!\S)#(?: .*|\r?$)|(?<=\n)#.*"  # but not a #tag
+LOGSEQ_ENTRY = r"(?m)^(?:- |  )?([\w-]+)::(.*)"
+LOGSEQ_ENTRIES = r"\s*(?:- )?(?:(?:  )?[\w-]+::(?:[ \t].*)?\r?(?:\n|\Z))+"
 NOT_LOCAL = r"[a-zA-Z][a-zA-Z0-9+.-]*:|//"
 
 
@@ -757,24 +863,26 @@ class Properties:
     def __init__(self, text: str) -> None:
         self.end = front_matter_end(text)
         self.is_yaml = bool(self.end)
+        entries = []
         if self.is_yaml:
-            entry = r"(?m)^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t\]#]|-[ \t]|\r?$).*)*)"
-        else:
-            entry = r"(?m)^(?:- |  )?([\w-]+)::(.*)"
-            lines = re.match(r"\s*(?:- )?(?:(?:  )?[\w-]+::(?:[ \t].*)?\r?(?:\n|\Z))+", text)
-            self.end = lines.end() if lines else 0
-        entries = re.findall(entry, text[: self.end]) if self.end else []
-        self.raw: dict[str, str] = {key.lower(): value for key, value in reversed(entries)}
+            entries = re.findall(YAML_ENTRY, text[: self.end])
+        elif lines := re.match(LOGSEQ_ENTRIES, text):
+            self.end = lines.end()
+            entries = re.findall(LOGSEQ_ENTRY, lines[0])
+        self.raw: dict[str, str] = {}
+        for key, value in entries:
+            self.raw.setdefault(key.lower(), value)
 
     def _value(self, key: str) -> str:
         value = self.raw.get(key, "").strip()
         if self.is_yaml and not value.startswith(("'", '"', "|", ">")):
-            value = re.sub(r"(?m)(?<!\S)#(?: .*|\r?$)|(?<=\n)#.*", "", value).strip()  # comments
+            value = re.sub(YAML_COMMENT, "", value).strip()
         return "" if value in ("null", "~") else value
 
     def text(self, key: str) -> str:
+        """A value as one line, without the `|` or `>` that may open it."""
         folded = re.sub(r"\A[|>][-+0-9]*(?=\s|\Z)", "", self._value(key))
-        return self._unquoted(" ".join(folded.split()))
+        return self._unquoted(one_line(folded))
 
     def items(self, key: str, by_words: bool = False) -> list[str]:
         """A flow list, a block list, or a scalar that commas divide, or else `by_words`."""
@@ -809,13 +917,17 @@ class Properties:
 
 def find_tags(text: str) -> list[str]:
     properties = Properties(text)
-    tags = properties.items("tags", by_words=True) + properties.items("tag", by_words=True)
-    for _, prose in Blocks(text).visible() if "#" in text else ():
-        # `#123` is an issue's number, and `#--` a decoration.
-        tags += [
-            tag for tag in re.findall(INLINE_TAG, prose) if not tag.isdigit() and tag.strip("-_/")
-        ]
+    tags = properties.items("tags", by_words=True)
+    tags += properties.items("tag", by_words=True)
+    if "#" in text:
+        for _, prose in Blocks(text).visible():
+            tags += filter(is_tag, re.findall(INLINE_TAG, prose))
     return unique(filter(None, map(tag_key, tags)))
+
+
+def is_tag(word: str) -> bool:
+    """`#123` is a ticket's number, and `#--` a decoration."""
+    return not word.isdigit() and bool(word.strip("-_/"))
 
 
 def tag_key(tag: str) -> str:
@@ -848,10 +960,13 @@ class Link(NamedTuple):
         from urllib.parse import quote
 
         if self.style == "wiki":
-            escaped = path.replace(self.quote, YAML_ESCAPES[self.quote])
-            return None if re.search(r"[\[\]|#]", path) else escaped
-        unsafe = r"[%#<>\\\"'`]" if self.style == "angled" else r"[%#<>\\\"'`()\[\]:\s]"
-        if self.target.isascii() and not self.path.isascii():
+            if re.search(r"[\[\]|#]", path):
+                return None
+            return path.replace(self.quote, YAML_ESCAPES[self.quote])
+        unsafe = r"[%#<>\\\"'`]"
+        if self.style == "bare":
+            unsafe += r"|[()\[\]:\s]"
+        if self.target.isascii() and not self.path.isascii():  # its writer escapes other letters
             unsafe += r"|[^\0-~]"
         return re.sub(unsafe, lambda char: quote(char[0]), path)
 
@@ -865,38 +980,48 @@ def find_links(text: str) -> list[Link]:
         return []
     links: list[Link] = []
     labels: set[str] = set()
-    definitions: dict[str, Link] = {}
-    front_matter = (0, text[: front_matter_end(text)])
-    for start, prose in [front_matter, *Blocks(text).visible()]:
+    definitions: dict[str, Link] = {}  # by label; one is a link only if its label is used
+    body = front_matter_end(text)
+    for start, prose in [(0, text[:body]), *Blocks(text).visible()]:
         if "[" not in prose:
             continue
         if definition := re.match(r"[ \t>]*" + LINK_DEFINITION, prose):
-            style, group = ("bare", 3) if definition[3] else ("angled", 2)
-            link = Link(definition[group], start + definition.start(group), style)
-            definitions.setdefault(fold(definition[1]), link)
+            style = "bare" if definition["bare"] else "angled"
+            link = Link(definition[style], start + definition.start(style), style)
+            definitions.setdefault(fold(definition["label"]), link)
             continue
-        unclosed = 0  # brackets, without which `](x)` is text
-        for token in re.finditer(LINK_TOKEN, prose):
-            style = token.lastgroup or ""
+        for style, token in link_tokens(prose):
             if style == "label":
                 labels.add(fold(token[style]))
-            elif style == "wiki" or (style and unclosed):
-                before = prose[token.start() - 1] if prose is front_matter[1] else ""
-                quote = before if before in YAML_ESCAPES else ""
-                links.append(Link(token[style], start + token.start(style), style, quote))
-            if token[0] == "[":
-                unclosed += 1
-            elif token[0].startswith("]") and unclosed:
-                unclosed -= 1
+                continue
+            before = prose[token.start() - 1]
+            quote = before if start < body and before in YAML_ESCAPES else ""
+            links.append(Link(token[style], start + token.start(style), style, quote))
     links += [link for label, link in definitions.items() if label in labels]
-    return sorted(filter(None, map(local_target, links)), key=attrgetter("start"))
+    local = filter(None, map(local_target, links))
+    return sorted(local, key=attrgetter("start"))
+
+
+def link_tokens(prose: str) -> Iterator[tuple[str, re.Match[str]]]:
+    """Each link or label, after the name of its group in LINK_TOKEN."""
+    unclosed = 0  # brackets, without which `](x)` is text
+    for token in re.finditer(LINK_TOKEN, prose):
+        if token[0] == "[":
+            unclosed += 1
+        elif token[0].startswith("]"):
+            if not unclosed:
+                continue
+            unclosed -= 1
+        if token.lastgroup:
+            yield token.lastgroup, token
 
 
 def local_target(link: Link) -> Link | None:
     """A link narrowed to its target; None if that is a URL or a place in the same note."""
     if link.style != "wiki" and re.match(NOT_LOCAL, link.target):
         return None
-    spelled = re.split(r"\\?\||#" if link.style == "wiki" else "#", link.target)[0]
+    target_end = r"\\?\||#" if link.style == "wiki" else "#"  # in a table, `|` is escaped
+    spelled = re.split(target_end, link.target)[0]
     target = spelled.strip()
     if not target or "\0" in target:
         return None
@@ -908,10 +1033,15 @@ def preview(text: str, width: int) -> str:
     properties = Properties(text)
     if description := properties.text("description"):
         return clip(description, width)
-    opening = text[properties.end :].lstrip()[: width * 4]
-    lines = split_lines(re.sub(r"(?s)<!--.*?(?:-->|\Z)", "", opening) or opening)
-    cleaned = (" ".join(re.sub(r"^#+ |^[=-]{3,}$", "", line).split()) for line in lines)
-    return clip(" · ".join(filter(None, cleaned)), width)
+    body = text[properties.end :].lstrip()
+    opening = body[: width * 4]
+    without_comments = re.sub(r"(?s)<!--.*?(?:-->|\Z)", "", opening)
+    parts = []
+    for line in split_lines(without_comments or opening):
+        unmarked = re.sub(r"^#+ |^[=-]{3,}$", "", line)
+        if words := one_line(unmarked):
+            parts.append(words)
+    return clip(" · ".join(parts), width)
 
 
 # --- Edits -----------------------------------------------------------------------------
@@ -940,7 +1070,8 @@ def replace_section(text: str, heading: str, level: int | None, content: str) ->
     found = blocks.only(heading, level)
     content = without_heading(content, found)
     end = blocks.section_end(found)
-    if end < len(text) and blank_tail(content, 0, len(content)) == len(content):
+    brings_a_gap = blank_tail(content, 0, len(content)) < len(content)
+    if end < len(text) and not brings_a_gap:
         end = blank_tail(text, found.body, end)  # the gap before the next heading stays
     if content and not content.endswith("\n") and text.endswith("\n"):
         content += "\n"  # a file's last line end stays too
@@ -957,9 +1088,15 @@ def splice_section(blocks: Blocks, start: int, end: int, content: str) -> str:
     below = len(text) - end
     if not text[end:].strip():
         return splice_lines(text, start, end, content)
-    for attempt in content, content.removesuffix("\n") + "\n\n":
+    shape = blocks.shape_from(end)
+    # No block is open across a heading, so what is above the last one need not be read again.
+    above = [heading.start for heading in blocks.headings if heading.body <= start]
+    scan_from = max(above, default=0)
+    with_gap = content.removesuffix("\n") + "\n\n"
+    for attempt in content, with_gap:
         edited = splice_lines(text, start, end, attempt)
-        if Blocks(edited).shape_from(len(edited) - below) == blocks.shape_from(end):
+        rest = Blocks(edited[scan_from:])
+        if rest.shape_from(len(rest.text) - below) == shape:
             return edited
     raise invalid(
         "The content leaves a code fence, a comment or an HTML block open, which would hide "
@@ -980,11 +1117,13 @@ def splice_lines(text: str, start: int, end: int, content: str) -> str:
 
 def without_heading(content: str, heading: Heading) -> str:
     """Models often open a section's content with the section's own heading."""
-    for first in Blocks(content).headings[:1]:
-        same = first.level == heading.level and fold(first.title) == fold(heading.title)
-        if same and not content[: first.start].strip():
-            return content[first.body :]
-    return content
+    headings = Blocks(content).headings
+    if not headings:
+        return content
+    first = headings[0]
+    is_same = first.level == heading.level and fold(first.title) == fold(heading.title)
+    is_on_top = not content[: first.start].strip()
+    return content[first.body :] if is_same and is_on_top else content
 
 
 def blank_tail(text: str, start: int, end: int) -> int:
@@ -1003,41 +1142,52 @@ def replace_literal(text: str, old: str, new: str, everywhere: bool) -> str:
     check_occurrences(plain, old, everywhere)
     if old == new:
         raise PostitError("no_op", "`old` and `new` are the same.")
-    if (least := plain.count(old) * len(new)) > MAX_WRITE:
-        raise too_large("The new text alone", least, MAX_WRITE, "Split the note.")
+    added = plain.count(old) * len(new)
+    if added > MAX_WRITE:
+        raise too_large("The new text alone", added, MAX_WRITE, "Split the note.")
     # Where `plain` has lost a CR, to turn its offsets back into those of `text`.
-    dropped = [at - earlier for earlier, at in enumerate(occurrences(text, "\r\n", 2))]
+    line_ends = occurrences(text, "\r\n", 2)
+    dropped = [at - earlier for earlier, at in enumerate(line_ends)]
+
+    def in_text(offset: int) -> int:
+        return offset + bisect_left(dropped, offset)
+
     kept = []
     done = 0
     for start in occurrences(plain, old, len(old)):
-        end = start + len(old)
-        kept.append(text[done : start + bisect_left(dropped, start)])
-        done = end + bisect_left(dropped, end)
-    return in_style_of(text, new).join([*kept, text[done:]])
+        kept.append(text[done : in_text(start)])
+        done = in_text(start + len(old))
+    kept.append(text[done:])
+    return in_style_of(text, new).join(kept)
 
 
 def check_occurrences(text: str, old: str, everywhere: bool) -> None:
     if not old:
         raise invalid("`old` is empty.")
-    places = list(itertools.islice(occurrences(text, old, 1), 21))
+    most = 20
+    places = list(itertools.islice(occurrences(text, old, 1), most + 1))
     if not places:
         raise PostitError("no_match", f"`old` is not in the note. {closest_lines(text, old)}")
     if len(places) > 1 and not everywhere:
-        lines = ", ".join(str(text.count("\n", 0, at) + 1) for at in places[:20])
-        times = len(places) if len(places) <= 20 else "more than 20"
+        line_nos = [text.count("\n", 0, at) + 1 for at in places[:most]]
+        lines = ", ".join(map(str, line_nos))
+        times = len(places) if len(places) <= most else f"more than {most}"
         raise PostitError("ambiguous", f"`old` occurs {times} times, at lines {lines}.")
 
 
 def closest_lines(text: str, old: str) -> str:
-    wanted = [line for line in split_lines(old)[:50] if line.strip()] or [old]
-    culprit = next((line for line in wanted if line not in text), wanted[0])
+    """Advice for an `old` that is not in the text: lines like the first of it that is missing."""
+    wanted = list(filter(str.strip, split_lines(old)[:50])) or [old]
+    missing = (line for line in wanted if line not in text)
+    culprit = next(missing, wanted[0])
     first_seen: dict[str, int] = {}
     for line_no, line in enumerate(split_lines(text), 1):
         first_seen.setdefault(line, line_no)
-    close = [f"{first_seen[line]}: {clip(line, 200)}" for line in nearest(culprit, first_seen)]
+    close = nearest(culprit, first_seen)
     if not close:
         return "No line is like it: read the note again."
-    return "\n".join(["Copy it exactly, spaces included. The closest lines:", *close])
+    numbered = [f"{first_seen[line]}: {clip(line, 200)}" for line in close]
+    return "\n".join(["Copy it exactly, spaces included. The closest lines:", *numbered])
 
 
 # ======================================================================================
@@ -1058,7 +1208,9 @@ WINDOWS_FORBIDS = r'(?i)[<>:"\\|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|(com|lpt)[0
 
 
 def join(dir: str, entry: str) -> str:
-    return f"{dir}/{entry}" if dir and entry else dir or entry
+    if dir and entry:
+        return f"{dir}/{entry}"
+    return dir or entry
 
 
 def dir_of(file: str) -> str:
@@ -1102,6 +1254,7 @@ def is_addressable(place: str) -> bool:
 
 
 def split_dir(dir: str | None, code: str = "invalid_path") -> list[str]:
+    """The folders of a typed topic. `..` is refused, as it starts with a dot."""
     parts = [part for part in (dir or "").split("/") if part not in ("", ".")]
     for part in parts:
         if fault := unaddressable(part):
@@ -1139,7 +1292,9 @@ def check_new(entry: str, code: str) -> None:
 def safe_name(text: str) -> str:
     """Any text as a name that every system allows. A name that is fit stays as it is."""
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f\ud800-\udfff]', "-", text)
-    name = name.lstrip(". ").encode()[: MAX_NAME - 30].decode(errors="ignore").rstrip(". ")
+    data = name.lstrip(". ").encode()
+    short = data[: MAX_NAME - 30]  # leaves room for a number and a suffix
+    name = short.decode(errors="ignore").rstrip(". ")
     if re.search(WINDOWS_FORBIDS, name):  # a device, such as `con`
         return f"_{name}"
     return name or "unnamed"
@@ -1175,11 +1330,18 @@ class Suffixes:
         """The file names that a typed name may mean, best first."""
         if name.lower().endswith(self.others):
             return [name, f"{name}.md"]
-        return [f"{name}.md", name] if name.lower().endswith(".md") else [f"{name}.md"]
+        if name.lower().endswith(".md"):
+            return [f"{name}.md", name]  # agent-postit stored `x.md` as `x.md.md`
+        return [f"{name}.md"]
 
     def new_entry(self, name: str) -> str:
-        entry = new_spelling(name if name.lower().endswith(self.all) else f"{name}.md")
+        if not self.admits(name):
+            name += ".md"
+        entry = new_spelling(name)
         return TOPIC_FILE if is_description(entry) else entry
+
+    def admits(self, file: str) -> bool:
+        return file.lower().endswith(self.all)
 
 
 class Selection:
@@ -1200,11 +1362,17 @@ class Selection:
 
     @property
     def notice(self) -> str:
+        if self.everything:
+            return ""
         places = name_a_few(self.typed, 10) or "nothing"
-        return "" if self.everything else f" This server is confined to: {places}."
+        return f" This server is confined to: {places}."
 
     def allows(self, file: str) -> bool:
-        return self.everything or fold(file) in self.files or fold(file).startswith(self.folders)
+        """For a folder and all in it, end its name with a `/`."""
+        if self.everything:
+            return True
+        key = fold(file)
+        return key in self.files or key.startswith(self.folders)
 
     def reaches(self, dir: str) -> bool:
         """Whether a folder is allowed, or lies on the way to something that is."""
@@ -1248,20 +1416,34 @@ class Focus:
     ) -> None:
         self.project = fold(project.name) if project and not dir else ""
         self._shown = {"", self.project, *map(project_of, chosen)}  # --only may name another
-        lines = [*ALWAYS_IGNORED, *map(str.strip, split_lines(ignore_file))]
-        globs = [fold(line) for line in lines if line.strip("/") and not line.startswith("#")]
-        named = [f"/{fold(above)}{end}" for above in dirs_upward(dir) for end in ("", "/")]
+        asked_for = []
+        for above in dirs_upward(fold(dir)):
+            asked_for += [f"/{above}", f"/{above}/"]
         folder_patterns = []
         file_patterns = []
-        for glob in globs:
-            anchored = glob if glob.startswith("/") else "*/" + glob.removeprefix("**/")
-            pattern = fnmatch.translate(anchored.rstrip("/"))
-            if not any(re.match(pattern, place) for place in named):
-                folder_patterns.append(pattern)
-                file_patterns += [] if glob.endswith("/") else [pattern]
+        for glob in self._globs(ignore_file):
+            pattern = fnmatch.translate(glob.rstrip("/"))
+            if any(re.match(pattern, place) for place in asked_for):
+                continue
+            folder_patterns.append(pattern)
+            if not glob.endswith("/"):
+                file_patterns.append(pattern)
+        never = "$^"
         self.ignores_files = bool(file_patterns)
-        self._folders = re.compile("|".join(folder_patterns) or "$^")
-        self._files = re.compile("|".join(file_patterns) or "$^")
+        self._folders = re.compile("|".join(folder_patterns) or never)
+        self._files = re.compile("|".join(file_patterns) or never)
+
+    @staticmethod
+    def _globs(ignore_file: str) -> Iterator[str]:
+        """Each made to match a whole path, from a leading `/` on."""
+        for line in [*ALWAYS_IGNORED, *split_lines(ignore_file)]:
+            glob = fold(line.strip())
+            if glob.startswith("#") or not glob.strip("/"):
+                continue
+            if glob.startswith("/"):
+                yield glob
+            else:
+                yield "*/" + glob.removeprefix("**/")
 
     def ignores_folder(self, dir: str) -> bool:
         return bool(self._folders.match(f"/{fold(dir)}"))
@@ -1275,6 +1457,7 @@ class Focus:
         return self.ignores_file(file) or any(map(self.ignores_folder, above))
 
     def is_foreign(self, place: str) -> bool:
+        """Whether a place belongs to a project that is out of view."""
         return bool(self.project) and project_of(place) not in self._shown
 
     def shows(self, file: str) -> bool:
@@ -1290,17 +1473,8 @@ class Focus:
 
 OWN_FOLDER = ".postit"
 LOCAL_FILE_SYSTEMS = (
-    "ext2",
-    "ext3",
-    "ext4",
-    "xfs",
-    "btrfs",
-    "bcachefs",
-    "zfs",
-    "f2fs",
-    "tmpfs",
-    "overlay",
-)
+    "ext2", "ext3", "ext4", "xfs", "btrfs", "bcachefs", "zfs", "f2fs", "tmpfs", "overlay",
+)  # fmt: skip
 NO_REPLACE = 1  # flags of Linux's renameat2
 EXCHANGE = 2
 
@@ -1325,6 +1499,11 @@ def absolute(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
+def real_path(path: str | Path) -> Path:
+    """With links followed. Unlike `Path.resolve`, it does not raise at a loop of them."""
+    return Path(os.path.realpath(path))
+
+
 def look_at(path: str | Path) -> os.stat_result | None:
     """What is at a path, links not followed; None if nothing is or could be."""
     try:
@@ -1347,13 +1526,18 @@ def is_folder(info: os.stat_result | None) -> bool:
 
 
 def is_spelled(path: str) -> bool:
-    """Whether a path that opens ends in just this spelling; some disks ignore case."""
+    """Whether a path that opens ends in just this spelling; some disks ignore case.
+
+    If another spelling does not open, the disk is strict, and no listing is needed.
+    """
     folder, entry = os.path.split(path)
     if WINDOWS:  # this also refuses short names, by which GIT~1 would mean .git
         return os.path.basename(os.path.realpath(path)) == entry
     is_composed = unicodedata.is_normalized("NFC", entry)
     variant = unicodedata.normalize("NFD" if is_composed else "NFC", entry.swapcase())
-    return variant == entry or not look_at(f"{folder}/{variant}") or entry in os.listdir(folder)
+    if variant == entry or not look_at(f"{folder}/{variant}"):
+        return True
+    return entry in os.listdir(folder)
 
 
 # What tells that a file has changed. A program can set the mtime back, but not the ctime.
@@ -1361,6 +1545,7 @@ signature = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 
 
 def entries_of(folder: str | Path) -> list[str]:
+    """Nothing for a link to a folder, or for what is missing."""
     return sorted(os.listdir(folder)) if is_folder(look_at(folder)) else []
 
 
@@ -1392,13 +1577,16 @@ def c_library() -> Any:
 
 def file_system_of(path: str | Path) -> str:
     """Its type, such as "ext4" or "nfs", where the system tells."""
-    real = Path(os.path.realpath(path))
     kinds = {}
     with suppress(OSError):
         for line in Path("/proc/self/mounts").read_bytes().splitlines():
             _, point, kind, *_ = os.fsdecode(line).split(" ")
             kinds[point.replace(r"\040", " ")] = kind
-    return next((kinds[str(above)] for above in (real, *real.parents) if str(above) in kinds), "")
+    real = real_path(path)
+    for folder in map(str, [real, *real.parents]):
+        if folder in kinds:
+            return kinds[folder]
+    return ""
 
 
 # --- Reading ---------------------------------------------------------------------------
@@ -1430,6 +1618,7 @@ def scanned(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
 
 
 def read_file(path: str | Path, limit: int) -> tuple[bytes, os.stat_result]:
+    """The bytes, and the facts of the very file that they came from."""
     descriptor = open_file(path, os.O_RDONLY)  # not `opened`, whose cost shows in a big folder
     try:
         info = os.fstat(descriptor)
@@ -1516,9 +1705,10 @@ def sync_folders(folders: Iterable[Path]) -> None:
     """Make renames durable. Windows and some shares cannot, and the renames have happened."""
     distinct = unique(folders)
     for folder in distinct:
+        is_last = folder is distinct[-1]
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY)
-            quietly(flush, descriptor, folder is distinct[-1])
+            quietly(flush, descriptor, is_last)
             os.close(descriptor)
 
 
@@ -1618,9 +1808,11 @@ def rename_with(flag: int, source: Path, target: Path) -> bool:
     import ctypes
 
     here = -100  # AT_FDCWD
-    if rename(here, os.fsencode(source), here, os.fsencode(target), flag) == 0:
+    status = rename(here, os.fsencode(source), here, os.fsencode(target), flag)
+    if status == 0:
         return True
-    if (code := ctypes.get_errno()) in (errno.EEXIST, errno.ENOENT):
+    code = ctypes.get_errno()
+    if code in (errno.EEXIST, errno.ENOENT):
         raise OSError(code, os.strerror(code), str(target))
     return False
 
@@ -1745,6 +1937,8 @@ CLOCK_SLACK = 1_000_000  # microseconds by which a time may run ahead to keep it
 
 
 class Note(NamedTuple):
+    """A note's bytes as they were read, with the facts of that same file."""
+
     file: str
     data: bytes
     info: os.stat_result
@@ -1837,15 +2031,17 @@ def record_line(fields: Json, data: bytes | None) -> bytes:
             fields = {**fields, "text": data.decode()}
         except UnicodeDecodeError:
             fields = {**fields, "base64": base64.b64encode(data).decode()}
-    return compact(fields, ascii_only=False).encode(errors="backslashreplace") + b"\n"
+    line = compact(fields, ascii_only=False) + "\n"
+    return line.encode(errors="backslashreplace")
 
 
 def parse_record(line: bytes, log: Path, end: int) -> tuple[Record, Json] | None:
-    """None for a damaged line."""
+    """None for a damaged line. A log may come from anywhere, so each field's type is checked."""
     with suppress(ValueError, TypeError, KeyError, OverflowError, OSError):
         fields = parse_json(line.decode())
         seconds = epoch_seconds(as_text(fields["time"]))
         moment = float(fields.get("clock", seconds))
+        seen = dict(fields.get("seen", {}))
         record = Record(
             time=fields["time"],
             action=as_text(fields["action"]),
@@ -1855,7 +2051,7 @@ def parse_record(line: bytes, log: Path, end: int) -> tuple[Record, Json] | None
             origin=as_optional_text(fields.get("from")),
             destination=as_optional_text(fields.get("to")),
             extends=as_optional_text(fields.get("extends")),
-            seen=tuple((key, as_text(last)) for key, last in dict(fields.get("seen", {})).items()),
+            seen=tuple(zip(seen, map(as_text, seen.values()))),
             by=as_optional_text(fields.get("by")),
             moment=moment,
             mtime=float(fields.get("mtime", moment)),
@@ -1863,13 +2059,17 @@ def parse_record(line: bytes, log: Path, end: int) -> tuple[Record, Json] | None
             log=log,
             end=end,
         )
-        if isinstance(record.size, int) and record.time.endswith("Z") and 0 <= moment < math.inf:
+        is_timed = record.time.endswith("Z") and 0 <= moment < math.inf
+        if is_timed and isinstance(record.size, int):
             return record, fields
     return None
 
 
 def as_text(value: object) -> str:
-    if not isinstance(value, str) or (not value.isascii() and re.search(r"[\ud800-\udfff]", value)):
+    """JSON can spell half a surrogate pair, which is no text either."""
+    if not isinstance(value, str):
+        raise TypeError("not text")
+    if not value.isascii() and re.search(r"[\ud800-\udfff]", value):
         raise TypeError("not text")
     return value
 
@@ -1879,13 +2079,14 @@ def as_optional_text(value: object) -> str | None:
 
 
 def payload(fields: Json) -> tuple[int, bytes]:
-    """A record's own bytes, and where they go in the version that it extends."""
+    """Where a record's own bytes go in the version that it extends, and those bytes."""
     import base64
 
     with suppress(ValueError, TypeError, KeyError, AttributeError):
+        at = fields.get("at", 0)
         text = fields.get("text")
         data = base64.b64decode(fields["base64"]) if text is None else text.encode()
-        if isinstance(at := fields.get("at", 0), int):
+        if isinstance(at, int):
             return at, data
     return 0, b""  # which the version's hash will show to be damage
 
@@ -1915,16 +2116,17 @@ def read_log(log: Path, end: int | None = None) -> Iterator[tuple[Record, Json] 
         end = log.stat().st_size
     start = least = end
     partial_line = b""
-    block = 4096
+    block = 4096  # most callers want one record
     while start:
         size = min(block, start)
         start -= size
-        block = max(MIB // 16, len(partial_line))
+        block = max(MIB // 16, len(partial_line))  # doubles along a long line
         with opened(log, os.O_RDONLY) as descriptor:  # never held, as callers stop midway
             if os.fstat(descriptor).st_size < least:
                 raise just_pruned()
             os.lseek(descriptor, start, os.SEEK_SET)
-            lines = (os.read(descriptor, size) + partial_line).split(b"\n")
+            data = os.read(descriptor, size) + partial_line
+        lines = data.split(b"\n")
         partial_line = lines.pop(0) if start else b""
         for line in reversed(lines):
             if line.strip():
@@ -1937,22 +2139,34 @@ def just_pruned() -> PostitError:
 
 
 def records_in(log: Path) -> Iterator[Record]:
-    return (parsed[0] for parsed in read_log(log) if parsed)
+    """Newest first, and without the damaged ones."""
+    return (record for record, _ in filter(None, read_log(log)))
+
+
+def heads_of(logs: Iterable[Path]) -> list[Record]:
+    """The last record of each log that has one."""
+    heads = (next(records_in(log), None) for log in logs)
+    return list(filter(None, heads))
 
 
 def rebuild(record: Record) -> bytes | None:
-    """The bytes that a record stands for; None if they are damaged."""
+    """The bytes that a record stands for; None if they are damaged.
+
+    An append holds only what it added, so this goes back to the last whole text.
+    """
     pieces = []
     wanted = record.version
     for older, fields in filter(None, read_log(record.log, record.end)):
         if older.version == wanted:
             pieces.append(payload(fields))
-            if not (wanted := older.extends):
+            wanted = older.extends
+            if not wanted:
                 break
-    data = bytearray()
+    built = bytearray()
     for at, piece in reversed(pieces):
-        data[at:at] = piece
-    return bytes(data) if version_of(bytes(data)) == record.version else None
+        built[at:at] = piece
+    data = bytes(built)
+    return data if version_of(data) == record.version else None
 
 
 class Replayed(NamedTuple):
@@ -1963,35 +2177,55 @@ class Replayed(NamedTuple):
 
     @property
     def is_damaged(self) -> bool:
-        return self.record is None or (self.record.version is not None and self.data is None)
+        if self.record is None:
+            return True
+        return self.record.version is not None and self.data is None
+
+
+class SoundVersions:
+    """Rebuilds a log's versions in order. Most extend the one before, so only that is kept."""
+
+    MOST_KNOWN = 200_000
+
+    def __init__(self) -> None:
+        self.known: set[str | None] = set()  # so that no base is looked for in vain
+        self.last_version: str | None = None
+        self.last_data = b""
+
+    def follow(self, record: Record, fields: Json) -> bytes | None:
+        """The next record's bytes; None if they are damaged."""
+        data: bytes | None
+        at, data = payload(fields)
+        is_full = len(self.known) == self.MOST_KNOWN
+        if record.extends == self.last_version:
+            data = self.last_data[:at] + data + self.last_data[at:]
+        elif record.extends and (record.extends in self.known or is_full):
+            data = rebuild(record)
+        if data is None or version_of(data) != record.version:
+            return None
+        self.last_version = record.version
+        self.last_data = data
+        if not is_full:
+            self.known.add(record.version)
+        return data
 
 
 def replay(log: Path) -> Iterator[Replayed]:
     """A log from its oldest line on, each version rebuilt and checked, in little memory."""
-    most_known = 200_000
-    known: set[str] = set()  # sound versions, so that none is looked for in vain
-    last_version = last_data = None
+    versions = SoundVersions()
     end = 0
     with opened(log, os.O_RDONLY) as descriptor, open(descriptor, "rb", closefd=False) as lines:
         for line in lines:
             end += len(line)
+            if not line.strip():
+                continue
             record, fields = parse_record(line, log, end) or (None, {})
-            data = None
-            if record and record.version:
-                at, data = payload(fields)
-                if record.extends == last_version and last_data is not None:
-                    data = last_data[:at] + data + last_data[at:]
-                elif record.extends and (record.extends in known or len(known) == most_known):
-                    data = rebuild(record)
-                if data is None or version_of(data) != record.version:
-                    data = None
-                else:
-                    last_version = record.version
-                    last_data = data
-                    if len(known) < most_known:
-                        known.add(record.version)
-            if line.strip():
-                yield Replayed(line.rstrip(b"\n") + b"\n", record, fields, data)
+            data = versions.follow(record, fields) if record and record.version else None
+            yield Replayed(ended(line), record, fields, data)
+
+
+def ended(line: bytes) -> bytes:
+    return line.rstrip(b"\n") + b"\n"
 
 
 def lines_kept(log: Path, is_doomed: Callable[[Record], bool]) -> Iterator[bytes]:
@@ -2003,19 +2237,23 @@ def lines_kept(log: Path, is_doomed: Callable[[Record], bool]) -> Iterator[bytes
         if item.record.extends in (None, base):
             yield item.line
         else:
-            delta = ("extends", "at", "text", "base64")
-            fields = {key: value for key, value in item.fields.items() if key not in delta}
-            yield record_line(fields, item.data)
+            for key in "extends", "at", "text", "base64":
+                item.fields.pop(key, None)
+            yield record_line(item.fields, item.data)
         base = item.record.version
 
 
 def merged_lines(ours: Iterable[bytes], theirs: Iterable[bytes]) -> Iterator[tuple[bool, bytes]]:
-    """Two copies of a log as one, in order of time. Each line comes with whether it is new."""
+    """Two copies of a log as one, in order of time. Each line comes with whether it is new.
+
+    All of ours stay. Of theirs, a line is left out if it is damaged, or has a time that we have.
+    """
 
     def timed(lines: Iterable[bytes], is_new: bool) -> Iterator[tuple[str, bool, bytes]]:
         for line in filter(bytes.strip, lines):
             parsed = parse_record(line, Path(), 0)
-            yield parsed[0].time if parsed else "", is_new, line.rstrip(b"\n") + b"\n"
+            stamp = parsed[0].time if parsed else ""
+            yield stamp, is_new, ended(line)
 
     last_time = ""
     for stamp, is_new, line in heapq.merge(timed(ours, False), timed(theirs, True)):
@@ -2068,14 +2306,18 @@ class History:
         traits: list[object] = [host, self.root.resolve(), info.st_ino]
         with suppress(OSError):
             traits.append(Path("/etc/machine-id").read_bytes())
-        return version_of(ascii(list(map(str, traits))).encode())
+        described = ascii([str(trait) for trait in traits])
+        return version_of(described.encode())
 
     @staticmethod
     @lru_cache(maxsize=16)
     def log_name(file: str) -> str:
-        stem = fold(file).rpartition(".")[0]
+        """Words, so that a person can find it, and a hash, so that no two names share it."""
+        key = fold(file)
+        stem = key.rpartition(".")[0]
         words = re.findall(r"[a-z0-9]+", stem[-48:])
-        return "-".join([*words, digest(fold(file).encode())[:16]]) + ".jsonl"
+        words.append(digest(key.encode())[:16])
+        return "-".join(words) + ".jsonl"
 
     def own_log(self, name: str) -> Path:
         return self.folder.joinpath(self.machine, name)
@@ -2108,13 +2350,17 @@ class History:
         """The logs of one name, or of all."""
         if base_of(HISTORY_FOLDER) not in self.check_format():
             return []
-        logs: list[str] = []  # as joining Paths would be much of an append's cost
+        logs = []
         for machine in entries_of(self.folder):
-            folder = f"{self.folder}/{machine}"
-            if is_folder(look_at(folder)):
-                names = [self.log_name(file)] if file else entries_of(folder)
-                logs += [f"{folder}/{name}" for name in names if name.endswith(".jsonl")]
-        return [Path(log) for log in logs if is_file(look_at(log))]
+            folder = f"{self.folder}/{machine}"  # joining Paths would be much of an append's cost
+            if not is_folder(look_at(folder)):
+                continue
+            names = [self.log_name(file)] if file else entries_of(folder)
+            for name in names:
+                log = f"{folder}/{name}"
+                if name.endswith(".jsonl") and is_file(look_at(log)):
+                    logs.append(Path(log))
+        return logs
 
     def logs_and_copies(self, files: Iterable[str]) -> list[Path]:
         """A sync tool's conflict copy of a log shares the start of its name."""
@@ -2126,31 +2372,38 @@ class History:
         return {record.file for log in self.logs() for record in records_in(log)}
 
     def extents(self) -> list[Extent]:
-        return [
-            Extent(log.relative_to(self.root).as_posix(), log, log.stat()) for log in self.logs()
-        ]
+        extents = []
+        for log in self.logs():
+            file = log.relative_to(self.root).as_posix()
+            extents.append(Extent(file, log, log.stat()))
+        return extents
 
     def heads(self, file: str) -> list[Record]:
         """Each machine's last record of a name."""
-        return [head for log in self.logs(file) for head in itertools.islice(records_in(log), 1)]
+        return heads_of(self.logs(file))
 
     def newest(self, file: str) -> Record | None:
         return max(self.heads(file), key=attrgetter("time"), default=None)
 
     def all_newest(self, since: float) -> list[Record]:
         """The last record under each name, if it is recent enough. Newest first."""
-        heads = (head for log in self.logs() for head in itertools.islice(records_in(log), 1))
-        by_name = {fold(head.file): head for head in sorted(heads, key=attrgetter("time"))}
+        heads = sorted(heads_of(self.logs()), key=attrgetter("time"))
+        by_name = {fold(head.file): head for head in heads}
         recent = [head for head in by_name.values() if head.moment >= since]
         return sorted(recent, key=attrgetter("moment", "file"), reverse=True)
 
     def half_moved_from(self, file: str, version: str) -> str | None:
-        """Where from a commit that was cut short had recorded moving this text to `file`."""
+        """The origin of a move of this text to `file` that was recorded, and then cut short.
+
+        A finished move has left a marker under the old name, as late as the rename itself.
+        """
         rename = self.newest(file)
         if not (rename and rename.origin and rename.version == version):
             return None
-        marker = self.newest(rename.origin)
-        return rename.origin if marker and marker.time < rename.time else None
+        last_at_origin = self.newest(rename.origin)
+        if last_at_origin and last_at_origin.time < rename.time:
+            return rename.origin
+        return None
 
     def latest(
         self, wanted: Callable[[Record], bool], count: int, since: float
@@ -2162,15 +2415,18 @@ class History:
             for parsed in read_log(log):
                 if parsed is None:
                     damaged += 1
-                elif parsed[0].moment < since:
+                    continue
+                record, _ = parsed
+                if record.moment < since:
                     break
-                elif wanted(parsed[0]):
-                    found[parsed[0].identity] = parsed[0]
+                if wanted(record):
+                    found[record.identity] = record
                 if len(found) > 2 * count + 1:  # from here on, older ones cannot make the list
                     best = heapq.nlargest(count + 1, found.values(), key=attrgetter("moment"))
                     found = {record.identity: record for record in best}
                     since = best[-1].moment
-        return heapq.nlargest(count, found.values(), key=attrgetter("moment", "time")), damaged
+        newest = heapq.nlargest(count, found.values(), key=attrgetter("moment", "time"))
+        return newest, damaged
 
     def usage(self, allows: Callable[[str], bool]) -> tuple[int, int, float | None]:
         """How many versions there are, their bytes on disk, and when the last was written."""
@@ -2179,10 +2435,14 @@ class History:
         last = None
         for log in self.logs():
             records = (record for record in records_in(log) if allows(record.file))
-            for head in itertools.islice(records, 1):
-                size += log.stat().st_size
-                last = max(head.moment, last or 0)
-                versions.update(hash(one.identity) for one in (head, *records) if one.version)
+            head = next(records, None)
+            if head is None:
+                continue
+            size += log.stat().st_size
+            last = max(head.moment, last or 0)
+            for record in itertools.chain([head], records):
+                if record.version:
+                    versions.add(hash(record.identity))
         return len(versions), size, last
 
     @staticmethod
@@ -2193,10 +2453,14 @@ class History:
     def mentions(pattern: str, logs: Iterable[Path], counts: Callable[[Record], bool]) -> set[str]:
         """What matches in the recorded texts. An append's own bytes are enough to look at."""
         found: set[str] = set()
-        for record, fields in filter(None, itertools.chain.from_iterable(map(read_log, logs))):
-            if counts(record):
-                text = decode(rebuild(record) or b"") if "base64" in fields else fields.get("text")
-                found.update(re.findall(pattern, str(text)))
+        for log in logs:
+            for record, fields in filter(None, read_log(log)):
+                if not counts(record):
+                    continue
+                text = str(fields.get("text"))
+                if "base64" in fields:  # only the start of a text tells its encoding
+                    text = decode(rebuild(record) or b"")
+                found.update(re.findall(pattern, text))
         return found
 
     @staticmethod
@@ -2224,6 +2488,7 @@ class History:
 
     @staticmethod
     def lacks_any(log: Path, lines: Iterable[bytes]) -> bool:
+        """Whether `merge` would add anything."""
         with open(log, "rb") as ours:
             return any(is_new for is_new, _ in merged_lines(ours, lines))
 
@@ -2258,8 +2523,7 @@ class Recorder:
             heads += self.history.heads(change.origin)
         now = self._after(heads)
         if change.action == "carry":
-            marker = record_fields("carried", change.origin, None, now, self.clock)
-            self._append({**marker, "to": change.file}, None)
+            self._append(self._marker("carried", change, now), None)
             return
         base = self._keep_old(change, old, heads, now) if old else None
         data = change.data
@@ -2269,29 +2533,42 @@ class Recorder:
         if change.action == "restore" and not old:
             fields["revives"] = True
         if change.origin:
+            left_behind = self.history.heads(change.origin)  # by now, with any hand edit
             fields["from"] = change.origin
-            fields["seen"] = {head.machine: head.time for head in self.history.heads(change.origin)}
-            marker = record_fields("moved", change.origin, None, now, self.clock)
-            self._markers.append({**marker, "to": change.file})
+            fields["seen"] = {head.machine: head.time for head in left_behind}
+            self._markers.append(self._marker("moved", change, now))
         may_extend = old and change.action == "append" and base == old.version
         if old and data and may_extend and (inserted := insertion(old.data, data)):
             fields["extends"] = base
             fields["at"], data = inserted
         self._append(fields, data)
 
+    def _marker(self, action: str, change: Change, now: int) -> Json:
+        """What a move leaves under the old name."""
+        fields = record_fields(action, change.origin, None, now, self.clock)
+        return {**fields, "to": change.file}
+
     def _after(self, heads: Iterable[Record]) -> int:
-        """A time later than every known record, so that order survives clocks that disagree."""
-        return max([self.clock, *(round(epoch_seconds(head.time) * 1e6) + 2 for head in heads)])
+        """A time later than every known record, so that order survives clocks that disagree.
+
+        One microsecond is left free before it, for a hand edit.
+        """
+        now = self.clock
+        for head in heads:
+            microseconds = round(epoch_seconds(head.time) * 1e6)
+            now = max(now, microseconds + 2)
+        return now
 
     def _keep_old(self, change: Change, old: Note, heads: list[Record], now: int) -> str | None:
         """Record a text that history lacks. Returns the version that this machine's log ends in."""
-        ours = [head for head in heads if head.file == old.file]
-        newest = max(ours, key=attrgetter("time"), default=None)
-        # Rebuilding would make each append read all those before it.
-        is_held = newest and newest.version == old.version
-        if newest and is_held and (change.action == "append" or rebuild(newest) is not None):
-            own = (head.version for head in heads if head.machine == self.history.machine)
-            return next(own, None)
+        its_heads = [head for head in heads if head.file == old.file]
+        newest = max(its_heads, key=attrgetter("time"), default=None)
+        if newest and newest.version == old.version:
+            # Rebuilding would make each append read all those before it.
+            is_sound = change.action == "append" or rebuild(newest) is not None
+            if is_sound:
+                own = (head.version for head in heads if head.machine == self.history.machine)
+                return next(own, None)
         self._add_external(old, now - 1)
         return old.version
 
@@ -2309,8 +2586,10 @@ class Recorder:
 
         The record of the replacement is then repeated, so that the log ends as the note does.
         """
-        recent = list(itertools.islice(records_in(self.history.own_log(log_name)), 5))
-        if not recent or version_of(data) in (record.version for record in recent):
+        records = records_in(self.history.own_log(log_name))
+        recent = list(itertools.islice(records, 5))
+        recorded = {record.version for record in recent}
+        if not recent or version_of(data) in recorded:
             return
         last = recent[0]
         now = self._after(self.history.heads(last.file)) + 1
@@ -2323,9 +2602,10 @@ class Recorder:
     def _append(self, fields: Json, data: bytes | None) -> None:
         history = self.history
         log = history.own_log(history.log_name(fields["path"]))
-        make_folders(history.root, f"{HISTORY_FOLDER}/{history.machine}", self.undo)
         line = record_line(fields, data)
-        if is_new := look_at(log) is None:
+        make_folders(history.root, f"{HISTORY_FOLDER}/{history.machine}", self.undo)
+        is_new = look_at(log) is None
+        if is_new:
             self.undo.callback(quietly, log.unlink)
         with opened(log, os.O_RDWR | os.O_CREAT) as descriptor:
             size = os.fstat(descriptor).st_size
@@ -2381,16 +2661,19 @@ class Lineage:
         return any(self)
 
     def __iter__(self) -> Iterator[Record]:
+        """Merges a stream for each name that the note has had. A rename opens the next one."""
+
         def advance(stream: Iterator[Record]) -> None:
             upcoming.pop(stream, None)
             if record := next(stream, None):
                 upcoming[stream] = record
 
-        upcoming: dict[Iterator[Record], Record] = {}  # the next record under each name
+        upcoming: dict[Iterator[Record], Record] = {}  # the next record of each stream
         given = None  # two streams may hold one record, and then it comes twice in a row
         advance(self._own(self.file, None))
         while upcoming:
-            stream, record = max(upcoming.items(), key=lambda item: item[1].identity)
+            stream = max(upcoming, key=lambda stream: upcoming[stream].identity)
+            record = upcoming[stream]
             if record.identity != given:
                 given = record.identity
                 if self.selection.allows(record.file):
@@ -2398,6 +2681,9 @@ class Lineage:
                 if record.origin:
                     advance(self._own(record.origin, record))
             advance(stream)
+
+    def before(self, record: Record) -> Record | None:
+        return next((other for other in self if other.time < record.time), None)
 
     def filed(self, file: str) -> Iterator[Record]:
         """All that is filed under a name, whichever note it belongs to."""
@@ -2428,20 +2714,27 @@ class Lineage:
 
         A rename takes only the records that it saw, not those that were synced later.
         """
-        earlier = (one for one in self.filed(file) if not rename or one.time < rename.time)
+        records = self.filed(file)
+        if rename:
+            records = (record for record in records if record.time < rename.time)
         taken: dict[str, str] = {}  # by other notes' renames: up to what time, for each machine
-        for record in self._without_namesakes(earlier, file):
+        for record in self._without_namesakes(records, file):
             if record.destination:
                 for machine, last in self._seen_by(record.destination, record.time):
                     taken[machine] = max(last, taken.get(machine, ""))
                 continue
-            last = dict(rename.seen).get(record.machine, "") if rename else END_OF_TIME
-            if taken.get(record.machine, "") < record.time <= last:
+            after = taken.get(record.machine, "")
+            up_to = dict(rename.seen).get(record.machine, "") if rename else END_OF_TIME
+            if after < record.time <= up_to:
                 yield record
 
-    def _seen_by(self, destination: str, moment: str) -> list[tuple[str, str]]:
-        later = itertools.takewhile(lambda record: record.time >= moment, self.filed(destination))
-        return [pair for record in later if record.time == moment for pair in record.seen]
+    def _seen_by(self, destination: str, moment: str) -> Iterator[tuple[str, str]]:
+        """The `seen` of the rename that a marker stands for."""
+        for record in self.filed(destination):
+            if record.time < moment:
+                return
+            if record.time == moment:
+                yield from record.seen
 
     def _without_namesakes(self, records: Iterable[Record], file: str) -> Iterator[Record]:
         """`A.md` shares a log with `a.md`. It is another note if it still exists, or if it
@@ -2451,10 +2744,13 @@ class Lineage:
         for record in records:
             if record.file not in is_other:
                 exists = self.selection.allows(record.file) and self.exists(record.file)
-                is_other[record.file] = exists or not (record.version or took_name)
-            if not is_other[record.file]:
-                took_name |= record.file == file and record.action in ("create", "rename")
-                yield record
+                was_removed = not record.version
+                is_other[record.file] = exists or (was_removed and not took_name)
+            if is_other[record.file]:
+                continue
+            if record.file == file and record.action in ("create", "rename"):
+                took_name = True
+            yield record
 
 
 class State(NamedTuple):
@@ -2476,55 +2772,66 @@ class State(NamedTuple):
             after = record
         if after is None:
             return cls(before)
+        arrived = after.origin and (not before or before.file == after.file)
         if after.action == "external":
             if after.mtime <= moment:
                 return cls(after)
             if before is None:
                 return cls(after, "it was written by hand since; this is its oldest known text")
-        elif after.is_new or (after.origin and (not before or before.file == after.file)):
+        elif after.is_new or arrived:  # so the place was empty just before that
             return cls(None, "it was removed by hand at an unknown time" if before else "")
         if before is None:
             return cls(None, "its history from that time is pruned or damaged", is_known=False)
         return cls(before)
 
 
-class Since:
-    """All that postit has touched since a moment.
+class Trails:
+    """A trail is the places that one file has had, oldest first: `["a.md", "work/a.md"]`."""
 
-    A trail is the places that one file has had, oldest first: `["a.md", "work/a.md"]`.
-    """
+    def __init__(self) -> None:
+        self.all: list[list[str]] = []
+        self._at: dict[str, list[str]] = {}
+
+    def extend(self, old: str, new: str) -> None:
+        if old not in self._at:
+            self._at[old] = [old]
+            self.all.append(self._at[old])
+        trail = self._at[old]
+        trail.append(new)
+        self._at[new] = trail
+
+    def vacate(self, place: str) -> None:
+        """A file that comes to this place later is another one."""
+        self._at.pop(place, None)
+
+
+class Since:
+    """All that postit has touched since a moment."""
 
     def __init__(self, history: History, moment: float) -> None:
         self.files: set[str] = set()  # the places of notes
-        self.trails: list[list[str]] = []  # of notes
-        self.carried: list[list[str]] = []  # trails of other files
-        records = history.latest(lambda record: record.moment > moment, sys.maxsize, moment)[0]
-        notes_at: dict[str, list[str]] = {}
-        others_at: dict[str, list[str]] = {}
+        self.moved = Trails()  # of notes
+        self.carried = Trails()  # of other files
+        records, _ = history.latest(lambda record: record.moment > moment, sys.maxsize, moment)
         for record in sorted(records, key=attrgetter("time")):
             if record.action == "carried" and record.destination:
-                self._extend(self.carried, others_at, record.file, record.destination)
+                self.carried.extend(record.file, record.destination)
                 continue
             self.files.add(record.file)
             if record.origin:
                 self.files.add(record.origin)
-                self._extend(self.trails, notes_at, record.origin, record.file)
-            if record.origin or record.action == "delete":
-                notes_at.pop(record.origin or record.file, None)
-
-    @staticmethod
-    def _extend(trails: list[list[str]], at: dict[str, list[str]], old: str, new: str) -> None:
-        if old not in at:
-            at[old] = [old]
-            trails.append(at[old])
-        at[old].append(new)
-        at[new] = at[old]
+                self.moved.extend(record.origin, record.file)
+                self.moved.vacate(record.origin)
+            elif record.action == "delete":
+                self.moved.vacate(record.file)
 
 
 def among(records: Collection[Record]) -> Callable[[Record], bool]:
     """A test for these records in any copy of a log, and for the markers of their renames."""
     identities = {record.identity for record in records}
-    identities |= {(one.time, "moved", one.origin, "") for one in records if one.origin}
+    for record in records:
+        if record.origin:
+            identities.add((record.time, "moved", record.origin, ""))
     return lambda record: record.identity in identities
 
 
@@ -2567,7 +2874,7 @@ class Pruning:
             runs = self._runs.get((stays, record.machine, record.file), ())
             return any(first <= record.time <= last for first, last in runs)
 
-        if record.action == "carried":
+        if record.action == "carried":  # it is no note's version, so only its age counts
             return record.moment < self.older_than < math.inf
         if record.destination:  # a marker goes with its rename
             return (record.time, record.file) in self._renames
@@ -2583,9 +2890,19 @@ class Pruning:
 # ======================================================================================
 
 PARKED = ".parked"  # LOG.N.parked is a replaced file, until it has been looked at once more
+RACED = "Another program wrote here at the same moment; its text is in history."
+
+
+class Located(NamedTuple):
+    """A file or folder as it is spelled on disk, or as it would be if it were made."""
+
+    place: str
+    exists: bool
 
 
 class Store:
+    """One root. It finds files by their typed names, reads them, and commits changes."""
+
     def __init__(self, root: Path, suffixes: Suffixes, selection: Selection, read_only: bool):
         self.root = root
         self.prefix = os.path.join(root, "")  # for hot paths, where joining Paths is slow
@@ -2605,7 +2922,9 @@ class Store:
             device = os.stat(self.prefix).st_dev
         except (FileNotFoundError, NotADirectoryError):
             device = None
-        if self._device not in (None, device) and (device is None or not os.listdir(self.root)):
+        has_changed = self._device not in (None, device)
+        # An unmounted disk leaves an empty folder, on another device.
+        if has_changed and (device is None or not os.listdir(self.root)):
             cause = f"The notes folder {self.root} has disappeared."
             raise PostitError("io_error", f"{cause} Mount it or put it back, then try again.")
         self._device = device
@@ -2620,30 +2939,34 @@ class Store:
 
     def locate_dir(
         self, parts: Sequence[str], spell: Callable[[str], str] = new_spelling
-    ) -> tuple[str, bool]:
-        """A folder's spelling on disk, or the one it would get, and whether it exists."""
-        if not self.selection.reaches("/".join(parts)):
-            raise self.selection.refusal("/".join(parts))
+    ) -> Located:
+        """The folder that these parts mean. Those that do not exist yet go through `spell`."""
+        typed = "/".join(parts)
+        if not self.selection.reaches(typed):
+            raise self.selection.refusal(typed)
         dir = ""
         for index, part in enumerate(parts):
             entry = self._entry(dir, [part], is_folder)
             if entry is None:
-                return join(dir, "/".join(map(spell, parts[index:]))), False
+                missing = "/".join(map(spell, parts[index:]))
+                return Located(join(dir, missing), False)
             dir = join(dir, entry)
-        return dir, True
+        return Located(dir, True)
 
-    def locate(self, name: str, dir: str | None = None) -> tuple[str, bool]:
-        """The file that a name means, or would mean if it were created, and whether it exists."""
+    def locate(self, name: str, dir: str | None = None) -> Located:
+        """The file that a name means."""
         folders, bare = split_name(name, dir)
         dir, dir_exists = self.locate_dir(folders)
         new = self.suffixes.new_entry(bare)
-        spellings = self.suffixes.spellings(bare) + ([new] if new == TOPIC_FILE else [])
+        spellings = self.suffixes.spellings(bare)
+        if new == TOPIC_FILE:
+            spellings.append(new)
         allowed = [entry for entry in spellings if self.selection.allows(join(dir, entry))]
         entry = self._entry(dir, allowed, is_file) if dir_exists else None
         file = join(dir, entry or new)
         if not self.selection.allows(file):
             raise self.selection.refusal(self.path(file))
-        return file, entry is not None
+        return Located(file, entry is not None)
 
     def _entry(
         self, dir: str, spellings: list[str], fits: Callable[[os.stat_result | None], bool]
@@ -2651,7 +2974,8 @@ class Store:
         """An exact spelling costs no listing; any other is compared by `fold`."""
         folder = self.prefix + (dir and f"{dir}/")
         for entry in spellings:
-            if fits(look_at(folder + entry)) and is_spelled(folder + entry):
+            path = folder + entry
+            if fits(look_at(path)) and is_spelled(path):
                 return entry
         try:
             present = os.listdir(folder)
@@ -2660,22 +2984,25 @@ class Store:
         for entry in spellings:
             key = fold(entry)
             alike = [other for other in present if fold(other) == key]
-            alike = sorted(other for other in alike if fits(look_at(folder + other)))
+            alike = [other for other in alike if fits(look_at(folder + other))]
             if len(alike) == 1:
                 return alike[0]
             if new_spelling(entry) in alike:
                 return new_spelling(entry)
             if alike:
-                names = name_a_few([quoted(self.name(other)) for other in alike])
-                raise PostitError("ambiguous", f"That could be {names}. Spell one exactly.")
+                names = [quoted(self.name(other)) for other in sorted(alike)]
+                cause = f"That could be {name_a_few(names)}."
+                raise PostitError("ambiguous", f"{cause} Spell one exactly.")
         return None
 
+    def has_dir(self, dir: str) -> bool:
+        """Whether a folder exists in just this spelling, with no link on the way to it."""
+        return self.locate_dir(split_dir(dir)) == Located(dir, True)
+
     def has(self, file: str) -> bool:
-        """Whether a file exists in just this spelling, with no link on the way to it."""
-        dir = dir_of(file)
-        if self.locate_dir(split_dir(dir)) != (dir, True):
-            return False
-        return is_file(look_at(self.prefix + file)) and is_spelled(self.prefix + file)
+        """Likewise for a file."""
+        path = self.prefix + file
+        return self.has_dir(dir_of(file)) and is_file(look_at(path)) and is_spelled(path)
 
     def read(self, file: str) -> Note | None:
         """A file that has just been located. One that cannot be read is never taken for missing."""
@@ -2688,27 +3015,31 @@ class Store:
             raise PostitError("unreadable", f"{cause} Check the file.") from error
 
     def load(self, file: str) -> Note | None:
+        """As `read`, for a place that has not just been located."""
         return self.read(file) if self.has(file) else None
 
     def attachment(self, entry: str) -> str:
         """An attachment's file. A vault may have the folder already, as `Attachments`."""
-        return join(self._entry("", ["attachments"], is_folder) or "attachments", entry)
+        folder = self._entry("", ["attachments"], is_folder)
+        return join(folder or "attachments", entry)
 
     def has_attachment(self, file: str) -> bool:
         """Attachments lie outside every selection: only a note's link reveals the name."""
-        inside = re.fullmatch(ATTACHMENT, file) and is_folder(look_at(self.root / dir_of(file)))
-        return bool(inside) and is_file(look_at(self.root / file))
+        if not re.fullmatch(ATTACHMENT, file):
+            return False
+        path = self.root / file
+        return is_folder(look_at(path.parent)) and is_file(look_at(path))
 
     def missing_folders(self, dir: str) -> list[str]:
-        """The folders that a place in `dir` needs, once their names are found fit."""
+        """The folders that a place in `dir` needs, deepest first. Refuses unfit names."""
         parts = split_dir(dir)
-        if self.locate_dir(parts)[1]:
+        if self.locate_dir(parts).exists:
             return []
         if len(parts) > MAX_DEPTH:
             cause = f"The path has {len(parts):,} levels; the limit is {MAX_DEPTH}."
             raise PostitError("invalid_path", cause)
         missing = []
-        while not self.locate_dir(parts)[1]:
+        while not self.locate_dir(parts).exists:
             check_new(parts[-1], "invalid_path")
             missing.append("/".join(parts))
             parts.pop()
@@ -2719,23 +3050,29 @@ class Store:
     def lineage(self, file: str) -> Lineage:
         return Lineage(self.history, file, self.selection, self.has)
 
-    def locate_in_history(self, name: str, dir: str | None) -> tuple[str, bool]:
-        """As `locate`, but deleted notes count too, and an exact spelling still comes first."""
-        file, exists = self.locate(name, dir)
+    def locate_in_history(self, name: str, dir: str | None) -> Located:
+        """As `locate`, but deleted notes count too, and an exact spelling still comes first.
+
+        So `A` means the deleted `A.md`, even beside an `a.md` that exists.
+        """
+        file, exists = present = self.locate(name, dir)
+        past = self.lineage(file)
         for entry in self.suffixes.spellings(base_of(name)):
             if exists and base_of(file) == entry:
                 break
-            filed = partial(self.lineage(file).filed, join(dir_of(file), entry))
-            if not (newest := next(filed(), None)):
+            typed = join(dir_of(file), entry)
+            newest = next(past.filed(typed), None)
+            if newest is None:
                 continue
             best = file if exists else newest.file
-            exact = next((record for record in filed() if base_of(record.file) == entry), None)
+            as_typed = (record for record in past.filed(typed) if base_of(record.file) == entry)
+            exact = next(as_typed, None)
             if exact and exact not in self.lineage(best):
                 best = exact.file
             if not self.has(best) and self.lineage(best):
-                home = self.locate_dir(split_dir(dir_of(best)), spell=str)[0]
-                return join(home, base_of(best)), True
-        return file, exists
+                home = self.locate_dir(split_dir(dir_of(best)), spell=str)
+                return Located(join(home.place, base_of(best)), True)
+        return present
 
     # --- Changing ---
 
@@ -2747,11 +3084,15 @@ class Store:
         self.history.check_format()
         self.make_root()
         with self.lock.held() as leftovers:
-            self._settle_parked({path: None for path in leftovers if path.suffix == PARKED})
+            if parked := [path for path in leftovers if path.suffix == PARKED]:
+                self._settle_parked(dict.fromkeys(parked))
             yield
 
     def commit(self, plan: Callable[[], list[Change]], by: str | None) -> Commit:
-        """Plan changes under the lock, record them all, and make them all or none."""
+        """Plan changes under the lock, record them all, and make them all or none.
+
+        `plan` may run more than once, so it must only read.
+        """
         # So that a refusal does not even leave a lock file in a new root.
         if not self.lock.file.exists() and not plan():
             return Commit(self, [])
@@ -2760,9 +3101,10 @@ class Store:
             if wait_for_writers(self.root / old.file for old in commit.replaced):
                 commit = Commit(self, plan())
             commit.make(by, self._clock())
+            expected = {commit.parked[old.file]: old.data for old in commit.replaced}
             with suppress(OSError, PostitError):  # the changes are made, and the reply must say so
-                expected = {commit.parked[old.file]: old.data for old in commit.replaced}
-                commit.raced = self._settle_parked(expected)
+                if self._settle_parked(expected):
+                    commit.remarks.append(RACED)
             return commit
 
     def _clock(self) -> int:
@@ -2786,9 +3128,10 @@ class Store:
             data, info = read_file(path, sys.maxsize)
             if data != parked[path]:
                 raced = True
+                log_name = Path(path.stem).stem
                 with suppress(FileNotFoundError), ExitStack() as undo:
                     recorder = Recorder(self.history, None, self._clock(), undo)
-                    recorder.rescue(Path(path.stem).stem, data, info)
+                    recorder.rescue(log_name, data, info)
                     recorder.sync()
                     undo.pop_all()
             with_retries(path.unlink)
@@ -2806,14 +3149,21 @@ class Commit:
 
     def __init__(self, store: Store, changes: Iterable[Change]) -> None:
         self.store = store
-        self.changes = sorted(changes, key=lambda one: (one.action == "rmdir", bool(one.origin)))
+        self.changes = sorted(changes, key=self._turn)
         self.replaced = [change.old for change in self.changes if change.old and not change.origin]
         self.notes: dict[str, Note] = {}  # as they are afterwards
         self.clock = 0  # when it was made, in microseconds
-        self.raced = False  # whether another program wrote to one of them meanwhile
+        self.remarks: list[str] = []  # for the reply
         self.parked: dict[str, Path] = {}  # where each replaced file is
         self._staged: dict[str, Path] = {}
         self._made: list[Change] = []
+
+    @staticmethod
+    def _turn(change: Change) -> int:
+        """Texts, then places, then emptied folders."""
+        if change.action == "rmdir":
+            return 3
+        return 2 if change.origin else 1
 
     def make(self, by: str | None, clock: int) -> None:
         self.clock = clock
@@ -2822,7 +3172,7 @@ class Commit:
         with ExitStack() as undo:
             recorder = Recorder(self.store.history, by, clock, undo)
             for change in steps:
-                self._prepare(change, recorder, clock * 1000, undo)
+                self._prepare(change, recorder, undo)
             recorder.sync(*self._staged.values())
             try:
                 for change in steps:
@@ -2835,15 +3185,16 @@ class Commit:
                 records.close()
                 raise
             undo.pop_all()
-        places = (place for change in steps for place in (change.file, change.origin) if place)
+        places = [change.file for change in steps]
+        places += [change.origin for change in steps if change.origin]
         sync_folders(root / dir for dir in unique(map(dir_of, places)))
-        with suppress(OSError, PostitError):
+        with suppress(OSError, PostitError):  # the changes are made, and the reply must say so
             recorder.mark_moves()
             recorder.sync()
         for change in self.changes[len(steps) :]:
             quietly(os.rmdir, root / change.file)
 
-    def _prepare(self, change: Change, recorder: Recorder, now_ns: int, undo: ExitStack) -> None:
+    def _prepare(self, change: Change, recorder: Recorder, undo: ExitStack) -> None:
         store = self.store
         make_folders(store.root, dir_of(change.file), undo)
         if change.action != "attach":
@@ -2853,7 +3204,8 @@ class Commit:
             self.notes[change.file] = moved._replace(file=change.file)
         elif change.data is not None:
             like = change.old.info if change.old else None
-            temp = stage(store.lock.temp_folder, [change.data], like, change.mtime_ns or now_ns)
+            mtime_ns = change.mtime_ns or self.clock * 1000
+            temp = stage(store.lock.temp_folder, [change.data], like, mtime_ns)
             undo.callback(quietly, temp.unlink)
             self._staged[change.file] = temp
             self.notes[change.file] = Note(change.file, change.data, temp.stat())
@@ -2872,8 +3224,10 @@ class Commit:
             raise self._conflict(change.file, "just changed") from None
 
     def _displace(self, change: Change, target: Path) -> None:
+        """Replace or remove a file, and park it where the system allows."""
         name = f"{History.log_name(change.file)}.{len(self._made)}{PARKED}"
-        parked = self.parked[change.file] = self.store.lock.temp_folder / name
+        parked = self.store.lock.temp_folder / name
+        self.parked[change.file] = parked
         with ExitStack() as undo:
             undo.callback(quietly, parked.unlink)
             if change.data is not None:
@@ -2908,7 +3262,9 @@ class Commit:
             path = quoted(self.store.path(file))
             raise PostitError("forbidden", f"A link or a folder has the place of {path}.")
         facts = attrgetter("st_size", "st_mtime_ns")
-        if (info and facts(info)) != (old and facts(old.info)):
+        found = facts(info) if info else None
+        expected = facts(old.info) if old else None
+        if found != expected:
             raise self._conflict(file, "just changed")
 
     def _conflict(self, file: str, deed: str) -> PostitError:
@@ -2931,15 +3287,12 @@ UNSPACED = (  # scripts that are matched by characters and pairs, not by words
     r"\U00020000-\U0003ffff]"
 )
 ACCENTS = r"[\xad\u0300-\u036f\u0591-\u05c7\u0640\u064b-\u065f\u200c\u200d\ufe00-\ufe0f]"
-PLAIN_LETTERS = dict(zip("øłđðıþæœ", ["o", "l", "d", "d", "i", "th", "ae", "oe"]))
+PLAIN_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "þ": "th", "æ": "ae", "œ": "oe"}
 INNER_DOT = b"\x01"  # stands for the dots of 1.2.3, which keep it one word
-WORD_BYTES = bytes(
-    byte if bytes([byte]).isalnum() or byte in b"\n\x01" or byte > 127 else 32
-    for byte in range(256)
-).lower()
-LETTER_CASES = bytes(
-    ord("a" if 97 <= byte <= 122 else "A" if 65 <= byte <= 90 else " ") for byte in range(256)
-)
+# Tables for `bytes.translate`. The first keeps what words are made of, in lower case, and
+# makes a space of the rest. The second tells only `a` from `A` from no letter.
+WORD_BYTES = re.sub(rb"[^a-z0-9\n\x01\x80-\xff]", b" ", bytes(range(256)).lower())
+LETTER_CASES = b" " * ord("A") + b"A" * 26 + b" " * 6 + b"a" * 26 + b" " * (255 - ord("z"))
 # Runs of these characters stay in one piece on their way through `word_form`.
 UNBROKEN_RUN = (
     r"[a-z]{3,}|[0-9]{2,}|[\u4e00-\u9fff]"
@@ -2953,10 +3306,13 @@ class Letters(dict[int, str]):
     def __missing__(self, code: int) -> str:
         char = chr(code)
         kind = unicodedata.category(char)
-        if kind == "So" or (re.match(UNSPACED, char) and kind[0] != "P"):
+        is_symbol = kind == "So"
+        is_unspaced = re.match(UNSPACED, char) and not kind.startswith("P")
+        if is_symbol or is_unspaced:  # a word by itself
             plain = f" {char} "
-        elif kind[0] in "LMN" or re.match(ACCENTS, char):
-            plain = re.sub(ACCENTS, "", unicodedata.normalize("NFD", char.casefold()))
+        elif kind.startswith(("L", "M", "N")) or re.match(ACCENTS, char):
+            decomposed = unicodedata.normalize("NFD", char.casefold())
+            plain = re.sub(ACCENTS, "", decomposed)
         else:
             plain = " "
         self[code] = PLAIN_LETTERS.get(plain, plain)
@@ -2967,10 +3323,15 @@ LETTERS = Letters()
 
 
 def word_form(data: bytes) -> bytes:
-    """UTF-8 text as lower-case words with a space on each side. Lines stay lines."""
+    """UTF-8 text as lower-case words with a space on each side. Lines stay lines.
+
+    `Café v1.2, in C++` becomes ` cafe 1.2  in cpp  `. Notes and queries both go through here,
+    so finding a word is then a plain search for bytes, which Python does at the speed of C.
+    """
 
     def plain(run: re.Match[bytes]) -> bytes:
-        return unicodedata.normalize("NFKC", run[0].decode()).translate(LETTERS).encode()
+        composed = unicodedata.normalize("NFKC", run[0].decode())
+        return composed.translate(LETTERS).encode()
 
     data = data.replace(INNER_DOT, b" ")
     if not data.isascii():
@@ -2985,7 +3346,12 @@ def word_form(data: bytes) -> bytes:
     if dots:
         data = re.sub(rb"v(?<=\bv)(?=\d+\x01)", b"", data)  # v1.2 is 1.2
         data = re.sub(rb"\d(?<=[a-zA-Z]\d)\d*(?=\x01)", rb"\g<0> \g<0>", data)  # python3 3.12
-    return b" %s " % data.translate(WORD_BYTES).replace(b"\n", b" \n ")
+    words = data.translate(WORD_BYTES)
+    return b" %s " % words.replace(b"\n", b" \n ")
+
+
+def words_of(text: str) -> list[str]:
+    return word_form(text.encode()).decode().split()
 
 
 def with_camel_parts(data: bytes) -> bytes:
@@ -3048,8 +3414,10 @@ def month_numbers() -> dict[str, int]:
     numbers = {"sept": 9}
     for number, line in enumerate(MONTHS.splitlines(), 1):
         names = line.split()
-        russian = [names[-2][:-1] + ending for ending in ("", "е", "я")]
-        numbers.update(dict.fromkeys([*names, names[0][:3], names[1][:3], *russian], number))
+        english, german, *_, russian, _ = names
+        names += [english[:3], german[:3]]
+        names += [russian[:-1] + ending for ending in ("", "е", "я")]
+        numbers.update(dict.fromkeys(names, number))
     return numbers
 
 
@@ -3060,9 +3428,11 @@ def date_words(text: str) -> list[list[str]]:
     month of that year. Each comes as a list of readings, as `03/04` has two.
     """
 
-    def mark_month(word: re.Match[str]) -> str:
-        name = word[0].lower() if word[0].isascii() else word[0].translate(LETTERS)
-        return f"<{month_numbers()[name]}>" if name in month_numbers() else word[0]
+    def mark_month(match: re.Match[str]) -> str:
+        word = match[0]
+        name = word.lower() if word.isascii() else word.translate(LETTERS)
+        number = month_numbers().get(name)
+        return f"<{number}>" if number else word
 
     # A short name with no number beside it is more often another word, as in "may I".
     word = r"[^\W\d_]{3,}" if re.search(r"\d", text) else r"[^\W\d_]{4,}|(?<= )May|ма[ея]"
@@ -3072,21 +3442,31 @@ def date_words(text: str) -> list[list[str]]:
     found = []
     for shape, order in DATE_SHAPES.items():
         for match in re.finditer(shape, text):
-            found += date_readings(order, [int(part or 0) for part in match.groups()])
-        text = re.sub(shape, " ", text)
+            numbers = list(map(int, match.groups("0")))
+            found += date_readings(order, numbers)
+        text = re.sub(shape, " ", text)  # so that no later shape reads a part of it
     return found
 
 
 def date_readings(order: str, numbers: list[int]) -> list[list[str]]:
+    """The words for one date. A part that it lacks is 0."""
     parts = {kind: number for kind, number in zip(order, numbers) if number}
     pairs = [(parts.get("m", 0), parts.get("d", 0))]
     if order.startswith("??"):
-        pairs = unique([(numbers[0], numbers[1]), (numbers[1], numbers[0])])
-    dates = [(month, day) for month, day in pairs if 1 <= month <= 12 and day <= 31]
-    months = [f"00.{month}" for month, _ in dates]
-    days = [f"00.{month}.{day}" for month, day in dates if day]
-    in_year = [f"{month}.0.{parts['y']}" for month in months if "y" in parts]
-    return [readings for readings in (months, days, in_year) if readings]
+        first, second = numbers[:2]
+        pairs = unique([(first, second), (second, first)])
+    months = []
+    days = []
+    months_of_a_year = []
+    for month, day in pairs:
+        if not 1 <= month <= 12 or day > 31:
+            continue
+        months.append(f"00.{month}")
+        if day:
+            days.append(f"00.{month}.{day}")
+        if "y" in parts:
+            months_of_a_year.append(f"00.{month}.0.{parts['y']}")
+    return list(filter(None, [months, days, months_of_a_year]))
 
 
 @lru_cache(maxsize=10_000)  # a journal's headings are met again at each recall
@@ -3140,7 +3520,9 @@ class Entry:
         data = self.data
         if data.isascii():
             return data.lower()
-        return caseless(data.decode()).encode() if self.kept is None else self._kept_caseless
+        if self.kept is None:  # there is no room for this form either
+            return caseless(data.decode()).encode()
+        return self._kept_caseless
 
     @cached_property
     def _kept_caseless(self) -> bytes:
@@ -3150,12 +3532,15 @@ class Entry:
         """Line 0 is what the note is called, so every other line keeps its number. There, in
         properties and in headings, a date says what the note or its section is about."""
         data = self.kept or self.reader.load(self, keep=False)  # recall needs few notes' text
-        path = dir_of(self.file) if is_description(self.file) else self.file.rpartition(".")[0]
+        path = self.file.rpartition(".")[0]
+        if is_description(self.file):
+            path = dir_of(self.file)
         title = " ".join([path, *self.declared_names(data)])
-        body = front_matter_end(data.decode("latin-1")) if data.startswith(b"---") else 0
-        head = re.sub(
-            rb"(?m)^[^\d\n]*\d.*", with_date_words, b"%s\n%s" % (title.encode(), data[:body])
-        )
+        body = 0
+        if data.startswith(b"---"):
+            body = front_matter_end(data.decode("latin-1"))  # where a character is a byte
+        head = b"%s\n%s" % (title.encode(), data[:body])
+        head = re.sub(rb"(?m)^[^\d\n]*\d.*", with_date_words, head)
         rest = re.sub(rb"\n#[^\d\n]*\d.*", with_date_words, b"\n" + data[body:])
         words = word_form(head + rest[1:])
         self.length = len(words)
@@ -3163,8 +3548,9 @@ class Entry:
 
     @staticmethod
     def declared_names(data: bytes) -> list[str]:
-        has_properties = data.startswith(b"---") or b"::" in data[:200]
-        return Properties(data.decode()).names() if has_properties else []
+        if data.startswith(b"---") or b"::" in data[:200]:  # spares most notes the decoding
+            return Properties(data.decode()).names()
+        return []
 
     @cached_property
     def names(self) -> Sequence[str]:
@@ -3183,8 +3569,9 @@ class Entry:
         return find_links(self.text) or ()
 
     def has_tag(self, tag: str) -> bool:
-        key = tag_key(tag)
-        return any(own == key or own.startswith(f"{key}/") for own in self.tags)
+        """`home` is also had by a note with `home/garden`."""
+        wanted = f"{tag_key(tag)}/"
+        return any(f"{own}/".startswith(wanted) for own in self.tags)
 
 
 class Skip(NamedTuple):
@@ -3209,15 +3596,17 @@ class Reader:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         self.size = 0
-        self.forgotten = 0
+        self.forgotten = 0  # entries that are still in the postings
         self.faults: dict[str, Skip] = {}  # files that could not be read, and why
         self.lock = threading.Lock()
 
     def raw(self, entry: Entry) -> bytes:
+        """The file's own bytes. If it has only just changed, the entry serves for one call."""
         now = time.time()
         data, info = read_file(self.prefix + entry.file, MAX_READ)
         # A second change within one tick of the disk's clock would leave the same signature.
-        tick = 0.05 if info.st_mtime_ns % 10_000_000 else 2.0
+        is_fine_grained = info.st_mtime_ns % 10_000_000
+        tick = 0.05 if is_fine_grained else 2.0
         if abs(now - info.st_mtime) <= tick or abs(now - info.st_ctime) <= tick:
             entry.signature = ()
         return data
@@ -3226,14 +3615,12 @@ class Reader:
         """A file that cannot be read counts as empty for this call, and spoils nothing."""
         try:
             data = self.raw(entry)
-        except FileNotFoundError:
-            entry.signature = ()
-            return b""
         except (OSError, PostitError) as error:
             entry.signature = ()
-            self.faults[entry.file] = (
-                Skip.of(error) if isinstance(error, OSError) else Skip("it is too large")
-            )
+            if isinstance(error, PostitError):
+                self.faults[entry.file] = Skip("it is too large")
+            elif not isinstance(error, FileNotFoundError):
+                self.faults[entry.file] = Skip.of(error)
             return b""
         if not data.isascii():
             data = decode(data).encode()
@@ -3247,7 +3634,8 @@ class Reader:
     def forget(self, entry: Entry) -> None:
         with self.lock:
             self.size -= len(entry.kept or b"")
-            self.forgotten += entry.postings is not None
+            if entry.postings:
+                self.forgotten += 1
             entry.kept = None
             entry.is_gone = True
 
@@ -3273,16 +3661,13 @@ class Lexicon:
     @cached_property
     def average_length(self) -> float:
         """Known once something has been counted."""
-        return sum(map(attrgetter("length"), self.entries.values())) / max(self.size, 1)
+        lengths = map(attrgetter("length"), self.entries.values())
+        return sum(lengths) / max(self.size, 1)
 
     def count(self, needle: bytes) -> dict[Entry, int]:
         """How often each note holds a needle."""
-        forms = self._forms
-        counts = list(map(bytes.count, forms.values(), itertools.repeat(needle)))
-        found = dict(itertools.compress(zip(forms, counts), counts))
-        if needle.endswith(b" "):
-            return {entry: count_needle(forms[entry], needle) for entry in found}
-        return found
+        holders = (entry for entry, words in self._forms.items() if needle in words)
+        return {entry: count_needle(self._forms[entry], needle) for entry in holders}
 
     def vocabulary(self) -> Iterator[bytes]:
         """Word forms that together hold every word, and perhaps more."""
@@ -3312,13 +3697,15 @@ class Postings:
         with self.lock:
             known = len(self.holders)
             for entry in [entry for entry in entries if entry.postings is not self]:
+                # For each word, `self.holders[word].append(number)`, with the loop run in C.
                 lists = map(self.holders.__getitem__, entry.words().split())
-                appends = map(array.append, lists, itertools.repeat(len(self.entries)))
-                deque(appends, maxlen=0)  # runs the loop in C
+                number = len(self.entries)
+                deque(map(array.append, lists, itertools.repeat(number)), maxlen=0)
                 self.entries.append(entry)
                 entry.postings = self
             if len(self.holders) > known:
-                self.words += b" ".join(itertools.islice(self.holders, known, None)) + b" "
+                new_words = itertools.islice(self.holders, known, None)
+                self.words += b" ".join(new_words) + b" "
 
     def lists(self, needle: bytes) -> Iterator[array[int]]:
         """The postings of each word that a needle of one word finds."""
@@ -3328,12 +3715,16 @@ class Postings:
             return
         for at in occurrences(words, needle, len(needle)):
             start = words.rfind(b" ", 0, at + 1) + 1
-            yield self.holders[words[start : words.index(b" ", start)]]
+            end = words.index(b" ", start)
+            yield self.holders[words[start:end]]
 
     def holding(self, needles: Iterable[bytes]) -> set[Entry]:
+        """The entries that hold any of these."""
+        numbers: set[int] = set()
         with self.lock:
-            numbers = set().union(*itertools.chain(*map(self.lists, needles)))
-        return set(map(self.entries.__getitem__, numbers))
+            for needle in needles:
+                numbers.update(*self.lists(needle))
+        return {self.entries[number] for number in numbers}
 
 
 class Lookup(Lexicon):
@@ -3344,33 +3735,50 @@ class Lookup(Lexicon):
         self.postings = postings
 
     def count(self, needle: bytes) -> dict[Entry, int]:
+        if len(needle.split()) > 1:
+            return self._count_phrase(needle)
         postings = self.postings
-        if len(needle.split()) > 1:  # postings do not know what stands side by side
-            holders = set.intersection(*(postings.holding([word]) for word in needle.split()))
-            ours = (entry for entry in holders if self.entries.get(entry.file) is entry)
-            found = {entry: count_needle(entry.words(), needle) for entry in ours}
-            return {entry: count for entry, count in found.items() if count}
         with postings.lock:
             counts = Counter(itertools.chain(*postings.lists(needle)))
-        counted_entries = zip(map(postings.entries.__getitem__, counts), counts.values())
-        current = self.entries.get
-        return {entry: count for entry, count in counted_entries if current(entry.file) is entry}
+        found = {}
+        for number, count in counts.items():
+            entry = postings.entries[number]
+            if self.entries.get(entry.file) is entry:
+                found[entry] = count
+        return found
+
+    def _count_phrase(self, needle: bytes) -> dict[Entry, int]:
+        """Postings do not know what stands side by side, so the likely notes are read."""
+        holders = [self.postings.holding([word]) for word in needle.split()]
+        found = {}
+        for entry in set.intersection(*holders):
+            is_ours = self.entries.get(entry.file) is entry
+            if is_ours and (count := count_needle(entry.words(), needle)):
+                found[entry] = count
+        return found
 
     def vocabulary(self) -> Iterator[bytes]:
         yield self.postings.words
 
     def rarest(self, words: list[str]) -> list[str]:
         """Not those that no other note has, nor those so common that they would only cost time."""
-        holders = self.postings.holders
-        others = {
-            word: len(holders.get(word.encode(), ())) - own for word, own in Counter(words).items()
-        }
-        return sorted(
-            (word for word in others if 0 < others[word] <= 1_000), key=others.__getitem__
-        )
+        uses_elsewhere = {}
+        for word, own_uses in Counter(words).items():
+            uses = len(self.postings.holders.get(word.encode(), ())) - own_uses
+            if 0 < uses <= 1_000:
+                uses_elsewhere[word] = uses
+        return sorted(uses_elsewhere, key=uses_elsewhere.__getitem__)
 
 
 # --- Where links lead ------------------------------------------------------------------
+
+LinkTable = dict[tuple[Optional[str], str], str]  # files, by project (None for any) and by key
+
+
+def place_beside(path: str, source: str) -> str:
+    """A path from the root, for one that is read from the folder of `source`."""
+    joined = posixpath.join(dir_of(source), path)
+    return posixpath.normpath(joined).lstrip("/")
 
 
 class Resolver:
@@ -3390,7 +3798,7 @@ class Resolver:
         self._by_name: dict[str, list[str]] = {}
         for file in files:
             self._by_name.setdefault(self._key(base_of(file)), []).append(file)
-        self._endings: dict[str, dict[tuple[str | None, str], str]] = {}
+        self._endings: dict[str, LinkTable] = {}
 
     def after(self, moves: Mapping[str, str]) -> Resolver:
         """As it will be once some files have moved."""
@@ -3409,19 +3817,22 @@ class Resolver:
             return found
         key = self._key(path)
         home = project_of(source) if self.own_first else ""
-        if home and (found := self._find(f"/{PROJECTS}/{home}/{key}") or self._find(key, home)):
-            return found
         elsewhere = "" if self.focus.project else None  # what is shared, or anything
-        if found := self._find(f"/{key}") or self._find(key, elsewhere):
-            return found
-        return (home and self._declared.get((home, key))) or self._declared.get((elsewhere, key))
+        if home:
+            found = self._find(f"/{PROJECTS}/{home}/{key}") or self._find(key, home)
+        found = found or self._find(f"/{key}") or self._find(key, elsewhere)
+        if home:
+            found = found or self._declared.get((home, key))
+        return found or self._declared.get((elsewhere, key))
 
     def beside(self, path: str, source: str) -> str | None:
         """Where a path leads if it is read strictly, as a file system or GitHub would."""
-        place = posixpath.normpath(posixpath.join(dir_of(source), path)).lstrip("/")
+        place = place_beside(path, source)
         if place in self.files and "." in base_of(place):
             return place
-        return f"{place}.md" if f"{place}.md" in self.files else self._find(f"/{self._key(place)}")
+        if f"{place}.md" in self.files:
+            return f"{place}.md"
+        return self._find(f"/{self._key(place)}")
 
     def _find(self, ending: str, project: str | None = None) -> str | None:
         """The first file whose path ends so, in one project or in any. A leading `/` is the root.
@@ -3434,9 +3845,13 @@ class Resolver:
             for file in self._in_order(self._by_name.get(name, [])):
                 parts = ["", *self._key(file).split("/")]
                 for depth in range(len(parts)):
-                    table.setdefault((None, "/".join(parts[depth:])), file)
-                    table.setdefault((project_of(file), "/".join(parts[depth:])), file)
+                    self._enter(table, "/".join(parts[depth:]), file)
         return self._endings[name].get((project, ending))
+
+    @staticmethod
+    def _enter(table: LinkTable, key: str, file: str) -> None:
+        for project in None, project_of(file):
+            table.setdefault((project, key), file)
 
     def _in_order(self, files: list[str]) -> list[str]:
         def rank(file: str) -> tuple[bool, str, bool]:
@@ -3445,29 +3860,35 @@ class Resolver:
         return sorted(files, key=rank) if len(files) > 1 else files
 
     @cached_property
-    def _declared(self) -> dict[tuple[str | None, str], str]:
+    def _declared(self) -> LinkTable:
+        """By titles and aliases. Last, as it takes reading every note."""
         names = {file: list(entry.names) for file, entry in self.files.items() if entry}
         for file, own in names.items():
             page = re.sub("___|%2[Ff]", "/", base_of(file))  # as Logseq files `a/b`
             if "/" in page:
                 own.append(page)
-        table: dict[tuple[str | None, str], str] = {}
+        table: LinkTable = {}
         for file in self._in_order([file for file in names if names[file]]):
             for name in names[file]:
-                table.setdefault((None, self._key(name)), file)
-                table.setdefault((project_of(file), self._key(name)), file)
+                self._enter(table, self._key(name), file)
         return table
 
     def linking_to(self, file: str) -> Iterator[tuple[str, Link]]:
         """Each link that leads to a file from another, with its source."""
         for source, entry in self.files.items():
-            for link in entry.links if entry and source != file else ():
+            if entry is None or source == file:
+                continue
+            for link in entry.links:
                 if self.target(link, source) == file:
                     yield source, link
 
 
 class Mender:
-    """Respells the links that some moves would make lead elsewhere, and no others."""
+    """Respells the links that some moves would make lead elsewhere, and no others.
+
+    Each link is resolved twice, before the moves and after them. When `work/a` moves to
+    `old/a`, `[[a]]` still finds it and stays, and `[[work/a]]` becomes `[[old/a]]`.
+    """
 
     def __init__(self, links: Resolver, moves: Mapping[str, str]) -> None:
         # Whoever moves, a link means what it meant to the project that wrote it.
@@ -3518,16 +3939,16 @@ class Mender:
 
     def _rebased(self, link: Link, source: str, home: str) -> str | None:
         """A `../` link to what is not known here, as it lies outside the root or the selection."""
-        if not link.path.startswith("../"):
+        if home == source or not link.path.startswith("../"):
             return None
-        top = "/top" * link.path.count("../")  # so that no `..` is lost above the root
-        place = posixpath.normpath(f"{top}/root/{dir_of(source)}/{link.path}")
-        if dir_of(place).removeprefix(f"{top}/root/") in self.vacated:
+        root = "/top" * link.path.count("../") + "/root"  # so deep that no `..` is lost above it
+        place = posixpath.normpath(f"{root}/{dir_of(source)}/{link.path}")
+        if dir_of(place).removeprefix(f"{root}/") in self.vacated:
             return None
-        path = posixpath.relpath(place, f"{top}/root/{dir_of(home)}")
-        return (
-            link.spelled(path) if path != posixpath.normpath(link.path) and home != source else None
-        )
+        path = posixpath.relpath(place, f"{root}/{dir_of(home)}")
+        if path == posixpath.normpath(link.path):
+            return None
+        return link.spelled(path)
 
     @staticmethod
     def _spellings(link: Link, file: str, source: str, is_exact: bool) -> list[str]:
@@ -3541,7 +3962,8 @@ class Mender:
             return [f"./{relative}"]
         if is_exact or typed.startswith("."):
             return [relative]
-        return [*([] if "/" in typed else [base_of(path)]), path, f"/{path}", f"/{file}"]
+        whole = [path, f"/{path}", f"/{file}"]
+        return whole if "/" in typed else [base_of(path), *whole]
 
 
 # --- The folder ------------------------------------------------------------------------
@@ -3551,7 +3973,7 @@ SWEEP_SECONDS = 60.0  # notices miss a write through a hard link elsewhere, or t
 
 
 class Shelf:
-    """What one folder holds."""
+    """What one folder holds, by place. A dict of None is a set that keeps its order."""
 
     def __init__(self, dir: str) -> None:
         self.dir = dir
@@ -3604,29 +4026,38 @@ class Notices:
 
     def deliver(self) -> bool:
         """Mark what has changed on each shelf. False if some notices are lost."""
-        import struct
-
         if self.process != os.getpid():  # a forked child would take its parent's
             return False
+        for number, mask, name in self._waiting():
+            if mask & self.OVERFLOW:
+                return False
+            if shelf := self.shelves.get(number):
+                shelf.changed.add(name)
+                if not name:  # it is about the folder itself
+                    shelf.identity = None
+            if mask & self.ENDED:
+                self.shelves.pop(number, None)
+        return True
+
+    def _waiting(self) -> Iterator[tuple[int, int, str]]:
+        """Each `struct inotify_event` so far, as its watch's number, its mask and its name."""
+        import struct
+
         with suppress(BlockingIOError):
             while self.descriptor >= 0:
                 events = io.BytesIO(os.read(self.descriptor, 1 << 16))
                 while head := events.read(16):
                     number, mask, _, size = struct.unpack("iIII", head)
-                    name = os.fsdecode(events.read(size).rstrip(b"\0"))
-                    if mask & self.OVERFLOW:
-                        return False
-                    if shelf := self.shelves.get(number):
-                        shelf.changed.add(name)
-                        if not name:  # it is about the folder itself
-                            shelf.identity = None
-                    if mask & self.ENDED:
-                        self.shelves.pop(number, None)
-        return True
+                    name = events.read(size).rstrip(b"\0")
+                    yield number, mask, os.fsdecode(name)
 
 
 class Catalogue:
-    """Keeps a shelf for each folder that has been looked at, and freshens it at each look."""
+    """Keeps a shelf for each folder that has been looked at, and freshens it at each look.
+
+    A shelf is swept, at one `stat` a file, unless notices have told which names to look at.
+    A note whose signature is the same keeps its entry, and with that its text and postings.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -3639,10 +4070,11 @@ class Catalogue:
         self._lock = threading.Lock()
 
     def focus(self, dir: str, project: Project | None) -> Focus:
-        ignore_file = b""
-        if is_file(look_at(self.store.prefix + IGNORE_FILE)):
-            ignore_file = read_file(self.store.prefix + IGNORE_FILE, MIB // 16)[0]
-        return Focus(dir, project, decode(ignore_file), self.store.selection.folders)
+        path = self.store.prefix + IGNORE_FILE
+        globs = b""
+        if is_file(look_at(path)):
+            globs, _ = read_file(path, MIB // 16)
+        return Focus(dir, project, decode(globs), self.store.selection.folders)
 
     def view(
         self,
@@ -3688,7 +4120,9 @@ class Catalogue:
                 faulty.changed.add(base_of(file))
 
     def _fresh_shelf(self, dir: str) -> Shelf:
-        shelf = self._shelves.get(dir) or self._shelves.setdefault(dir, Shelf(dir))
+        if dir not in self._shelves:
+            self._shelves[dir] = Shelf(dir)
+        shelf = self._shelves[dir]
         folder = self.store.prefix + dir
         known_dirs = list(shelf.dirs)
         watched = shelf.identity
@@ -3702,12 +4136,13 @@ class Catalogue:
                 self._refile(shelf, name)
             shelf.identity = watched
         else:
-            with ExitStack() as undo:
-                undo.callback(setattr, shelf, "identity", None)
-                if self._notices:  # before the sweep, so that no change falls between
-                    self._notices.watch(shelf, folder, info)
+            if self._notices:  # before the sweep, so that no change falls between
+                self._notices.watch(shelf, folder, info)
+            try:
                 self._sweep(shelf, folder)
-                undo.pop_all()
+            except BaseException:
+                shelf.identity = None
+                raise
         self._drop_shelves([dir for dir in known_dirs if dir not in shelf.dirs])
         return shelf
 
@@ -3747,25 +4182,29 @@ class Catalogue:
             self._file_fault(shelf, place, error)
 
     def _file(self, shelf: Shelf, place: str, info: os.stat_result) -> None:
+        """Put a place on its shelf, by what kind of thing it is."""
         name = base_of(place)
         selection = self.store.selection
         is_regular = stat.S_ISREG(info.st_mode)
         is_dir = not is_regular and is_folder(info)
-        if not (selection.reaches(place) if is_dir else selection.allows(place)):
+        is_selected = selection.reaches(place) if is_dir else selection.allows(place)
+        if not is_selected:
             return
+        may_be_unfit = WINDOWS or not name.isprintable()  # spares most names the full check
         if name.startswith("."):
             shelf.hidden[place] = None
-        elif (WINDOWS or not name.isprintable()) and (fault := unaddressable(name)):
+        elif may_be_unfit and (fault := unaddressable(name)):
             shelf.skipped[place] = Skip(f"its name {fault}")
         elif is_dir:
             shelf.dirs[place] = None
         elif not is_regular:
             shelf.skipped[place] = Skip("it is a link or a special file", is_link=True)
-        elif not name.lower().endswith(self.store.suffixes.all):
+        elif not self.store.suffixes.admits(name):
             shelf.others[place] = None
+        elif is_description(name):
+            shelf.descriptions[place] = Entry(place, info, self.reader)
         else:
-            kind = shelf.descriptions if is_description(name) else shelf.notes
-            kind[place] = Entry(place, info, self.reader)
+            shelf.notes[place] = Entry(place, info, self.reader)
 
     def _file_fault(self, shelf: Shelf, place: str, error: OSError) -> None:
         is_visible = not base_of(place).startswith(".") and self.store.selection.allows(place)
@@ -3786,10 +4225,10 @@ class Catalogue:
             if not self.has_scanned and not at_once:
                 self.has_scanned = True
                 return None
-            if not self._postings or self.reader.forgotten > len(self._postings.entries) / 2 + 100:
-                self._postings = Postings()
-                self.reader.forgotten = 0
             postings = self._postings
+            if not postings or self.reader.forgotten > len(postings.entries) / 2 + 100:
+                postings = self._postings = Postings()
+                self.reader.forgotten = 0
         postings.add(entries)
         return postings
 
@@ -3855,7 +4294,8 @@ class View:
     @cached_property
     def links(self) -> Resolver:
         """Only right in a whole view of the root, as a link may lead anywhere."""
-        return Resolver({**dict.fromkeys(self.others), **self.texts}, self.focus)
+        files = {**dict.fromkeys(self.others), **self.texts}
+        return Resolver(files, self.focus)
 
     def newest_first(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         """Ties go by path. Lazy, as most callers want only the first few."""
@@ -3864,26 +4304,28 @@ class View:
             yield from sorted(tied, key=lambda entry: self.store.path(entry.file))
 
     def lexicon(self, entries: Mapping[str, Entry], for_many: bool = False) -> Lexicon:
-        """The words of some of this view's entries. A scan would hold them all at once."""
+        """The words of some of this view's entries."""
         at_once = for_many or self.catalogue.has_scanned
-        at_once = at_once or sum(map(attrgetter("size"), entries.values())) > MAX_CACHED
-        postings = self.catalogue.postings(entries.values(), at_once)
-        return Lookup(postings, entries) if postings else Lexicon(entries)
+        if not at_once:  # a scan would hold all their words at the same time
+            at_once = sum(entry.size for entry in entries.values()) > MAX_CACHED
+        if postings := self.catalogue.postings(entries.values(), at_once):
+            return Lookup(postings, entries)
+        return Lexicon(entries)
 
     def that_may_hold(self, needed: Iterable[list[str]]) -> Collection[Entry]:
         """The notes, less many that lack a caseless string from each of these lists."""
-        needle_lists = []
-        for choices in needed:
-            runs = [
-                max(re.findall(UNBROKEN_RUN, choice), key=len, default="") for choice in choices
-            ]
-            if all(runs):
-                needle_lists.append([word_form(run.encode()).strip() for run in runs])
-        postings = self.catalogue.postings(self.notes.values()) if needle_lists else None
+
+        def needle(text: str) -> bytes:
+            run = max(re.findall(UNBROKEN_RUN, text), key=len, default="")
+            return word_form(run.encode()).strip()
+
+        needle_lists = [list(map(needle, choices)) for choices in needed]
+        usable = list(filter(all, needle_lists))
+        postings = self.catalogue.postings(self.notes.values()) if usable else None
         if postings is None:
             return self.notes.values()
-        found = postings.holding(needle_lists[0])
-        for needles in needle_lists[1:4]:
+        found = postings.holding(usable[0])
+        for needles in usable[1:4]:
             if len(found) > 200:  # fewer are quicker to look through
                 found &= postings.holding(needles)
         return [entry for entry in found if self.notes.get(entry.file) is entry]
@@ -3900,24 +4342,32 @@ TextOf = Callable[[Entry], str]  # a note's text as it may be shown
 
 # --- Regex search ----------------------------------------------------------------------
 
+# A program for `python -c`. It is sent the pattern and then each Job, and answers with Hits.
+# `faulthandler` ends it on time from a thread in C, which a running regex cannot hold up.
 REGEX_CHILD = """
 import faulthandler, marshal, os, re, sys
+
 silence = open(os.devnull, "w")
 faulthandler.dump_traceback_later(float(sys.argv[1]), exit=True, file=silence)
+
 def receive():
     size = int.from_bytes(sys.stdin.buffer.read(4), "big")
     return marshal.loads(sys.stdin.buffer.read(size)) if size else None
+
 pattern, flags, wanted = receive()
+hits = []
 try:
-    search, hits = re.compile(pattern, flags).search, []
+    search = re.compile(pattern, flags).search
 except Exception as error:
-    hits, wanted = str(error), 0
+    hits = str(error)
+    wanted = 0
 while wanted and (job := receive()):
     file, name, text = job
-    lines = text.decode().split("\\n")
-    found = [(no, m.string, m.start()) for no, m in enumerate(map(search, lines[:-1]), 1) if m]
-    if (named := bool(name and search(name))) or found:
-        hits.append((file, named, found))
+    matches = enumerate(map(search, text.decode().split("\\n")[:-1]), 1)
+    lines = [(line_no, match.string, match.start()) for line_no, match in matches if match]
+    name_match = bool(name and search(name))
+    if lines or name_match:
+        hits.append((file, name_match, lines))
         wanted -= 1
 os.close(0)
 sys.stdout.buffer.write(marshal.dumps(hits))
@@ -3953,12 +4403,17 @@ class Pattern:
         parser = getattr(re, "_parser", None) or vars(re)["sre_parse"]
         with self._understood():
             parsed = parser.parse(self.source, self.flags)
-            self.needed = sorted(self._literals(parsed), key=lambda texts: -min(map(len, texts)))
-            self._runs = sorted(self._class_runs(parsed), key=lambda run: run[0].count(1))[:2]
-        self._needed_bytes = [
-            [text.encode(errors="surrogatepass") for text in texts] for texts in self.needed
-        ]
+            self.needed = sorted(self._literals(parsed), key=self._shortest, reverse=True)
+            runs = list(self._class_runs(parsed))
+        runs.sort(key=lambda run: run[0].count(1))  # the smallest class rules out most
+        self._runs = runs[:2]
+        encode = partial(str.encode, errors="surrogatepass")
+        self._needed_bytes = [list(map(encode, choices)) for choices in self.needed]
         self.is_plain = len(parsed) <= 40 and all(op.name == "LITERAL" for op, _ in parsed)
+
+    @staticmethod
+    def _shortest(choices: list[str]) -> int:
+        return min(map(len, choices))
 
     @contextmanager
     def _understood(self) -> Iterator[None]:
@@ -3986,14 +4441,25 @@ class Pattern:
         for kind, group in itertools.groupby(parsed, key=lambda item: item[0].name):
             values = [value for _, value in group]
             if kind == "LITERAL":
-                needed.append([caseless("".join(map(chr, values)))])
+                text = "".join(map(chr, values))
+                needed.append([caseless(text)])
             for value in values:
-                if kind == "SUBPATTERN" or (kind.endswith("_REPEAT") and value[0] > 0):
+                is_required_repeat = kind.endswith("_REPEAT") and value[0] > 0
+                if kind == "SUBPATTERN" or is_required_repeat:
                     needed += self._literals(value[-1])
-                elif kind == "BRANCH" and all(ways := [self._literals(way) for way in value[1]]):
-                    best = (max(way, key=lambda texts: min(map(len, texts))) for way in ways)
-                    needed.append(list(itertools.chain(*best)))
+                elif kind == "BRANCH":
+                    needed += self._literals_of_any(value[1])
         return needed
+
+    def _literals_of_any(self, branches: Any) -> list[list[str]]:
+        """One list, with the best of each branch; none if some branch needs no text."""
+        choices = []
+        for branch in branches:
+            needed = self._literals(branch)
+            if not needed:
+                return []
+            choices += max(needed, key=self._shortest)
+        return [choices]
 
     def _class_runs(self, parsed: Any, times: int = 1) -> Iterator[tuple[bytes, bytes]]:
         """For each class that a match needs: a table that turns members to 1, and a run of 1s."""
@@ -4040,20 +4506,24 @@ def search_notes(view: View, pattern: Pattern, scope: str, most: int) -> list[Hi
     """The first `most` matching notes, in path order."""
     store = view.store
     by_name: set[str] = set()
+    by_body: set[str] = set()
     if scope != "body" and pattern.may_match_name("\n".join(view.notes)):
         by_name = set(filter(pattern.may_match_name, view.notes))
-    entries = view.that_may_hold(pattern.needed) if scope != "name" else ()
-    by_body = {entry.file for entry in entries if pattern.may_match(entry.data, entry.caseless)}
+    if scope != "name":
+        likely = view.that_may_hold(pattern.needed)
+        by_body = {entry.file for entry in likely if pattern.may_match(entry.data, entry.caseless)}
 
     def job(file: str) -> Job:
         name = store.name(file) if file in by_name else ""
-        return file, name, view.notes[file].ended_lines if file in by_body else b""
+        lines = view.notes[file].ended_lines if file in by_body else b""
+        return file, name, lines
 
     jobs = map(job, sorted(by_name | by_body, key=store.path))
     if pattern.is_plain:
         return match_here(pattern, jobs, most)
     size = sum(min(view.notes[file].size, MAX_READ) for file in by_body)
-    return match_in_child(pattern, jobs, most, REGEX_SECONDS + size / REGEX_BYTES_PER_SECOND)
+    seconds = REGEX_SECONDS + size / REGEX_BYTES_PER_SECOND
+    return match_in_child(pattern, jobs, most, seconds)
 
 
 def match_here(pattern: Pattern, jobs: Iterable[Job], most: int) -> list[Hit]:
@@ -4074,28 +4544,18 @@ def match_here(pattern: Pattern, jobs: Iterable[Job], most: int) -> list[Hit]:
 def match_in_child(pattern: Pattern, jobs: Iterator[Job], most: int, seconds: float) -> list[Hit]:
     """`re` cannot be interrupted, so it runs in a process that ends itself on time."""
     import marshal
-    import subprocess
 
-    if getattr(sys, "frozen", False) or not sys.executable:
-        return match_here(pattern, jobs, most)
-    command = [sys.executable, "-I", "-S", "-W", "ignore", "-c", REGEX_CHILD, str(seconds)]
-    pipes: Json = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    no_window = getattr(subprocess, "CREATE_NO_WINDOW", 0)
     started = time.monotonic()
-    try:
-        child: Any = subprocess.Popen(command, bufsize=1 << 16, creationflags=no_window, **pipes)
-    except OSError:
+    child = start_regex_child(seconds)
+    if child is None:
         return match_here(pattern, jobs, most)
-    messages: Iterable[Any] = itertools.chain([(pattern.source, pattern.flags, most)], jobs)
+    opening = (pattern.source, pattern.flags, most)
+    messages: Iterable[Any] = itertools.chain([opening], jobs)
     with ExitStack() as cleanup:
-        for step in (
-            child.stdin.close,
-            child.stdout.close,
-            child.stderr.close,
-            child.wait,
-            child.kill,
-        ):
-            cleanup.callback(quietly, step)
+        for pipe in child.stdin, child.stdout, child.stderr:
+            cleanup.callback(quietly, pipe.close)
+        cleanup.callback(quietly, child.wait)
+        cleanup.callback(quietly, child.kill)
         with suppress(OSError):  # the child stops reading once it has enough
             for data in map(marshal.dumps, messages):
                 child.stdin.write(len(data).to_bytes(4, "big") + data)
@@ -4107,11 +4567,30 @@ def match_in_child(pattern: Pattern, jobs: Iterator[Job], most: int, seconds: fl
     except (EOFError, ValueError):
         if time.monotonic() - started >= seconds * 0.95:
             raise PostitError("timeout", f"The regex ran past {seconds:.0f} s.") from None
-        cause = decode(complaint).strip().rpartition("\n")[2] or f"exit status {child.returncode}"
+        cause = last_line(complaint) or f"exit status {child.returncode}"
         raise PostitError("io_error", f"The regex's process failed: {clip(cause, 200)}.") from None
     if isinstance(hits, str):
         raise pattern.bad(hits)
     return list(map(Hit._make, hits))
+
+
+def start_regex_child(seconds: float) -> Any:
+    """A process with three pipes; None where there is no Python to start."""
+    import subprocess
+
+    if getattr(sys, "frozen", False) or not sys.executable:
+        return None
+    command = [sys.executable, "-I", "-S", "-W", "ignore", "-c", REGEX_CHILD, str(seconds)]
+    pipes: Json = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    no_window = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+    with suppress(OSError):
+        return subprocess.Popen(command, bufsize=1 << 16, creationflags=no_window, **pipes)
+    return None
+
+
+def last_line(output: bytes) -> str:
+    """Of a program's complaint, where Python puts the cause."""
+    return decode(output).strip().rpartition("\n")[2]
 
 
 # --- Recall ----------------------------------------------------------------------------
@@ -4138,9 +4617,7 @@ IRREGULAR_WORDS = """begin/began/begun break/broke/broken bring/brought build/bu
     teach/taught tell/told think/thought throw/threw/thrown understand/understood wear/wore/worn
     win/won woman/women write/wrote/written"""
 ARABIC = r"[\u0621-\u064a]"
-ARABIC_ARTICLE = (
-    r"^(?:[وفبك]?ال|لل|و)(?=...)"  # with the conjunctions and prepositions that join it
-)
+ARABIC_ARTICLE = r"^(?:[وفبك]?ال|لل|و)(?=...)"  # with the short words that are joined to it
 INFLECTION = r"(?<=..)(?:ies|ied)$|(?<=...)(?<![siu])s$"
 DERIVATION = (  # the looser the tie to its stem, the longer the stem must be
     r"(?<=...)(?:ing|(?<!e)ed)$|(?<=....)(?:ation|ating|ated|ate|ly|ment|ness|ful)$"
@@ -4190,6 +4667,8 @@ ANSWER_SHARE = 0.38  # of a sentence's weight, which a note must hold to be show
 
 
 class Term(NamedTuple):
+    """One thing that a query asks for: a word in all its forms, a date, or CJK characters."""
+
     word: str
     needles: tuple[bytes, ...]  # how its forms show in a `word_form`
     stems: frozenset[str] = frozenset()  # empty if whatever a needle finds is an exact match
@@ -4202,18 +4681,28 @@ class Term(NamedTuple):
     @classmethod
     def of_word(cls, word: str, weight: float = 1.0) -> Term:
         """A word's stem as a part of other words, and its irregular forms whole."""
-        base, *others = word_families().get(word) or word_families().get(stem(word)) or [word]
+        families = word_families()
+        base, *others = families.get(word) or families.get(stem(word)) or [word]
         root = stem(base)
-        is_whole = (len(root) < 3 and root == base) or root.isdigit()  # useless as a part
+        is_short = len(root) < 3 and root == base
+        is_whole = is_short or root.isdigit()  # useless as a part
+        may_be_inside = len(root) >= COMPOUND_LETTERS or re.match(ARABIC, root)
         if is_whole:
             needles = [f" {root} "]
-        elif root.isalpha() and (len(root) >= COMPOUND_LETTERS or re.match(ARABIC, root)):
+        elif root.isalpha() and may_be_inside:
             needles = [root]  # it may end a compound, or follow an attached article
         else:
             needles = [f" {root}"]
-        needles += [f" {other} " for other in others if is_whole or not other.startswith(root)]
+        for other in others:
+            if is_whole or not other.startswith(root):
+                needles.append(f" {other} ")
         stems = frozenset([root, *map(stem, others)])
-        return cls(word, tuple(needle.encode() for needle in needles), stems, weight)
+        return cls(word, tuple(map(str.encode, needles)), stems, weight)
+
+
+@cache
+def stop_words() -> frozenset[str]:
+    return frozenset(STOP_WORDS.split())
 
 
 @cache
@@ -4227,24 +4716,27 @@ def stem(word: str) -> str:
     """What the forms of a word share, so that one needle finds them all."""
     if not word.isascii():  # most scripts inflect in the last letter or two
         word = re.sub(ARABIC_ARTICLE, "", word)
-        return word[: max(len(word) - 2, 4 if re.match(ARABIC, word) else 3)]
+        shortest = 4 if re.match(ARABIC, word) else 3
+        return word[: max(len(word) - 2, shortest)]
     if not word.isalpha():
         return word
-    bare = re.sub(DERIVATION, "", re.sub(INFLECTION, "", word), count=1)
-    is_doubled = bare[-1:] == bare[-2:-1] and bare[-1] not in "sfz"
-    return bare[:-1] if len(bare) > 3 and (bare[-1] in "eiy" or is_doubled) else bare
+    bare = re.sub(INFLECTION, "", word)
+    bare = re.sub(DERIVATION, "", bare, count=1)
+    if len(bare) <= 3:
+        return bare
+    is_doubled = bare[-1] == bare[-2] and bare[-1] not in "sfz"  # as by `stopped`
+    return bare[:-1] if bare[-1] in "eiy" or is_doubled else bare
 
 
 def query_terms(query: str, or_stop_words: bool = True) -> list[Term]:
     """Words, less stop words unless nothing else is left; for CJK, characters and pairs; dates."""
     query = query[:MAX_PATTERN]
-    stop_words = STOP_WORDS.split()
     terms = []
     fillers = []
     form = word_form(query.encode()).decode()
     for word, following in re.findall(r"([^ \n]+)(?=(?:  ([^ \n]) )?)", form):
-        if word in stop_words:
-            fillers += [Term.verbatim(word)] if or_stop_words else []
+        if word in stop_words():
+            fillers.append(Term.verbatim(word))
         elif word.isascii() or not re.match(UNSPACED, word):
             terms.append(Term.of_word(word))
         else:
@@ -4252,18 +4744,21 @@ def query_terms(query: str, or_stop_words: bool = True) -> list[Term]:
             if re.match(UNSPACED, following):
                 terms.append(Term.verbatim(f"{word}  {following}"))
     for readings in date_words(query):
-        forms = (word_form(reading.encode()).decode().strip() for reading in readings)
-        terms.append(Term.verbatim(*forms))
-    return list({term.needles: term for term in terms or fillers}.values())[:MAX_TERMS]
+        terms.append(Term.verbatim(*words_of(" ".join(readings))))
+    if or_stop_words and not terms:
+        terms = fillers
+    distinct = {term.needles: term for term in terms}
+    return list(distinct.values())[:MAX_TERMS]
 
 
 def bm25(count: float, length: float, slope: float = B) -> float:
     """What `count` matches are worth in a text of `length` times the usual size."""
-    return count * (K1 + 1) / (count + K1 * (1 - slope + slope * length))
+    damping = K1 * (1 - slope + slope * length)
+    return count * (K1 + 1) / (count + damping)
 
 
 class Evidence:
-    """A close look at where a query's terms stand in one note."""
+    """A close look at where a query's terms stand in one note. Terms go by their index."""
 
     def __init__(self, entry: Entry, terms: list[Term], weights: list[float], average: float):
         self.entry = entry
@@ -4292,12 +4787,13 @@ class Evidence:
     def _sightings(self) -> Iterator[tuple[int, int, int, float]]:
         """Start, end, term and worth of each match."""
         words = self.words
+        longest = 60  # of a word; without a bound, one endless word would take quadratic time
         for index, term in enumerate(self.terms):
             for needle in term.needles:
                 for at in itertools.islice(occurrences(words, needle, 1), MAX_SIGHTINGS):
-                    start = words.rfind(b" ", max(at - 60, 0), at + 1)
+                    start = words.rfind(b" ", max(at - longest, 0), at + 1) + 1
                     end = words.find(b" ", at + len(needle) - 1)
-                    word = words[start + 1 : min(end, start + 61)].decode(errors="ignore")
+                    word = words[start : min(end, start + longest)].decode(errors="ignore")
                     is_whole = not term.stems or stem(word) in term.stems
                     yield at, end, index, 1.0 if is_whole else PART_WORTH
 
@@ -4309,16 +4805,24 @@ class Evidence:
         return total
 
     def _bm25(self, worths: dict[int, float], length: float, slope: float = B) -> float:
-        return sum(
-            self.weights[term] * bm25(worth, length, slope) for term, worth in worths.items()
-        )
+        weights = self.weights
+        return sum(weights[term] * bm25(worth, length, slope) for term, worth in worths.items())
 
     def _window_score(self, first: int) -> float:
         size = sum(self.line_sizes[first : first + 3])
-        return self._bm25(self._worths(range(first, first + 3)), size / WINDOW_BYTES, slope=0.5)
+        worths = self._worths(range(first, first + 3))
+        return self._bm25(worths, size / WINDOW_BYTES, slope=0.5)
 
     def _title_score(self, line: int) -> float:
-        return self._bm25(self.by_line.get(line, {}), self.line_sizes[line] / TITLE_BYTES)
+        worths = self.by_line.get(line, {})
+        return self._bm25(worths, self.line_sizes[line] / TITLE_BYTES)
+
+    def _pair_score(self, second: int, count: int) -> float:
+        weight = (self.weights[second - 1] + self.weights[second]) / 2
+        return weight * bm25(count, self.length)
+
+    def _has_as_typed(self, term: Term) -> bool:
+        return bool(term.word) and f" {term.word} ".encode() in self.words
 
     @cached_property
     def headings(self) -> list[Heading]:
@@ -4329,18 +4833,14 @@ class Evidence:
         """Terms count in the whole note, and again in its best three lines, when spelled as
         typed, in its name or a heading, near its start, and side by side."""
         weights = self.weights
-        titles = {0} | self.by_line.keys() & {heading.line_no for heading in self.headings}
-        as_typed = (term.word and f" {term.word} ".encode() in self.words for term in self.terms)
+        titles = [heading.line_no for heading in self.headings if heading.line_no in self.by_line]
         signals = {
             "note": self._bm25(self._worths(self.by_line), self.length),
             "window": max(map(self._window_score, self.by_line), default=0.0),
-            "exact": sum(itertools.compress(weights, as_typed)),
-            "title": max(map(self._title_score, titles)),
+            "exact": sum(itertools.compress(weights, map(self._has_as_typed, self.terms))),
+            "title": max(map(self._title_score, [0, *titles])),
             "early": sum(weights[term] * worth for term, worth in self.first_seen.items()),
-            "pairs": sum(
-                (weights[term - 1] + weights[term]) / 2 * bm25(count, self.length)
-                for term, count in self.pairs.items()
-            ),
+            "pairs": sum(itertools.starmap(self._pair_score, self.pairs.items())),
         }
         total = sum(SIGNAL_WEIGHTS[name] * signal for name, signal in signals.items())
         return total / math.pow(self.length, LENGTH_PENALTY)
@@ -4351,51 +4851,62 @@ class Evidence:
         filled = [no for no, line in enumerate(lines, 1) if line.strip()]
         filled = [no for no in filled if no > properties or no in self.by_line]
         titles = {heading.line_no for heading in self.headings}
+        nowhere = -1
         scores = {}
-        for above, line_no, below in zip([-1, *filled], filled, [*filled[1:], -1]):
+        for above, line_no, below in zip([nowhere, *filled], filled, [*filled[1:], nowhere]):
             worths = dict(self.by_line.get(line_no, {}))
-            is_answer = above in titles or (above > 0 and "?" in lines[above - 1])
-            shares = {above: FROM_A_QUESTION if is_answer else FROM_ABOVE, below: FROM_BELOW}
-            for neighbour, share in shares.items() if line_no not in titles else ():
-                for term, worth in self.by_line.get(neighbour, {}).items():
-                    worths[term] = max(worths.get(term, 0.0), min(worth, 1.0) * share)
+            if line_no not in titles:
+                follows_question = above != nowhere and "?" in lines[above - 1]
+                is_answer = follows_question or above in titles
+                self._inherit(worths, above, FROM_A_QUESTION if is_answer else FROM_ABOVE)
+                self._inherit(worths, below, FROM_BELOW)
             if worths:
                 scores[line_no] = self._bm25(worths, 1.0)
         # A heading says less than the line under it, and the reply names it anyway.
-        scores.update({no: scores[no] * FROM_A_QUESTION / 2 for no in titles & scores.keys()})
+        for line_no in titles & scores.keys():
+            scores[line_no] *= FROM_A_QUESTION / 2
         return scores or dict.fromkeys(filled[:3], 0.0)  # only its name matched
+
+    def _inherit(self, worths: dict[int, float], neighbour: int, share: float) -> None:
+        for term, worth in self.by_line.get(neighbour, {}).items():
+            inherited = min(worth, 1.0) * share
+            worths[term] = max(worths.get(term, 0.0), inherited)
 
     def holds(self, weights: list[float], needed: float) -> bool:
         """Whether some three lines and the name hold this much weight, in two terms or more.
         One will do if it is the note's whole name."""
-        name = query_terms(base_of(self.entry.file).rpartition(".")[0])
-        is_named = bool(name) and {term.needles for term in name} <= {
-            term.needles for term in self.terms
-        }
+        name = base_of(self.entry.file).rpartition(".")[0]
+        in_name = {term.needles for term in query_terms(name)}
+        in_query = {term.needles for term in self.terms}
+        fewest = 1 if in_name and in_name <= in_query else 2
         # Every note of some tools has properties such as `name:` and `type: project`.
-        properties = enumerate(split_lines(self.text[: Properties(self.text).end]), 1)
-        routine = {no for no, line in properties if not line.startswith(("description", "tags"))}
+        properties = split_lines(self.text[: Properties(self.text).end])
+        telling = ("description", "tags")
+        routine = {no for no, line in enumerate(properties, 1) if not line.startswith(telling)}
         for first in self.by_line:
-            worths = self._worths({0, *range(first, first + 3)} - routine)
-            held = [weights[term] for term, worth in worths.items() if worth >= 1]
-            if sum(held) >= needed and (is_named or len(held) >= 2):
+            window = {0, first, first + 1, first + 2} - routine
+            held = [weights[term] for term, worth in self._worths(window).items() if worth >= 1]
+            if sum(held) >= needed and len(held) >= fewest:
                 return True
         return False
 
     def cut(self, line: str, room: int) -> str:
         """A line whole, or else that part of it which holds the most of the query."""
-        if len(line.encode()) <= room:
+        size = len(line.encode())
+        if size <= room:
             return line
-        width = room * len(line) // len(line.encode())
+        width = room * len(line) // size  # in characters
         step = max(width // 3, 1)
 
         def worth(start: int) -> float:
-            words = word_form(line[start : start + 2 * step].encode())
-            held = (any(map(words.__contains__, term.needles)) for term in self.terms)
+            part = line[start : start + 2 * step]
+            words = word_form(part.encode())
+            held = (any(needle in words for needle in term.needles) for term in self.terms)
             return sum(itertools.compress(self.weights, held))
 
         best = max(range(0, len(line), step), key=worth)
-        return clip_bytes(cut_around(line, best + step * 5 // 6, width), room)
+        column = best + step * 5 // 6  # which leaves about as much before that part as after it
+        return clip_bytes(cut_around(line, column, width), room)
 
 
 class Ranking:
@@ -4417,22 +4928,26 @@ class Ranking:
         self.weights = self._weights(lexicon.size)
 
     def _weights(self, notes: int) -> list[float]:
-        return [
-            term.weight * math.log(1 + (notes - len(found) + 0.5) / (len(found) + 0.5))
-            for term, found in zip(self.terms, self.counts)
-        ]
+        weights = []
+        for term, holders in zip(self.terms, map(len, self.counts)):
+            odds_against = (notes - holders + 0.5) / (holders + 0.5)
+            weights.append(term.weight * math.log(1 + odds_against))
+        return weights
 
     def _count(self, term: Term) -> Mapping[Entry, int]:
-        first, *others = map(self.lexicon.count, term.needles)
-        return sum(map(Counter, others), Counter(first)) if others else first
+        total, *others = map(self.lexicon.count, term.needles)
+        for counts in others:
+            for entry, count in counts.items():
+                total[entry] = total.get(entry, 0) + count
+        return total
 
     def _respell(self) -> dict[str, str]:
         """Retry up to three words that no note holds as their nearest spelling."""
-        lost = [
-            index
-            for index, term in enumerate(self.terms)
-            if not self.counts[index] and 4 <= len(term.word) <= 30 and term.word.isalpha()
-        ]
+        lost = []
+        for index, term in enumerate(self.terms):
+            may_be_a_typo = term.word.isalpha() and 4 <= len(term.word) <= 30
+            if may_be_a_typo and not self.counts[index]:
+                lost.append(index)
         respelled = {}
         for index in lost[:3]:
             typed = self.terms[index].word
@@ -4443,6 +4958,25 @@ class Ranking:
         return respelled
 
     def _nearest_word(self, word: str) -> str | None:
+        """The two words that it joins, as `nodejs` does `Node.js`; or else what it is a typo of."""
+        similar = self._sharing_a_half(word)
+        splits = []
+        for cut in range(1, len(word)):
+            halves = word[:cut], word[cut:]
+            if not similar.isdisjoint(halves) and stop_words().isdisjoint(halves):
+                splits.append(" ".join(halves))
+        corrections = sorted(other for other in similar if is_typo_of(word, other))
+        for spellings in splits, corrections:
+            uses = {spelling: self._uses(spelling) for spelling in spellings}
+            if any(uses.values()):
+                return max(uses, key=uses.__getitem__)
+        return None
+
+    def _uses(self, spelling: str) -> int:
+        counts = self.lexicon.count(f" {spelling} ".encode())
+        return sum(counts.values())
+
+    def _sharing_a_half(self, word: str) -> set[str]:
         """A typo spares what comes before the middle letter, or else what comes after it."""
         middle = len(word) // 2
         head = re.escape(word[:middle].encode())
@@ -4453,23 +4987,17 @@ class Ranking:
         for words in self.lexicon.vocabulary():
             found.update(starting.findall(words))
             for at in occurrences(words, tail, 1):
-                found.add(words[words.rfind(b" ", 0, at) + 1 : at + len(tail) - 1])
-        seen = {one.decode() for one in found}
-        cuts = [(word[:cut], word[cut:]) for cut in range(1, len(word))]  # `nodejs` for `Node.js`
-        splits = [
-            " ".join(two) for two in cuts if seen & {*two} and not {*two} & {*STOP_WORDS.split()}
-        ]
-        for spellings in splits, sorted(one for one in seen if is_typo_of(word, one)):
-            uses = {one: sum(self.lexicon.count(f" {one} ".encode()).values()) for one in spellings}
-            if any(uses.values()):
-                return max(uses, key=uses.__getitem__)
-        return None
+                start = words.rfind(b" ", 0, at) + 1
+                found.add(words[start : at + len(tail) - 1])
+        return set(map(bytes.decode, found))
 
     def _shortlist(self, size: int) -> list[Entry]:
         """The best by BM25. Rare terms go first, so that common ones need only add to leaders."""
 
-        def least() -> float:
-            return min(heapq.nlargest(size, rough.values())) if len(rough) >= size else 0.0
+        def to_beat() -> float:
+            if len(rough) < size:
+                return 0.0
+            return min(heapq.nlargest(size, rough.values()))
 
         rough: dict[Entry, float] = {}
         per_byte = K1 * B / self.lexicon.average_length
@@ -4478,14 +5006,17 @@ class Ranking:
         for done, term in enumerate(order):
             weight = self.weights[term]
             found = self.counts[term]
-            is_closed = least() > sum(self.weights[later] for later in order[done:])
-            for entry in found.keys() & rough.keys() if is_closed else found:
+            still_to_gain = sum(self.weights[later] for later in order[done:])
+            is_closed = to_beat() > still_to_gain  # to notes that have nothing yet
+            contenders = found.keys() & rough.keys() if is_closed else found.keys()
+            for entry in contenders:
                 count = found[entry]  # what follows is `bm25` to scale, as this loop is hot
                 gain = weight * count / (count + floor + per_byte * entry.length)
                 rough[entry] = rough.get(entry, 0.0) + gain
-        cutoff = least()
+        cutoff = to_beat()
         leaders = [entry for entry, score in rough.items() if score >= cutoff]
-        return sorted(leaders, key=lambda entry: (-rough[entry], entry.file))[:size]
+        leaders.sort(key=lambda entry: (-rough[entry], entry.file))
+        return leaders[:size]
 
     def best(self, limit: int, shortlist: int = SHORTLIST) -> list[Evidence]:
         if not any(self.counts):
@@ -4493,22 +5024,27 @@ class Ranking:
         average = self.lexicon.average_length
         leaders = self._shortlist(max(shortlist, limit))
         judged = [Evidence(entry, self.terms, self.weights, average) for entry in leaders]
-        return sorted(judged, key=lambda one: (-one.score, one.entry.file))[:limit]
+        judged.sort(key=lambda evidence: (-evidence.score, evidence.entry.file))
+        return judged[:limit]
 
     def answering(self, limit: int) -> list[Evidence]:
         """Those of the best that hold enough of the query to be shown unasked."""
         # In a handful of notes no word is rare, and that one is missing says little.
         weights = self._weights(max(self.lexicon.size, FEWEST_NOTES))
-        capitalised = " ".join(word for word in self.query.split()[1:] if word[:2].istitle())
-        names = word_form(capitalised.encode()).decode().split()
+        capitalised = [word for word in self.query.split()[1:] if word[:2].istitle()]
+        names = words_of(" ".join(capitalised))
         total = known = 0.0
         for term, found, weight in zip(self.terms, self.counts, weights):
-            known += weight if found else 0
-            total += weight * (UNKNOWN_NAME if term.word in names and not found else 1)
-        if known < ANSWER_SHARE * total:
+            if found:
+                known += weight
+            elif term.word in names:
+                weight *= UNKNOWN_NAME
+            total += weight
+        needed = ANSWER_SHARE * total
+        if known < needed:
             return []
         best = self.best(limit, PROMPT_SHORTLIST)
-        return [evidence for evidence in best if evidence.holds(weights, ANSWER_SHARE * total)]
+        return [evidence for evidence in best if evidence.holds(weights, needed)]
 
 
 def is_typo_of(typed: str, word: str) -> bool:
@@ -4529,31 +5065,42 @@ class Excerpt:
     def __init__(self, evidence: Evidence, text: str) -> None:
         self.evidence = evidence
         self.all_lines = split_lines(text)
-        self.headings = Blocks(text).headings  # not the evidence's, which a hook may not show
+        self.headings = evidence.headings
+        if text != evidence.text:  # a hook has left lines out, and a heading may be one
+            self.headings = Blocks(text).headings
         self.scores = evidence.line_scores(self.all_lines)
         self.lines: dict[int, str] = {}  # the best first
 
     def title_size(self) -> int:
         """At most, as the heading to name is not known yet."""
-        longest = max((len(one.title.encode()) for one in self.headings), default=0)
-        return len(self.evidence.entry.file.encode()) + min(longest, HEADING_BYTES) + TITLE_ROOM
+        path = len(self.evidence.entry.file.encode())
+        titles = [len(heading.title.encode()) for heading in self.headings]
+        heading = min(max(titles, default=0), HEADING_BYTES)
+        return path + heading + TITLE_ROOM
 
     def add(self, line_no: int, room: int) -> int:
         """Returns the bytes that it takes in a reply, with its number."""
-        self.lines[line_no] = self.evidence.cut(self.all_lines[line_no - 1].strip(), room)
-        return len(f"\n  {line_no}: {self.lines[line_no]}".encode())
+        whole = self.all_lines[line_no - 1].strip()
+        line = self.lines[line_no] = self.evidence.cut(whole, room)
+        return len(f"\n  {line_no}: {line}".encode())
+
+    def _snippet(self, best: int) -> dict[int, str]:
+        """The best line and those right by it, in order."""
+        snippet = {}
+        room = SNIPPET_BYTES
+        for line_no, line in self.lines.items():
+            is_part = line_no >= best or line_no in self.evidence.by_line
+            is_near = abs(line_no - best) <= 2
+            if is_part and is_near and room > 40:
+                snippet[line_no] = self.evidence.cut(line, room)
+                room -= len(snippet[line_no].encode()) + 1
+        return dict(sorted(snippet.items()))
 
     def value(self, store: Store) -> Json:
         entry = self.evidence.entry
         best = next(iter(self.lines), 1)
         above = [heading.title for heading in self.headings if heading.line_no <= best]
-        snippet = {}
-        room = SNIPPET_BYTES
-        for line_no, line in self.lines.items():
-            is_part = line_no >= best or line_no in self.evidence.by_line
-            if is_part and abs(line_no - best) <= 2 and room > 40:
-                snippet[line_no] = self.evidence.cut(line, room)
-                room -= len(snippet[line_no].encode()) + 1
+        snippet = self._snippet(best)
         return {
             "path": store.path(entry.file),
             "name": store.name(entry.file),
@@ -4561,8 +5108,8 @@ class Excerpt:
             "score": round(self.evidence.score, 3),
             "heading": clip_bytes(above[-1], HEADING_BYTES) if above else None,
             "line_no": min(snippet, default=1),
-            "snippet": "\n".join(line for _, line in sorted(snippet.items())),
-            "lines": [{"line_no": no, "line": line} for no, line in sorted(self.lines.items())],
+            "snippet": "\n".join(snippet.values()),
+            "lines": [{"line_no": no, "line": self.lines[no]} for no in sorted(self.lines)],
         }
 
 
@@ -4574,41 +5121,51 @@ def excerpts(found: list[Evidence], text_of: TextOf, most_lines: int, room: int)
     pool = []
     for rank, excerpt in enumerate(chosen):
         scores = excerpt.scores
-        line_nos = heapq.nlargest(most_lines, scores, key=scores.__getitem__)
-        fair_share = max(room // (len(chosen) - rank) - NUMBER_ROOM, 80)
-        for best in line_nos[:1]:
-            room -= excerpt.add(best, min(LONGEST_LINE, fair_share))
-        pool += [(-scores[no] * excerpt.evidence.score, rank, no) for no in line_nos[1:]]
+        if not scores:
+            continue
+        best, *others = heapq.nlargest(most_lines, scores, key=scores.__getitem__)
+        waiting = len(chosen) - rank
+        fair_share = max(room // waiting - NUMBER_ROOM, 80)
+        room -= excerpt.add(best, min(LONGEST_LINE, fair_share))
+        for line_no in others:
+            worth = scores[line_no] * excerpt.evidence.score
+            pool.append((-worth, rank, line_no))
     left = most_lines - len(chosen)
     for _, rank, line_no in sorted(pool):
-        size = min(len(chosen[rank].all_lines[line_no - 1].encode()), LONGEST_LINE)
+        excerpt = chosen[rank]
+        line = excerpt.all_lines[line_no - 1]
+        size = min(len(line.encode()), LONGEST_LINE)
         if left > 0 and size + NUMBER_ROOM <= room:
-            room -= chosen[rank].add(line_no, LONGEST_LINE)
+            room -= excerpt.add(line_no, LONGEST_LINE)
             left -= 1
     return chosen
 
 
 def answers_to(prompt: str, get_view: Callable[[], View], most: int) -> list[Evidence]:
     """The notes worth showing unasked along with a prompt. For most prompts there are none."""
-    sentences = sentences_to_ask(prompt)
-    if not sentences:
+    queries = sentences_to_ask(prompt)
+    if not queries:
         return []
     view = get_view()
     lexicon = view.lexicon(view.texts)
     found = []
-    for sentence in sentences:
-        found += Ranking(sentence, lexicon, respell=False).answering(most)
+    for query in queries:
+        found += Ranking(query, lexicon, respell=False).answering(most)
     by_note: dict[Entry, Evidence] = {}
     for evidence in sorted(found, key=attrgetter("score"), reverse=True):
         by_note.setdefault(evidence.entry, evidence)
     return list(by_note.values())[:most]
 
 
+@cache
+def small_talk() -> set[tuple[bytes, ...]]:
+    return {Term.of_word(word).needles for word in SMALL_TALK.split()}
+
+
 def has_a_subject(sentence: str) -> bool:
     """Not so "thanks, that works", though a note may well hold those words."""
-    small_talk = {Term.of_word(word).needles for word in SMALL_TALK.split()}
     terms = query_terms(sentence, or_stop_words=False)
-    return any(term.needles not in small_talk for term in terms)
+    return any(term.needles not in small_talk() for term in terms)
 
 
 def sentences_to_ask(prompt: str) -> list[str]:
@@ -4616,14 +5173,12 @@ def sentences_to_ask(prompt: str) -> list[str]:
     if len(prompt) > 2 * PROMPT_ENDS:
         prompt = f"{prompt[:PROMPT_ENDS]}\n{prompt[-PROMPT_ENDS:]}"
     parts = unique(re.split(r"(?<=[.?!؟])\s+|(?<=[。？！])|\n", prompt))
-    sentences = list(filter(has_a_subject, parts))
-
-    def rank(index: int) -> tuple[bool, int]:
-        return "?" not in sentences[index], min(index, len(sentences) - 1 - index)
-
-    return [
-        sentences[index] for index in sorted(range(len(sentences)), key=rank)[:PROMPT_SENTENCES]
-    ]
+    queries = list(filter(has_a_subject, parts))
+    ranks = {}
+    for index, query in enumerate(queries):
+        to_an_end = min(index, len(queries) - 1 - index)
+        ranks[query] = ("?" not in query, to_an_end)
+    return sorted(queries, key=ranks.__getitem__)[:PROMPT_SENTENCES]
 
 
 # --- Repeats ---------------------------------------------------------------------------
@@ -4636,34 +5191,39 @@ SAME_PAIRS = 0.8  # of a note's neighbouring words, found side by side in the ot
 def content_words(entry: Entry) -> list[str]:
     """Not those of properties or of links' targets, which notes share for other reasons."""
     text = entry.text
-    body = re.sub(r"\]\([^\s()]*\)|https?://", " ", text[Properties(text).end :])
-    stop_words = set(STOP_WORDS.split())
-    return [word for word in word_form(body.encode()).decode().split() if word not in stop_words]
+    body = text[Properties(text).end :]
+    prose = re.sub(r"\]\([^\s()]*\)|https?://", " ", body)
+    return [word for word in words_of(prose) if word not in stop_words()]
 
 
 def repeated_note(entry: Entry, get_lexicon: Callable[[], Lexicon]) -> Entry | None:
-    """The note that this one mostly repeats: in about the same words, or as a part of it.
-
-    A few of its rarest words find the candidates.
-    """
+    """The note that this one mostly repeats. A few of its rarest words find the candidates."""
     words = content_words(entry)
     if len(set(words)) < 4:
         return None
     lexicon = get_lexicon()
     votes: Counter[Entry] = Counter()
     for word in lexicon.rarest(words)[:REPEAT_PROBES]:
-        votes.update(lexicon.count(f" {word} ".encode()).keys())
+        holders = lexicon.count(f" {word} ".encode())
+        votes.update(holders.keys())
     likely = [other for other in votes if other is not entry and votes[other] >= 2]
     likely.sort(key=lambda other: (-votes[other], other.size, other.file))
-    ours = list(map(stem, words))
-    pairs = set(zip(ours, ours[1:]))
+    stems = list(map(stem, words))
     for other in likely[:5]:
-        theirs = list(map(stem, content_words(other)))
-        same_words = len({*ours} & {*theirs}) / len({*ours, *theirs})
-        same_pairs = len(pairs.intersection(zip(theirs, theirs[1:]))) / len(pairs)
-        if same_words >= SAME_WORDS or same_pairs >= SAME_PAIRS:
+        if mostly_repeats(stems, list(map(stem, content_words(other)))):
             return other
     return None
+
+
+def mostly_repeats(ours: list[str], theirs: list[str]) -> bool:
+    """Whether one text has about the same words as another, or is a part of it."""
+    in_both = set(ours).intersection(theirs)
+    in_either = set(ours).union(theirs)
+    pairs = set(zip(ours, ours[1:]))
+    shared_pairs = pairs.intersection(zip(theirs, theirs[1:]))
+    has_same_words = len(in_both) / len(in_either) >= SAME_WORDS
+    is_a_part = len(shared_pairs) / len(pairs) >= SAME_PAIRS
+    return has_same_words or is_a_part
 
 
 # --- Credentials -----------------------------------------------------------------------
@@ -4685,41 +5245,65 @@ CREDENTIALS = {  # known shapes only, as a warning that is often wrong gets igno
 
 def credential_in(text: str) -> str | None:
     """What kind of credential a text seems to hold."""
-    return next((kind for kind, shape in CREDENTIALS.items() if re.search(shape, text)), None)
+    for kind, shape in CREDENTIALS.items():
+        if re.search(shape, text):
+            return kind
+    return None
 
 
 def without_credentials(text: str) -> str:
     """Each line that holds a credential, or a part of one, is left empty."""
+
+    def mark_lines(credential: re.Match[str]) -> str:
+        return "\0" + "\n\0" * credential[0].count("\n")
+
     for shape in CREDENTIALS.values():
-        text = re.sub(shape, lambda found: "\0" + "\n\0" * found[0].count("\n"), text)
-    return "\n".join("" if "\0" in line else line for line in text.split("\n"))
+        text = re.sub(shape, mark_lines, text)
+    lines = ["" if "\0" in line else line for line in text.split("\n")]
+    return "\n".join(lines)
 
 
 # --- Diffs -----------------------------------------------------------------------------
 
 
-def unified_diff(old: str, new: str, old_name: str, new_name: str, context: int = 3) -> str:
-    marked = marked_lines(re.findall(r".*\n|.+", old), re.findall(r".*\n|.+", new))
-    hunks: list[list[int]] = []
-    for index in (index for index, line in enumerate(marked) if line[0] != " "):
-        if not hunks or index - context > hunks[-1][1]:
-            hunks.append([max(index - context, 0), 0])
-        hunks[-1][1] = min(index + context + 1, len(marked))
+def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:
+    whole_line = r".*\n|.+"
+    marked = marked_lines(re.findall(whole_line, old), re.findall(whole_line, new))
     # How many old lines, and how many new ones, stand before each marked one.
-    olds = [0, *itertools.accumulate(int(line[0] != "+") for line in marked)]
-    news = [0, *itertools.accumulate(int(line[0] != "-") for line in marked)]
+    olds = [0]
+    news = [0]
+    for line in marked:
+        olds.append(olds[-1] + (line[0] != "+"))
+        news.append(news[-1] + (line[0] != "-"))
 
     def span(before: list[int], start: int, end: int) -> str:
         count = before[end] - before[start]
-        first = before[start] + bool(count)
+        first = before[start] + 1 if count else before[start]
         return f"{first}" if count == 1 else f"{first},{count}"
 
-    lines = [f"--- {old_name}\n", f"+++ {new_name}\n"] if hunks else []
-    for start, end in hunks:
+    lines = []
+    for start, end in hunks(marked):
         lines.append(f"@@ -{span(olds, start, end)} +{span(news, start, end)} @@\n")
         lines += marked[start:end]
+    if not lines:
+        return ""
     unended = "\n\\ No newline at end of file\n"
-    return "".join(line if line.endswith("\n") else line + unended for line in lines)
+    body = "".join(line if line.endswith("\n") else line + unended for line in lines)
+    return f"--- {old_name}\n+++ {new_name}\n{body}"
+
+
+def hunks(marked: list[str], context: int = 3) -> list[tuple[int, int]]:
+    """The stretches of changed lines, with those around them."""
+    found: list[tuple[int, int]] = []
+    for index, line in enumerate(marked):
+        if line.startswith(" "):
+            continue
+        start = max(index - context, 0)
+        end = min(index + context + 1, len(marked))
+        if found and start <= found[-1][1]:
+            start, _ = found.pop()
+        found.append((start, end))
+    return found
 
 
 def marked_lines(old: list[str], new: list[str]) -> list[str]:
@@ -4745,28 +5329,37 @@ def marked_lines(old: list[str], new: list[str]) -> list[str]:
 
 
 def tied_lines(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The longest series of lines that stand once in each text, and in the same order."""
+    """The longest series of lines that stand once in each text, and in the same order.
+
+    This is patience sorting. Each such line learns how long a series can lead up to it, and
+    the longest is then picked from the last line back.
+    """
     in_old = Counter(old)
     in_new = Counter(new)
-    new_index = {line: index for index, line in enumerate(new)}
+    new_indexes = {line: index for index, line in enumerate(new)}
     ends: list[int] = []  # for each length of series, the least index at which one ends
-    lengths = []
-    for index, line in enumerate(old):
+    ties = []
+    for old_index, line in enumerate(old):
         if in_old[line] == in_new[line] == 1:
-            length = bisect_left(ends, new_index[line])
-            ends[length : length + 1] = [new_index[line]]
-            lengths.append((length, index, new_index[line]))
-    series: list[tuple[int, int]] = []
-    for length, old_index, tied in reversed(lengths):
-        if length == len(ends) - len(series) - 1:
-            series.append((old_index, tied))
+            new_index = new_indexes[line]
+            leading = bisect_left(ends, new_index)
+            ends[leading : leading + 1] = [new_index]
+            ties.append((leading, old_index, new_index))
+    series = []
+    wanted = len(ends) - 1
+    for leading, old_index, new_index in reversed(ties):
+        if leading == wanted:
+            series.append((old_index, new_index))
+            wanted -= 1
     return series[::-1]
 
 
 def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
     """How many items two sequences start with alike."""
-    differing = (index for index, (a, b) in enumerate(zip(one, other)) if a != b)
-    return next(differing, min(len(one), len(other)))
+    for index, (ours, theirs) in enumerate(zip(one, other)):
+        if ours != theirs:
+            return index
+    return min(len(one), len(other))
 
 
 # --- The brief -------------------------------------------------------------------------
@@ -4789,7 +5382,9 @@ class Brief:
         self.view = view
         self.home = home  # the project's topic, if there is a project
         self.text_of = text_of
-        self.inbox = {file: one for inbox in inboxes for file, one in inbox.notes.items()}
+        self.inbox: dict[str, Entry] = {}
+        for inbox in inboxes:
+            self.inbox.update(inbox.notes)
         self.newest = sorted(view.notes.values(), key=attrgetter("mtime_ns"), reverse=True)
 
     def value(self, budget: int) -> Json:
@@ -4827,11 +5422,16 @@ class Brief:
 
     def _own_first(self, entries: Collection[Entry], most: int) -> list[Entry]:
         """The newest, with the project's before shared ones but never crowding those out."""
-        own = [entry for entry in entries if self._is_own(entry.file)] if self.home else []
-        shared = [entry for entry in entries if not self._is_own(entry.file)] if own else entries
-        first = list(itertools.islice(self.view.newest_first(own), most))
-        room = max(most - len(first), most // 3)
-        return first + list(itertools.islice(self.view.newest_first(shared), room))
+
+        def newest(entries: Iterable[Entry], count: int) -> list[Entry]:
+            return list(itertools.islice(self.view.newest_first(entries), count))
+
+        if not self.home:
+            return newest(entries, most)
+        own = newest((entry for entry in entries if self._is_own(entry.file)), most)
+        room = max(most - len(own), most // 3)
+        shared = newest((entry for entry in entries if not self._is_own(entry.file)), room)
+        return own + shared
 
     def _message(self, entry: Entry, budget: int) -> Json:
         text = self.text_of(entry)
@@ -4840,10 +5440,12 @@ class Brief:
 
     def _topics(self) -> list[tuple[str, int]]:
         """With counts of notes: the project's first, then top levels, then the liveliest."""
+        directly_in = Counter(dir_of(entry.file) for entry in self.newest)
         counts: Counter[str] = Counter()
-        for dir, count in Counter(dir_of(entry.file) for entry in self.newest).items():
-            counts.update(dict.fromkeys(dirs_upward(dir), count))
-        liveliness = {dir: rank for rank, dir in enumerate(counts)}
+        for dir, count in directly_in.items():
+            for above in dirs_upward(dir):
+                counts[above] += count
+        liveliness = {dir: rank for rank, dir in enumerate(counts)}  # as the newest came first
 
         def rank(dir: str) -> tuple[bool, int, float, str]:
             return not self._is_own(dir), dir.count("/"), liveliness.get(dir, math.inf), dir
@@ -4918,18 +5520,25 @@ MAIN_TOOLS = ("brief", "recall", "read", "create", "append", "edit")  # for --al
 
 
 class Reply(NamedTuple):
+    """What a tool gives: a JSON value for programs, and a way to put it as text for a model."""
+
     value: Any
     text: Callable[[Page], str]  # lazy, so that programs do not pay for it
     remarks: Sequence[str] = ()
     pictures: Sequence[tuple[str, bytes]] = ()
 
 
+Action = Callable[..., Reply]
+
+
 class Tool(NamedTuple):
+    """A declared tool. `dotted` is its name for programs, as in `postit.read`."""
+
     dotted: str
     description: str
     hints: int
     group: str
-    action: Callable[..., Reply]
+    action: Action
     positional: tuple[str, ...]
     defaults: Json  # of the optional arguments
     arguments: dict[str, str]  # each with its description
@@ -4941,17 +5550,21 @@ class Tool(NamedTuple):
 
     @property
     def command(self) -> str:
-        return self.name.removeprefix("postit_").replace("_", "-")
+        return dashed(self.name.removeprefix("postit_"))
 
     @property
     def required(self) -> list[str]:
         return [name for name in self.arguments if name not in self.defaults]
 
     @property
+    def only_reads(self) -> bool:
+        return bool(self.hints & READ_ONLY)
+
+    @property
     def traits(self) -> Json:
         return {
             "title": self.dotted.replace(".", ": ").replace("_", " ").title(),
-            "read_only": bool(self.hints & READ_ONLY),
+            "read_only": self.only_reads,
             "destructive": bool(self.hints & DESTRUCTIVE),
             "idempotent": bool(self.hints & IDEMPOTENT),
             "open_world": False,
@@ -4961,13 +5574,16 @@ class Tool(NamedTuple):
         """Only the keywords that every model provider accepts."""
         properties: Json = {}
         for name, description in self.arguments.items():
-            default = self.defaults.get(name)  # in words, as some clients strip `default`
-            usual = f"; default {str(default).lower()}" if default else ""
-            properties[name] = {"type": ARGUMENTS[name][0], "description": description + usual}
+            if default := self.defaults.get(name):  # in words, as some clients strip `default`
+                description += f"; default {str(default).lower()}"
+            kind, _ = ARGUMENTS[name]
+            properties[name] = {"type": kind, "description": description}
             if name in CHOICES:
                 properties[name]["enum"] = CHOICES[name]
-        required = {"required": self.required} if self.required else {}
-        return {"type": "object", "properties": properties, **required}
+        schema = {"type": "object", "properties": properties}
+        if self.required:
+            return {**schema, "required": self.required}
+        return schema
 
     def check(self, given: Json) -> tuple[Json, list[str]]:
         """The arguments for the action, and a remark on any that a reading tool ignores."""
@@ -4978,7 +5594,7 @@ class Tool(NamedTuple):
             if name == ANY_JSON and name in self.arguments:
                 values[name] = value
             elif value is None or (value == "" and name in self.defaults):
-                continue
+                continue  # as models leave an argument out
             elif name not in self.arguments:
                 unknown.append(quoted(typed, 30))
             else:
@@ -4988,10 +5604,13 @@ class Tool(NamedTuple):
         missing = [f"`{name}`" for name in self.required if name not in values]
         if not missing and not unknown:
             return values, []
-        faults = [f"Missing {', '.join(missing)}."] if missing else []
-        faults += [f"Unknown argument {name_a_few(unknown)}."] if unknown else []
-        message = " ".join([*faults, f"Valid arguments: {', '.join(self.arguments) or 'none'}."])
-        if missing or not self.hints & READ_ONLY:  # a dropped argument can destroy a note
+        message = ""
+        if missing:
+            message += f"Missing {', '.join(missing)}. "
+        if unknown:
+            message += f"Unknown argument {name_a_few(unknown)}. "
+        message += f"Valid arguments: {', '.join(self.arguments) or 'none'}."
+        if missing or not self.only_reads:  # a dropped argument can destroy a note
             raise invalid(message)
         return values, [message]
 
@@ -5007,12 +5626,16 @@ def tool(
     group: str = "notes",
     advice: Mapping[str, str] | None = None,
     **descriptions: str,
-) -> Callable[[Callable[..., Reply]], Callable[..., Reply]]:
-    def declare(action: Callable[..., Reply]) -> Callable[..., Reply]:
+) -> Callable[[Action], Action]:
+    """Declare a tool. A further keyword describes that argument in place of ARGUMENTS."""
+
+    def declare(action: Action) -> Action:
         code = action.__code__  # as importing `inspect` would slow every start
+        count = code.co_argcount + code.co_kwonlyargcount
+        names = code.co_varnames[1:count]  # after the session
         positional = code.co_varnames[1 : code.co_argcount]
-        names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
-        defaults = dict(zip(reversed(positional), reversed(action.__defaults__ or ())))
+        last_values = reversed(action.__defaults__ or ())
+        defaults = dict(zip(reversed(positional), last_values))
         defaults.update(action.__kwdefaults__ or {})
         arguments = {name: descriptions.get(name, ARGUMENTS[name][1]) for name in names}
         declared = Tool(
@@ -5044,15 +5667,16 @@ def unwrap(arguments: Any) -> Json:
 
 def coerce(name: str, value: Any) -> Any:
     """Models send "5" for 5 and 5 for "5", so each value is read from its text."""
-    kind = ARGUMENTS[name][0]
+    kind, _ = ARGUMENTS[name]
     text = str(value).lower() if isinstance(value, (bool, int, float)) else value
     if isinstance(text, str):
-        if kind == "boolean" and parse_boolean(text) is not None:
-            return parse_boolean(text)
-        if kind == "integer" and (digits := re.fullmatch(r"\s*(-?[0-9]{1,99})(\.0*)?\s*", text)):
-            return checked_integer(name, int(digits[1]))
         if kind == "string" and not isinstance(value, bool):
             return checked_string(name, text)
+        if kind == "boolean" and parse_boolean(text) is not None:
+            return parse_boolean(text)
+        digits = re.fullmatch(r"\s*(-?[0-9]{1,99})(\.0*)?\s*", text)
+        if kind == "integer" and digits:
+            return checked_integer(name, int(digits[1]))
     raise invalid(f"`{name}` must be of type {kind}, not {quoted(value)}.")
 
 
@@ -5075,19 +5699,26 @@ def checked_string(name: str, text: str) -> str:
 
 
 def choose_tools(names: Iterable[str], read_only: bool, can_attach: bool) -> dict[str, Tool]:
-    sets = {"core": [f"postit_{name}" for name in CORE_TOOLS]}
-    for group in ("notes", "kv"):
-        sets[group] = [name for name, tool in TOOLS.items() if tool.group == group]
-    chosen = {name for name, tool in TOOLS.items() if tool.group == "attach" and can_attach}
+    """What `--tools` means, in the order of declaration."""
+
+    def in_group(group: str) -> list[str]:
+        return [name for name, tool in TOOLS.items() if tool.group == group]
+
+    sets = {
+        "core": [f"postit_{name}" for name in CORE_TOOLS],
+        "notes": in_group("notes"),
+        "kv": in_group("kv"),
+    }
+    chosen = in_group("attach") if can_attach else []
     for typed in list(names) or [""]:
         name = typed.strip().replace(".", "_")
         if name not in sets and name not in TOOLS:
             close = did_you_mean(nearest(name, [*sets, *TOOLS]))
             raise invalid(f"{quoted(typed)} is not a tool or a set (notes, core, kv).{close}")
-        if name in TOOLS and TOOLS[name].group == "attach" and not can_attach:
+        if name in in_group("attach") and not can_attach:
             raise invalid(f"{name} needs a folder to attach from: give --attach-from.")
-        chosen.update(sets.get(name, [name]))
-    allowed = (tool for tool in TOOLS.values() if tool.hints & READ_ONLY or not read_only)
+        chosen += sets.get(name, [name])
+    allowed = [tool for tool in TOOLS.values() if tool.only_reads or not read_only]
     return {tool.name: tool for tool in allowed if tool.name in chosen}
 
 
@@ -5104,7 +5735,10 @@ class Menu(NamedTuple):
     prefix: str = ""  # that a client puts before each name
 
     def find(self, name: object) -> Tool | None:
-        tool = self.tools.get(name.replace(".", "_")) if isinstance(name, str) else None
+        """By either of a tool's names."""
+        if not isinstance(name, str):
+            return None
+        tool = self.tools.get(name.replace(".", "_"))
         return tool if tool and name in (tool.name, tool.dotted) else None
 
     def spell(self, tool: Tool) -> str:
@@ -5116,31 +5750,35 @@ class Menu(NamedTuple):
     def say(self, advice: str) -> str:
         """Fixed text that names tools, less each sentence that names one switched off."""
 
-        def respell(word: re.Match[str]) -> str:
-            return self.spell(TOOLS[word[0]]) if word[0] in TOOLS else word[0]
+        def is_kept(sentence: str) -> bool:
+            return off.isdisjoint(re.findall(r"\w+", sentence))
+
+        def respell(match: re.Match[str]) -> str:
+            word = match[0]
+            return self.spell(TOOLS[word]) if word in TOOLS else word
 
         off = TOOLS.keys() - self.tools.keys()
-        sentences = re.split(r"(?<=\.) ", advice)
-        kept = [one for one in sentences if off.isdisjoint(re.findall(r"\w+", one))]
+        kept = filter(is_kept, re.split(r"(?<=\.) ", advice))
         text = re.sub(r"\w+", respell, " ".join(kept))
-        return re.sub(r"(\w+)=true", r"--\1", text) if self.in_shell else text
+        if self.in_shell:
+            text = re.sub(r"(\w+)=true", r"--\1", text)
+        return text
 
     def call_text(self, name: str, arguments: Json) -> str:
         """An exact call for the reader to make, or "" if that tool is off."""
         if name not in self.tools:
             return ""
+        spelled = self.spell(TOOLS[name])
         if not self.in_shell:
-            return f"{self.spell(TOOLS[name])} {compact(arguments, ascii_only=False)}"
+            return f"{spelled} {compact(arguments, ascii_only=False)}"
         import shlex
 
-        options = (f"--{key.replace('_', '-')}={value}" for key, value in arguments.items())
-        return f"{self.spell(TOOLS[name])} {shlex.join(options)}"
+        options = [f"--{dashed(key)}={value}" for key, value in arguments.items()]
+        return f"{spelled} {shlex.join(options)}"
 
     def budget(self, usual: int) -> int:
+        """A usual size of reply, scaled by --max-chars."""
         return max(usual * self.max_chars // READ_CHARS, MIN_CHARS)
-
-
-Located = tuple[str, bool]  # a place, and whether it exists
 
 
 class Places:
@@ -5159,42 +5797,61 @@ class Places:
 
     def home(self) -> str:
         """The project's topic, which may not exist yet. "" if there is none within reach."""
-        parts = [PROJECTS, self.project.name] if self.project else []
-        reachable = parts and self.store.selection.reaches("/".join(parts))
-        return self.store.locate_dir(parts)[0] if reachable else ""
+        if not self.project:
+            return ""
+        parts = [PROJECTS, self.project.name]
+        if not self.store.selection.reaches("/".join(parts)):
+            return ""
+        return self.store.locate_dir(parts).place
 
     def is_own(self, place: str) -> bool:
         return self.project is not None and project_of(place) == fold(self.project.name)
+
+    def whose(self, file: str) -> str:
+        """For a receipt: where a new note or topic went, if there was a choice."""
+        if self.is_own(file):
+            return " It is this project's."
+        if self.project and not project_of(file):
+            return " It is shared by all projects."
+        return ""
+
+    def _starts_at_the_root(self, folders: list[str]) -> bool:
+        return bool(folders) and fold(folders[0]) in self.AT_THE_ROOT
 
     def _readings(
         self, folders: list[str], is_rooted: bool, locate: Callable[[list[str]], Located]
     ) -> list[Located]:
         """Those within reach, the project's first."""
-        if not self.project or is_rooted or (folders and fold(folders[0]) in self.AT_THE_ROOT):
+        if not self.project or is_rooted or self._starts_at_the_root(folders):
             return [locate(folders)]
         readings = []
         for parts in [PROJECTS, self.project.name, *folders], folders:
             try:
                 readings.append(locate(parts))
             except PostitError as error:
-                if error.code != "forbidden" or (parts is folders and not readings):
+                is_last_hope = parts is folders and not readings
+                if error.code != "forbidden" or is_last_hope:
                     raise
         return readings
 
     def _choose(self, readings: list[Located], folders: list[str], is_new: bool) -> Located:
+        """The reading that exists; failing that, where a new one belongs."""
         own = readings[0]
         shared = readings[-1]
-        if own[1] and shared[1] and own != shared and not is_new:
-            first = quoted(self.store.path(own[0]), 200)
-            second = quoted("/" + self.store.path(shared[0]), 200)
+        if own == shared:
+            return own
+        if own.exists and shared.exists and not is_new:
+            first = quoted(self.store.path(own.place), 200)
+            second = quoted("/" + self.store.path(shared.place), 200)
             cause = f"That could be the project's {first} or the shared {second}."
             raise PostitError("ambiguous", f"{cause} Give one of those.")
-        if own[1] or own == shared:
+        if own.exists:
             return own
-        if shared[1] and not is_new:
+        if shared.exists and not is_new:
             return shared
-        top = folders[:1]
-        in_shared_topic = top and fold(top[0]) != "inbox" and self.store.locate_dir(top)[1]
+        if not folders or fold(folders[0]) == "inbox":  # a message is for this project's next run
+            return own
+        in_shared_topic = self.store.locate_dir(folders[:1]).exists
         return shared if in_shared_topic else own
 
     def note(
@@ -5212,18 +5869,17 @@ class Places:
     def topic(self, dir: str | None, *, is_new: bool = False) -> Located:
         parts = split_dir(dir)
         is_rooted = not parts or (dir or "").startswith("/")
-        return self._choose(self._readings(parts, is_rooted, self.store.locate_dir), parts, is_new)
+        readings = self._readings(parts, is_rooted, self.store.locate_dir)
+        return self._choose(readings, parts, is_new)
 
     def as_typed(self, path: str) -> str:
         """A path from the root, spelled so that typing it leads back there."""
-        if not self.project or not path or fold(path.partition("/")[0]) in self.AT_THE_ROOT:
+        if not self.project or not path or self._starts_at_the_root(path.split("/")):
             return path
+        own = [PROJECTS, self.project.name, *path.split("/")]
         with suppress(PostitError, OSError):
-            own = [PROJECTS, self.project.name, *path.split("/")]
-            if (
-                self.store.locate_dir(own)[1]
-                or self.store.locate_in_history("/".join(own), None)[1]
-            ):
+            is_a_topic = self.store.locate_dir(own).exists
+            if is_a_topic or self.store.locate_in_history("/".join(own), None).exists:
                 return f"/{path}"
         return path
 
@@ -5231,11 +5887,14 @@ class Places:
         return self.require(self.note(name, dir))
 
     def require(self, located: Located) -> Note:
-        file, exists = located
-        note = self.store.read(file) if exists else None
+        note = self.store.read(located.place) if located.exists else None
         if note is None:
-            raise self.not_found(file)
+            raise self.not_found(located.place)
         return note
+
+    def listed(self, file: str) -> Note:
+        """A note that a view has just shown."""
+        return self.require(Located(file, True))
 
     def past(self, name: str, dir: str | None) -> Lineage:
         """The history of a note that exists or once did."""
@@ -5247,7 +5906,8 @@ class Places:
 
     def make_room(self, dir: str, parents: bool, advice: str) -> None:
         """Refuse a new place whose folders are unfit, or are missing and not to be made."""
-        if self.store.missing_folders(dir) and not (parents or self.is_own(f"{dir}/")):
+        may_be_made = parents or self.is_own(f"{dir}/")
+        if self.store.missing_folders(dir) and not may_be_made:
             raise self.dir_missing(dir, advice)
 
     def _glance(self, dir: str) -> View:
@@ -5269,18 +5929,21 @@ class Places:
         if last and last.action == "delete":
             return PostitError("not_found", f"{path} was deleted.", "postit_restore revives it.")
         if last and last.destination and store.selection.allows(last.destination):
-            now = quoted(self.as_typed(store.path(last.destination)))
-            return PostitError("not_found", f"{path} was renamed to {now}.")
+            now = self.as_typed(store.path(last.destination))
+            return PostitError("not_found", f"{path} was renamed to {quoted(now)}.")
         dir, exists = store.locate_dir(split_dir(dir_of(file)))
-        views = [self._glance(near) for near in unique([dir if exists else "", ""])]
-        files = sorted({other for view in views for other in view.notes})
-        close = self._suggestions(map(store.path, nearest(store.name(file), files, store.name)))
+        near = self._glance(dir if exists else "")
+        files = set(near.notes)
+        if near.dir:
+            files.update(self._glance("").notes)
+        alike = nearest(store.name(file), sorted(files), store.name)
+        close = self._suggestions(map(store.path, alike))
         cause = f"No note {path}.{close}"
         advice = "" if close else "Look for it with postit_recall. postit_create makes a new one."
         if last and last.version:
             cause += " It was moved or removed by hand."
             advice = "If it is gone, postit_restore revives it."
-        elif store.path(file) in views[0].dirs:
+        elif store.path(file) in near.dirs:
             advice = "It is a topic: postit_ls lists it."
         return PostitError("not_found", cause, advice)
 
@@ -5294,6 +5957,15 @@ class Places:
     def damaged(self, file: str) -> PostitError:
         cause = f"The history of {quoted(self.store.path(file) or '/')} is damaged."
         return PostitError("unreadable", f"{cause} Notes are not affected; run `postit doctor`.")
+
+
+class Plan:
+    """Changes, together with what the reply needs to know of how they were worked out."""
+
+    changes: list[Change]
+
+
+P = TypeVar("P", bound=Plan)
 
 
 class Session(NamedTuple):
@@ -5317,32 +5989,44 @@ class Session(NamedTuple):
     def commit(self, plan: Callable[[], list[Change]]) -> Commit:
         return self.store.commit(plan, self.by)
 
+    def carry_out(self, make_plan: Callable[[], P]) -> tuple[P, Commit]:
+        """As `commit`, but also gives the plan that was followed."""
+        plans = []
+
+        def plan() -> list[Change]:
+            plans.append(make_plan())
+            return plans[-1].changes
+
+        commit = self.commit(plan)
+        return plans[-1], commit
+
     def path(self, file: str) -> str:
         """For a text reply, where each path must work as typed."""
         return self.places.as_typed(self.store.path(file))
 
     def run(self, tool: Tool, arguments: Any, as_text: bool) -> tuple[Reply, str]:
         """Check the arguments and act. The text is "" unless asked for."""
-        advice: Mapping[str, str] = {}
+        advice: Mapping[str, str] = {}  # a tool's is not meant for faults in its arguments
         try:
             with reporting_os_errors():
                 values, remarks = tool.check(unwrap(arguments))
                 self.store.check_root()
                 advice = tool.advice
                 reply = tool.action(self, **values)
-                warnings = [] if tool.hints & READ_ONLY else self._warnings(values)
+                warnings = [] if tool.only_reads else self._warnings(values)
                 if remarks or warnings:
                     reply = reply._replace(remarks=[*remarks, *reply.remarks, *warnings])
-                return reply, Page(self, tool, values, reply).render() if as_text else ""
+                text = Page(self, tool, values, reply).render() if as_text else ""
+                return reply, text
         except PostitError as error:
             fix = self.menu.say(error._advice or advice.get(error.code, ""))
-            message = f"{error.message} {fix}".rstrip(" ")
-            raise PostitError(error.code, clip(message, self.menu.budget(BRIEF_CHARS))) from error
+            message = clip(sentences(error.message, fix), self.menu.budget(BRIEF_CHARS))
+            raise PostitError(error.code, message) from error
 
     @staticmethod
     def _warnings(arguments: Json) -> list[str]:
-        written = "\n".join(str(arguments[name]) for name in WRITTEN_TEXTS if name in arguments)
-        if written and (kind := credential_in(written)):
+        written = [str(arguments[name]) for name in WRITTEN_TEXTS if name in arguments]
+        if written and (kind := credential_in("\n".join(written))):
             return [
                 f"This looks like a credential ({kind}). Remove it from the note, and tell the "
                 "user: history keeps it, and only they should run `postit purge`."
@@ -5360,8 +6044,11 @@ class Page:
         self.tool = tool
         self.arguments = arguments
         self.reply = reply
-        remarks = clip(" ".join(reply.remarks), max(self.menu.budget(LIST_CHARS) // 4, 200))
-        self.remarks = f"\n[{remarks}]" if remarks else ""
+        self.remarks = ""
+        if reply.remarks:
+            width = max(self.menu.budget(LIST_CHARS) // 4, 200)
+            remarks = clip(" ".join(reply.remarks), width)
+            self.remarks = f"\n[{remarks}]"
 
     def render(self) -> str:
         text = self.reply.text(self)
@@ -5372,8 +6059,10 @@ class Page:
         return clip(text, self.room(READ_CHARS)) + self.remarks
 
     def room(self, usual: int) -> int:
-        unpaged = self.menu.in_shell and usual != BRIEF_CHARS
-        return sys.maxsize if unpaged else self.menu.budget(usual) - len(self.remarks)
+        """A shell gets all of a reply, except that the brief stays brief."""
+        if self.menu.in_shell and usual != BRIEF_CHARS:
+            return sys.maxsize
+        return self.menu.budget(usual) - len(self.remarks)
 
     def footer(self, left: str, tool: str, arguments: Json) -> str:
         call = self.menu.call_text(tool, arguments)
@@ -5403,9 +6092,11 @@ class Page:
             words = "More" if remaining is None else f"{remaining:,} more"
             if "offset" not in self.tool.arguments:
                 return f"\n[{words} left out for length]"
-            return self.footer(words, self.tool.name, {**self.arguments, "offset": offset + done})
+            next_call = {**self.arguments, "offset": offset + done}
+            return self.footer(words, self.tool.name, next_call)
 
-        room = self.room(LIST_CHARS) - len(header) - len(footer(10**9, 10**9))
+        longest_footer = footer(10**9, 10**9)
+        room = self.room(LIST_CHARS) - len(header) - len(longest_footer)
         kept: list[str] = []
         for item in items:
             if kept and len(item) >= room:
@@ -5413,9 +6104,11 @@ class Page:
                 break
             kept.append(clip(item, max(room - 1, 80)))
             room -= len(item) + 1
+        text = "\n".join([header, *kept] if header else kept)
         remaining = None if left is None else left - len(kept)
-        rest = footer(len(kept), remaining) if kept and (more or remaining) else ""
-        return "\n".join([header, *kept] if header else kept) + rest
+        if kept and (more or remaining):
+            text += footer(len(kept), remaining)
+        return text
 
     def title(self, note: Note, *details: str) -> str:
         facts = [*filter(None, details), age(note.info.st_mtime), f"version {note.version}"]
@@ -5452,17 +6145,20 @@ def topic_value(note: Note) -> Json:
 def looking_in(
     session: Session, dir: str | None, empty: Any, act: Callable[[View], Reply], deep: bool = True
 ) -> Reply:
-    """For tools that look through a topic, where a missing topic is no error."""
+    """For tools that look through a topic. A missing topic is no error: its value is `empty`."""
     found, exists = session.places.topic(dir)
     if not exists:
         return Reply(empty, lambda page: session.places.dir_missing(found, "").message)
     view = session.view(found, recursive=deep)
     reply = act(view)
-    faults = [
-        f"{at} ({skip.reason})" for at, skip in sorted(view.skipped.items()) if not skip.is_link
-    ]
+    faults = []
+    for place, skip in sorted(view.skipped.items()):
+        if not skip.is_link:
+            faults.append(f"{place} ({skip.reason})")
+    if not faults:
+        return reply
     remark = f"Skipped {len(faults):,} unreadable: {name_a_few(faults, 3, 120)}."
-    return reply._replace(remarks=[remark] if faults else [])
+    return reply._replace(remarks=[remark])
 
 
 @tool(
@@ -5472,20 +6168,28 @@ def looking_in(
     "recent notes.",
 )
 def brief(session: Session, dir: str | None = None) -> Reply:
+    home = session.places.home()
+
     def act(view: View) -> Reply:
-        inboxes = []  # a message matters whatever the topic
-        for inbox in unique(join(topic, "inbox") for topic in (home, view.dir, "")):
-            if session.store.selection.reaches(inbox):
-                found, exists = session.store.locate_dir(split_dir(inbox))
-                inboxes += [session.view(found)] if exists else []
+        inboxes = list(inboxes_of(session, [home, view.dir, ""]))  # they matter in any topic
         budget = session.menu.budget(BRIEF_CHARS)
         value = Brief(view, home, inboxes, session.text_of).value(budget)
         return Reply(value, lambda page: BriefText(value, page).render())
 
-    home = session.places.home()
-    totals = {f"total_{part}": 0 for part in ("front_page_lines", "inbox", "topics", "notes")}
-    parts: Json = {"front_page": None, "inbox": [], "topics": [], "recent": []}
-    return looking_in(session, dir, {"dir": dir, "project": home or None, **parts, **totals}, act)
+    empty: Json = {"dir": dir, "project": home or None, "front_page": None}
+    empty.update(inbox=[], topics=[], recent=[])
+    empty.update(total_front_page_lines=0, total_inbox=0, total_topics=0, total_notes=0)
+    return looking_in(session, dir, empty, act)
+
+
+def inboxes_of(session: Session, topics: list[str]) -> Iterator[View]:
+    store = session.store
+    for topic in unique(topics):
+        inbox = join(topic, "inbox")
+        if store.selection.reaches(inbox):
+            found, exists = store.locate_dir(split_dir(inbox))
+            if exists:
+                yield session.view(found)
 
 
 class BriefPart(NamedTuple):
@@ -5499,10 +6203,11 @@ class BriefPart(NamedTuple):
         return len(self.fitted(sys.maxsize))
 
     def fitted(self, room: int) -> str:
+        """As many whole lines as fit, or else the start of the first; then what is left out."""
         call = f": {self.call}" if 0 < len(self.call) < room // 3 else ""
         free = room - len(f"\n\n{self.title}\n[{self.total:,} more{call}]")
         sizes = itertools.accumulate(len(line) + 1 for line in self.lines)
-        kept = self.lines[: sum(size <= free for size in sizes)]
+        kept = [line for line, size in zip(self.lines, sizes) if size <= free]
         is_cut = not kept and free > 20
         if is_cut:
             kept = [clip(line, free - 1) for line in self.lines[:1]]
@@ -5547,7 +6252,10 @@ class BriefText:
         return "".join([title, *above, inbox, *below])
 
     def _place(self) -> str:
-        return f" in {clip(self.page.as_typed(self.value['dir']), 80)}" if self.value["dir"] else ""
+        if not self.value["dir"]:
+            return ""
+        dir = self.page.as_typed(self.value["dir"])
+        return f" in {clip(dir, 80)}"
 
     def _title(self) -> str:
         notes = counted(self.value["total_notes"], "note")
@@ -5564,8 +6272,8 @@ class BriefText:
         if selection.allows(TOPIC_FILE):
             advice += " Put what every session should know on the front page: "
             advice += 'topic_write for the topic "/".'
-        sentences = [f"The memory{self._place()} is empty.{self._project()}", self.menu.say(advice)]
-        return " ".join(filter(None, sentences)) + selection.notice
+        state = f"The memory{self._place()} is empty.{self._project()}"
+        return sentences(state, self.menu.say(advice)) + selection.notice
 
     def _project(self) -> str:
         home = self.value["project"]
@@ -5579,12 +6287,13 @@ class BriefText:
         return text
 
     def _former_topic(self) -> str:
+        """Where this project's notes may be from before it had a remote, if it has none now."""
         store = self.session.store
         project = self.session.places.project
         home = self.value["project"]
-        if not (project and project.former_name and home) or store.locate_dir(split_dir(home))[1]:
+        if not (home and project and project.former_name):
             return ""
-        if not store.selection.allows(f"{PROJECTS}/{project.former_name}/"):
+        if store.has_dir(home) or not store.selection.allows(f"{PROJECTS}/{project.former_name}/"):
             return ""
         former, exists = store.locate_dir([PROJECTS, project.former_name])
         return former if exists else ""
@@ -5601,46 +6310,60 @@ class BriefText:
                 yield BriefPart(title, split_lines(self.value[key]), total, whole)
 
     def _lists(self) -> list[BriefPart]:
-        def topic(item: Json) -> str:
-            described = f": {item['description']}" if item["description"] else ""
-            return f"- {self.page.as_typed(item['dir'])} ({item['notes']:,}){described}"
-
         value = self.value
         scope = {"dir": self.page.as_typed(value["dir"])} if value["dir"] else {}
-        all_topics = self.menu.call_text("postit_ls", scope)
-        all_recent = self.menu.call_text("postit_recent", scope)
-        recent = [f"- {self.page.preview_line(item)}" for item in value["recent"]]
-        return [
-            BriefPart(
-                "Topics:", list(map(topic, value["topics"])), value["total_topics"], all_topics
-            ),
-            BriefPart("Recent:", recent, value["total_notes"] - value["total_inbox"], all_recent),
-        ]
+        topics = BriefPart(
+            title="Topics:",
+            lines=list(map(self._topic_line, value["topics"])),
+            total=value["total_topics"],
+            call=self.menu.call_text("postit_ls", scope),
+        )
+        recent = BriefPart(
+            title="Recent:",
+            lines=[f"- {self.page.preview_line(item)}" for item in value["recent"]],
+            total=value["total_notes"] - value["total_inbox"],
+            call=self.menu.call_text("postit_recent", scope),
+        )
+        return [topics, recent]
+
+    def _topic_line(self, item: Json) -> str:
+        dir = self.page.as_typed(item["dir"])
+        line = f"- {dir} ({item['notes']:,})"
+        if item["description"]:
+            line += f": {item['description']}"
+        return line
 
     def _inbox(self, room: int) -> str:
-        """Each message whole if it fits, and otherwise its start, with the call that reads it."""
         messages = self.value["inbox"]
         total = self.value["total_inbox"]
-        count = f"{total:,} messages" if total > 1 else ""
-        chore = "delete each once handled" if "postit_delete" in self.menu.tools else ""
-        remarks = "; ".join(filter(None, [count, chore]))
-        title = f"Inbox ({remarks}):" if remarks else "Inbox:"
+        remarks = []
+        if total > 1:
+            remarks.append(f"{total:,} messages")
+        if "postit_delete" in self.menu.tools:
+            remarks.append("delete each once handled")
+        title = f"Inbox ({'; '.join(remarks)}):" if remarks else "Inbox:"
         dir = self.page.as_typed(dir_of(messages[-1]["path"]))
         call = self.menu.call_text("postit_ls", {"dir": dir})
         free = room - len(f"\n\n{title}\n[{total:,} more: {call}]")
         lines = []
-        for item in messages:
-            body = "\n  ".join(split_lines(item["body"]))
-            line = f"- {self.page.preview_line({**item, 'preview': body})}"
-            if len(line) >= free:
-                read = self.menu.call_text(
-                    "postit_read", {"name": self.page.as_typed(item["path"])}
-                )
-                start = self.page.preview_line({**item, "preview": clip(item["preview"], 200)})
-                line = f"- {start} [Cut{read and f': {read}'}]"
-            lines.append(line)
-            free -= len(line) + 1
+        for message in messages:
+            lines.append(self._message(message, free))
+            free -= len(lines[-1]) + 1
         return BriefPart(title, lines, total, call).fitted(room)
+
+    def _message(self, item: Json, room: int) -> str:
+        """Whole if it fits, and otherwise its start, with the call that reads it."""
+
+        def showing(text: str) -> str:
+            return "- " + self.page.preview_line({**item, "preview": text})
+
+        whole = showing("\n  ".join(split_lines(item["body"])))
+        if len(whole) < room:
+            return whole
+        start = showing(clip(item["preview"], 200))
+        name = self.page.as_typed(item["path"])
+        call = self.menu.call_text("postit_read", {"name": name})
+        return f"{start} [Cut: {call}]" if call else f"{start} [Cut]"
 
 
 @tool(
@@ -5671,13 +6394,14 @@ def recall(
 def recalled_text(places: Places, item: Json) -> str:
     """A lone line has its number in the title."""
     lines = [f"{one['line_no']}: {one['line']}" for one in item["lines"]]
-    facts = [age(item["mtime"])]
+    facts = age(item["mtime"])
     if len(lines) == 1:
         lines = [item["lines"][0]["line"]]
-        facts.append(f"line {item['line_no']}")
+        facts += f", line {item['line_no']}"
     if item["heading"]:
-        facts.append(f"under {item['heading']}")
-    return "\n  ".join([f"{places.as_typed(item['path'])} ({', '.join(facts)})", *lines])
+        facts += f", under {item['heading']}"
+    title = f"{places.as_typed(item['path'])} ({facts})"
+    return "\n  ".join([title, *lines])
 
 
 def recall_text(items: list[Json], searched: int, respelled: dict[str, str], page: Page) -> str:
@@ -5712,39 +6436,44 @@ def search(
     literal: bool = False,
     offset: int = 0,
 ) -> Reply:
-    def item(hit: Hit) -> Json:
-        return {
-            "path": session.store.path(hit.file),
-            "name": session.store.name(hit.file),
-            "body_matches": [{"line_no": line_no, "line": line} for line_no, line, _ in hit.lines],
-            "name_match": hit.name_match,
-        }
+    parsed = Pattern(pattern, literal)
+    end = offset + limit
 
     def act(view: View) -> Reply:
-        found = search_notes(view, parsed, scope, offset + limit + 1)
-        hits = found[offset : offset + limit]
-        more = len(found) > offset + limit
-        nothing = (
-            f"No {'more matches' if found else 'match'} in {counted(len(view.notes), 'note')}."
-        )
-        return Reply(list(map(item, hits)), partial(search_text, hits, more, nothing))
+        found = search_notes(view, parsed, scope, end + 1)  # one more, to know if there are more
+        hits = found[offset:end]
+        items = [hit_item(session.store, hit) for hit in hits]
+        lacking = "more matches" if found else "match"
+        nothing = f"No {lacking} in {counted(len(view.notes), 'note')}."
+        return Reply(items, partial(search_text, hits, len(found) > end, nothing))
 
-    parsed = Pattern(pattern, literal)
     return looking_in(session, dir, [], act, recursive)
 
 
+def hit_item(store: Store, hit: Hit) -> Json:
+    return {
+        "path": store.path(hit.file),
+        "name": store.name(hit.file),
+        "body_matches": [{"line_no": line_no, "line": line} for line_no, line, _ in hit.lines],
+        "name_match": hit.name_match,
+    }
+
+
 def search_text(hits: list[Hit], more: bool, nothing: str, page: Page) -> str:
-    most = 3 if len(hits) > 3 else 12
+    most = 3 if len(hits) > 3 else 12  # lines of one note
     if page.menu.in_shell:
         most = sys.maxsize
 
     def result(hit: Hit) -> str:
-        lines = [f"{no}: {cut_around(line, at, 160)}" for no, line, at in hit.lines[:most]]
+        lines = [page.session.path(hit.file)]
+        for line_no, line, column in hit.lines[:most]:
+            lines.append(f"{line_no}: {cut_around(line, column, 160)}")
         if len(hit.lines) > most:
             lines.append(f"[{counted(len(hit.lines) - most, 'more line')}]")
-        return "\n  ".join([page.session.path(hit.file), *lines])
+        return "\n  ".join(lines)
 
-    return page.items("", map(result, hits), None if more else len(hits), more) or nothing
+    left = None if more else len(hits)
+    return page.items("", map(result, hits), left, more) or nothing
 
 
 @tool("postit.recent", READS, "List the most recently changed notes, with previews.")
@@ -5757,6 +6486,8 @@ def recent(
     since: str | None = None,
     offset: int = 0,
 ) -> Reply:
+    earliest = parse_time(since, "`since`") if since else 0.0
+
     def act(view: View) -> Reply:
         notes: Collection[Entry] = view.notes.values()
         if since:
@@ -5765,13 +6496,14 @@ def recent(
             notes = [entry for entry in notes if entry.has_tag(tag)]
         chosen = itertools.islice(view.newest_first(notes), offset, offset + limit)
         items = [preview_item(session.store, entry, entry.text) for entry in chosen]
-        left = len(notes) - offset
-        nothing = "No more notes." if notes else "No such notes."
-        return Reply(
-            items, lambda page: page.items("", map(page.preview_line, items), left) or nothing
-        )
 
-    earliest = parse_time(since, "`since`") if since else 0.0
+        def text(page: Page) -> str:
+            if not items:
+                return "No more notes." if notes else "No such notes."
+            return page.items("", map(page.preview_line, items), len(notes) - offset)
+
+        return Reply(items, text)
+
     return looking_in(session, dir, [], act)
 
 
@@ -5790,21 +6522,14 @@ def ls(
     recursive: bool = False,
     offset: int = 0,
 ) -> Reply:
-    def act(view: View) -> Reply:
-        items = folder_items(view)[offset:]
-        above = view.dir if recursive or session.places.project else ""
-        lines = (
-            folder_line(session.places.as_typed(join(above, one["name"])), one) for one in items
-        )
-        counts = f"{counted(len(view.notes), 'note')}, {counted(len(view.dirs), 'topic')}"
-        title = f"{'Below' if recursive else 'Directly in'} {view.dir}/: {counts}"
-        if not view.dir and (home := session.places.home()):
-            title += f". This project: {home}"
-        value = {"items": items, "note_mode": None}
-        return Reply(value, lambda page: page.items(title, lines, len(items)))
-
     if name:
         return outline(session, session.places.read(name, dir), offset)
+
+    def act(view: View) -> Reply:
+        items = folder_items(view)[offset:]
+        value = {"items": items, "note_mode": None}
+        return Reply(value, partial(folder_text, view, items, recursive))
+
     return looking_in(session, dir, {"items": [], "note_mode": None}, act, recursive)
 
 
@@ -5813,11 +6538,7 @@ def folder_items(view: View) -> list[Json]:
     start = len(f"{view.dir}/") if view.dir else 0
     items: list[Json] = []
     for dir in view.dirs:
-        text = None
-        with suppress(PostitError, OSError):  # the folder may not have been entered
-            file, exists = store.locate("TOPIC", dir)
-            note = store.read(file) if exists else None
-            text = (Properties(note.text).text("description") or note.text)[:80] if note else None
+        text = topic_preview(store, dir)
         topic = {"has_topic": text is not None, "topic_preview": text}
         items.append({"type": "dir", "name": dir[start:], **topic})
     for file, entry in view.notes.items():
@@ -5826,45 +6547,80 @@ def folder_items(view: View) -> list[Json]:
     return sorted(items, key=lambda item: item["name"])
 
 
-def folder_line(path: str, item: Json) -> str:
-    if item["type"] == "dir":
-        return f"{path}/ {preview(item['topic_preview'] or '', 100)}".rstrip()
-    return f"{path} ({size_text(item['size'])}, {age(item['mtime'])})"
+def topic_preview(store: Store, dir: str) -> str | None:
+    """From the store, as a view of one level has not entered the folder."""
+    with suppress(PostitError, OSError):
+        file, exists = store.locate("TOPIC", dir)
+        if exists and (note := store.read(file)):
+            text = Properties(note.text).text("description") or note.text
+            return text[:80]
+    return None
+
+
+def folder_text(view: View, items: list[Json], recursive: bool, page: Page) -> str:
+    places = page.session.places
+    above = view.dir if recursive or places.project else ""
+
+    def line(item: Json) -> str:
+        path = places.as_typed(join(above, item["name"]))
+        if item["type"] == "dir":
+            return sentences(f"{path}/", preview(item["topic_preview"] or "", 100))
+        return f"{path} ({size_text(item['size'])}, {age(item['mtime'])})"
+
+    reach = "Below" if recursive else "Directly in"
+    notes = counted(len(view.notes), "note")
+    topics = counted(len(view.dirs), "topic")
+    title = f"{reach} {view.dir}/: {notes}, {topics}"
+    if not view.dir and (home := places.home()):
+        title += f". This project: {home}"
+    return page.items(title, map(line, items), len(items))
 
 
 def shown_sources(view: View, sources: Iterable[str], file: str) -> list[str]:
     """Of the notes that link to a file, those in focus, or hidden in the way that it is."""
     focus = view.focus
-    near = {
-        one for one in sources if not focus.is_foreign(one) or project_of(one) == project_of(file)
-    }
-    return sorted(one for one in near if focus.ignores(file) or not focus.ignores(one))
+
+    def is_shown(source: str) -> bool:
+        if focus.is_foreign(source) and project_of(source) != project_of(file):
+            return False
+        return focus.ignores(file) or not focus.ignores(source)
+
+    return sorted(filter(is_shown, set(sources)))
 
 
 def outline(session: Session, note: Note, offset: int) -> Reply:
     text = note.text
-    found = Blocks(text).headings[offset:]
+    headings = Blocks(text).headings[offset:]
+    tags = find_tags(text)
+    links = unique(link.target for link in find_links(text))
     view = session.view(whole=True)
-    sources = (source for source, _ in view.links.linking_to(note.file))
+    sources = [source for source, _ in view.links.linking_to(note.file)]
     backlinks = sorted(map(session.store.path, shown_sources(view, sources, note.file)))
-    related = {"tags": find_tags(text), "links": unique(link.target for link in find_links(text))}
     value = {
         **address(session.store, note.file),
         "total_lines": count_lines(text),
-        "headings": [{"level": h.level, "heading": h.title, "line_no": h.line_no} for h in found],
-        **related,
+        "headings": list(map(heading_item, headings)),
+        "tags": tags,
+        "links": links,
         "backlinks": backlinks,
     }
 
     def render(page: Page) -> str:
         most = max(page.room(LIST_CHARS) // 400, 1)
-        related["backlinks"] = [*map(page.as_typed, backlinks[:most]), *backlinks[most:]]
-        top = [page.title(note, counted(count_lines(text), "line"), size_text(len(note.data)))]
-        top += [f"{kind}: {name_a_few(names, most)}" for kind, names in related.items() if names]
-        lines = (f"{heading.line_no}: {clip(heading.label, 200)}" for heading in found)
-        return page.items("\n".join(top), lines, len(found))
+        as_typed = [*map(page.as_typed, backlinks[:most]), *backlinks[most:]]
+        length = counted(count_lines(text), "line")
+        header = page.title(note, length, size_text(len(note.data)))
+        for kind, names in ("tags", tags), ("links", links), ("backlinks", as_typed):
+            if names:
+                header += f"\n{kind}: {name_a_few(names, most)}"
+        lines = (f"{heading.line_no}: {clip(heading.label, 200)}" for heading in headings)
+        return page.items(header, lines, len(headings))
 
     return Reply({"items": None, "note_mode": value}, render)
+
+
+def heading_item(heading: Heading) -> Json:
+    return {"level": heading.level, "heading": heading.title, "line_no": heading.line_no}
 
 
 # --- Reading ---------------------------------------------------------------------------
@@ -5872,6 +6628,8 @@ def outline(session: Session, note: Note, offset: int) -> Reply:
 
 @tool("postit.read", READS, "Read a whole note.", offset="Characters to skip")
 def read(session: Session, name: str, *, dir: str | None = None, offset: int = 0) -> Reply:
+    note = session.places.read(name, dir)
+
     def text(page: Page) -> str:
         length = len(note.text)
         detail = "" if length else "empty"
@@ -5879,7 +6637,6 @@ def read(session: Session, name: str, *, dir: str | None = None, offset: int = 0
             detail = f"from character {offset:,} of {length:,}"
         return page.note_passage(note, offset, length, detail)
 
-    note = session.places.read(name, dir)
     return Reply(note_value(session.store, note, offset), text)
 
 
@@ -5901,9 +6658,8 @@ def read_section(
     found = matching[0]
     end = blocks.section_end(found)
     value.update(level=found.level, body=blocks.text[found.start : end])
-    return Reply(
-        value, lambda page: page.note_passage(note, found.start, end, f"line {found.line_no}")
-    )
+    where = f"line {found.line_no}"
+    return Reply(value, lambda page: page.note_passage(note, found.start, end, where))
 
 
 @tool("postit.read_lines", READS, "Read a range of lines, such as those around a search hit.")
@@ -5920,7 +6676,9 @@ def read_lines(
     first = line_offset(text, start)
     last = line_offset(text, end + 1)
     span = {"start": start, "end": end, "total_lines": total, "lines": text[first:last]}
-    which = f"lines {start}-{end} of {total}" if start <= end else f"only {counted(total, 'line')}"
+    which = f"lines {start}-{end} of {total}"
+    if start > total:
+        which = f"only {counted(total, 'line')}"
     value = {**address(session.store, note.file), **span}
     return Reply(value, lambda page: page.note_passage(note, first, last, which))
 
@@ -5930,7 +6688,6 @@ def read_lines(
 # A tool's `plan` runs under the lock, perhaps more than once, so it only reads.
 
 REPEATED_HEADING = "Give the heading with its hashes if they differ. Or use postit_edit."
-RACED = "Another program wrote here at the same moment; its text is in history."
 
 
 def within_limit(data: bytes) -> bytes:
@@ -5940,7 +6697,7 @@ def within_limit(data: bytes) -> bytes:
 
 
 def not_reserved(located: Located) -> Located:
-    if is_description(located[0]):
+    if is_description(located.place):
         cause = "TOPIC is the name of a topic's description, and cannot be written as a note."
         raise PostitError("reserved_name", cause, "Use topic_write for that.")
     return located
@@ -5964,7 +6721,7 @@ class Saved(NamedTuple):
     def by(cls, session: Session, plan: Callable[[], list[Change]]) -> Saved:
         commit = session.commit(plan)
         change = commit.changes[-1]
-        return cls(session, change.old, commit.notes[change.file], [RACED] if commit.raced else [])
+        return cls(session, change.old, commit.notes[change.file], commit.remarks)
 
     def receipt(self, verb: str) -> str:
         old = self.old
@@ -5972,17 +6729,11 @@ class Saved(NamedTuple):
         path = self.session.path(note.file)
         text = f"{verb} {path} ({size_text(len(note.data))}, version {note.version})."
         if old and len(note.data) * 2 < len(old.data):
-            undo = self.session.menu.call_text("postit_restore", {"name": path, "at": old.version})
             text += f" It shrank by more than half, from {size_text(len(old.data))}."
-            text += undo and f" To undo: {undo}"
+            call = {"name": path, "at": old.version}
+            if undo := self.session.menu.call_text("postit_restore", call):
+                text += f" To undo: {undo}"
         return text
-
-    def whose(self) -> str:
-        """Where a new note or topic went, if there was a choice."""
-        places = self.session.places
-        if not places.project or places.is_own(self.note.file):
-            return " It is this project's." if places.project else ""
-        return "" if project_of(self.note.file) else " It is shared by all projects."
 
     def reply(self, text: Callable[[], str]) -> Reply:
         return Reply(note_value(self.session.store, self.note), lambda page: text(), self.remarks)
@@ -6025,20 +6776,22 @@ def create(
         session.places.make_room(dir_of(file), parents, "To make it, set parents=true.")
         return [Change("create", file, None, within_limit(body.encode()))]
 
-    def text() -> str:
-        likeness = ""
-        with suppress(OSError, PostitError):  # the note is saved, and the reply must say so
-            likeness = likeness_remarks(session, saved.note.file)
-        return saved.receipt("Created") + saved.whose() + likeness
-
     saved = Saved.by(session, plan)
+
+    def text() -> str:
+        receipt = saved.receipt("Created") + session.places.whose(saved.note.file)
+        with suppress(OSError, PostitError):  # the note is saved, and the reply must say so
+            receipt += likeness_remarks(session, saved.note.file)
+        return receipt
+
     return saved.reply(text)
 
 
 def likeness_remarks(session: Session, file: str) -> str:
     """Notes beside a new one with nearly its name, and any in view that it mostly repeats."""
     beside = session.view(dir_of(file), recursive=False).notes
-    if not (new := beside.pop(file, None)):
+    new = beside.pop(file, None)
+    if new is None:
         return ""
     joined, sorted_words = new.likeness_keys
     alike = [
@@ -6050,7 +6803,8 @@ def likeness_remarks(session: Session, file: str) -> str:
     if alike:
         text += f" Similar: {name_a_few(sorted(alike), 3)}; merge them if they share a subject."
     view = session.view()
-    if other := repeated_note(view.notes.get(file, new), lambda: view.lexicon(view.notes)):
+    new = view.notes.get(file, new)  # this view's own entry, which its lexicon knows
+    if other := repeated_note(new, lambda: view.lexicon(view.notes)):
         text += f"\nIt mostly repeats {session.path(other.file)}; keep the fact in one of them."
     return text
 
@@ -6065,7 +6819,8 @@ def append(
     session: Session, name: str, content: str, *, dir: str | None = None, heading: str | None = None
 ) -> Reply:
     change = text_edit(lambda text: append_text(text, content, heading), ambiguous=REPEATED_HEADING)
-    return revise(session, "append", "Appended to", partial(session.places.note, name, dir), change)
+    locate = partial(session.places.note, name, dir)
+    return revise(session, "append", "Appended to", locate, change)
 
 
 def text_edit(edit: Callable[[str], str], **advice: str) -> Callable[[bytes], bytes]:
@@ -6145,8 +6900,8 @@ def overwrite(
 # --- Moving and deleting ---------------------------------------------------------------
 
 
-class Move:
-    """The changes that take files to new places, and mend the links that this would break."""
+class Move(Plan):
+    """Takes files to new places, and mends the links that this would break."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -6157,28 +6912,33 @@ class Move:
         self.relinked: list[str] = []
         self.unmended: list[str] = []
 
-    def changes(self, mend_links: bool) -> list[Change]:
+    def work_out(self, mend_links: bool) -> None:
+        """Set the changes, once each file has its new place."""
+        listed = self.session.places.listed
         mended = self._mended() if mend_links else {}
-        changes = [Change("delete", file, self._read(file)) for file in self.merged]
+        self.changes = [Change("delete", file, listed(file)) for file in self.merged]
         for file in sorted({*self.notes, *mended}):
-            old, data = mended.get(file) or (self._read(file), None)
-            changes += Change.moving(old, self.notes.get(file, file), data or old.data)
-        return changes + [Change("carry", new, origin=old) for old, new in self.others.items()]
+            if file in mended:
+                old, data = mended[file]
+            else:
+                old = listed(file)
+                data = old.data
+            self.changes += Change.moving(old, self.notes.get(file, file), data)
+        for origin, place in self.others.items():
+            self.changes.append(Change("carry", place, origin=origin))
 
     def _takes(self, place: str) -> bool:
         return place in self.notes
 
-    def _read(self, file: str) -> Note:
-        return self.session.places.require((file, True))
-
     def _mended(self) -> dict[str, tuple[Note, bytes]]:
+        """Each note with a link to mend, and its new bytes."""
         view = self.session.view(whole=True)
         mender = Mender(view.links, {**self.notes, **self.others, **self.merged})
         sources = set(mender.sources()) - self.merged.keys()
         view.require_complete()
         mended = {}
         for file in sorted(sources):
-            old = self._read(file)
+            old = self.session.places.listed(file)
             place = self.notes.get(file, file)
             origin = self.store.history.half_moved_from(place, old.version)
             if origin and self._takes(origin):
@@ -6192,14 +6952,18 @@ class Move:
         return mended
 
     def receipt(self) -> str:
-        text = f" Mended links in {counted(len(self.relinked), 'note')}." if self.relinked else ""
+        text = ""
+        if self.relinked:
+            text += f" Mended links in {counted(len(self.relinked), 'note')}."
         if self.unmended:
             text += f" Mend links by hand in: {name_paths(self.session, self.unmended)}."
         return text
 
 
 def name_paths(session: Session, files: Sequence[str], most: int = 10) -> str:
-    return name_a_few([*map(session.path, files[:most]), *files[most:]], most)
+    """Spelling a path as typed looks at the disk, so the rest are only counted."""
+    named = map(session.path, files[:most])
+    return name_a_few([*named, *files[most:]], most)
 
 
 def strayed_links(session: Session, old: Note, new_file: str | None) -> list[str]:
@@ -6234,40 +6998,44 @@ def rename(
     links: bool = False,
     parents: bool = False,
 ) -> Reply:
-    move = Move(session)
+    if not new_name and not new_dir:
+        raise invalid("Give `new_name`, `new_dir` or both.")
 
-    def plan() -> list[Change]:
-        nonlocal move
+    def plan() -> Move:
         old = session.places.require(not_reserved(session.places.note(name, dir)))
-        move = Move(session)
-        move.notes[old.file] = destination(session, old.file, new_name, new_dir)
+        target = destination(session, old.file, new_name, new_dir)
         advice = "To make it, set parents=true. Or use topic_create."
-        session.places.make_room(dir_of(move.notes[old.file]), parents, advice)
-        return move.changes(links)
+        session.places.make_room(dir_of(target), parents, advice)
+        move = Move(session)
+        move.notes[old.file] = target
+        move.work_out(mend_links=links)
+        return move
 
-    def text() -> str:
-        assert saved.old
-        done = f"Renamed {session.store.path(saved.old.file)} to {session.path(saved.note.file)}."
-        if not links and (stale := strayed_links(session, saved.old, saved.note.file)):
+    move, commit = session.carry_out(plan)
+    [(origin, target)] = move.notes.items()
+    note = commit.notes[target]
+
+    def text(page: Page) -> str:
+        done = f"Renamed {session.store.path(origin)} to {session.path(target)}."
+        if not links and (stale := strayed_links(session, note._replace(file=origin), target)):
             return f"{done} Still linking to the old name: {name_paths(session, stale)}."
         return done + move.receipt()
 
-    if not new_name and not new_dir:
-        raise invalid("Give `new_name`, `new_dir` or both.")
-    saved = Saved.by(session, plan)
-    return saved.reply(text)
+    return Reply(note_value(session.store, note), text, commit.remarks)
 
 
 def destination(session: Session, file: str, new_name: str | None, new_dir: str | None) -> str:
     """Where a rename leads. What it does not mention stays: folder, spelling and suffix."""
     store = session.store
     name = new_name or store.name(file)
-    if not file.endswith(".md") and not name.lower().endswith(store.suffixes.all):
+    if not file.endswith(".md") and not store.suffixes.admits(name):
         name += "." + file.rpartition(".")[2]
     if "/" in name:
         located = session.places.note(name, new_dir, is_new=True)
+    elif new_dir:
+        located = store.locate(name, session.places.topic(new_dir).place)
     else:
-        located = store.locate(name, session.places.topic(new_dir)[0] if new_dir else dir_of(file))
+        located = store.locate(name, dir_of(file))
     target, exists = not_reserved(located)
     if target == file:
         raise PostitError("no_op", f"{quoted(store.path(file))} already has that name and topic.")
@@ -6284,20 +7052,18 @@ def delete(session: Session, name: str, *, dir: str | None = None) -> Reply:
         old = session.places.require(not_reserved(session.places.note(name, dir)))
         return [Change("delete", old.file, old)]
 
-    def text(page: Page) -> str:
-        [old] = commit.replaced
-        sentences = [
-            f"Deleted {session.path(old.file)}.",
-            page.menu.say("postit_restore brings it back."),
-        ]
-        if stale := strayed_links(session, old, None):
-            sentences.append(
-                f"Links to it now lead elsewhere or nowhere in: {name_paths(session, stale)}."
-            )
-        return " ".join(filter(None, sentences))
-
     commit = session.commit(plan)
-    return Reply({"ok": True}, text, [RACED] if commit.raced else [])
+    [old] = commit.replaced
+
+    def text(page: Page) -> str:
+        undo = page.menu.say("postit_restore brings it back.")
+        receipt = sentences(f"Deleted {session.path(old.file)}.", undo)
+        if stale := strayed_links(session, old, None):
+            receipt += " Links to it now lead elsewhere or nowhere in: "
+            receipt += f"{name_paths(session, stale)}."
+        return receipt
+
+    return Reply({"ok": True}, text, commit.remarks)
 
 
 # --- Reviewing and undoing -------------------------------------------------------------
@@ -6321,29 +7087,32 @@ def history(
     limit: int = 20,
     offset: int = 0,
 ) -> Reply:
-    review = Review(session, parse_time(since, "`since`") if since else None, diff)
-    count = offset + limit + 1
+    earliest = parse_time(since, "`since`") if since else None
+    review = Review(session, earliest, diff)
+    end = offset + limit
     if name and at:
         return review.one_version(session.places.past(name, dir), at, offset)
     if name:
-        changes = review.of_note(session.places.past(name, dir), count)
+        changes = review.of_note(session.places.past(name, dir), end + 1)
     elif at:
         raise invalid("`at` needs the `name` of the note.")
     else:
-        changes = review.of_topic(session.places.topic(dir)[0], count)
-    items = [review.item(*change) for change in changes[offset : offset + limit]]
-    more = len(changes) == count
+        changes = review.of_topic(session.places.topic(dir).place, end + 1)
+    items = [review.item(record, earlier) for record, earlier in changes[offset:end]]
+    more = len(changes) > end
 
     def text(page: Page) -> str:
         lines = (review.item_text(item, page) for item in items)
-        return page.items("", lines, None if more else len(items), more) or "No recorded changes."
+        left = None if more else len(items)
+        return page.items("", lines, left, more) or "No recorded changes."
 
     return Reply(items, text, damage_remarks(review.damaged))
 
 
 def damage_remarks(damaged: int) -> list[str]:
-    remark = f"Left out {counted(damaged, 'damaged record')}; run `postit doctor`."
-    return [remark] if damaged else []
+    if not damaged:
+        return []
+    return [f"Left out {counted(damaged, 'damaged record')}; run `postit doctor`."]
 
 
 def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, bytes]:
@@ -6384,24 +7153,28 @@ class Review:
         self.file = past.file
         records = list(itertools.islice(past, count))
         self._count_damage(past.damaged, records)
+        earliest = self.since or 0
         pairs = zip(records, [*records[1:], None])
-        return [pair for pair in pairs if pair[0].moment >= (self.since or 0)]
+        return [(record, earlier) for record, earlier in pairs if record.moment >= earliest]
 
     def of_topic(self, dir: str, count: int) -> list[tuple[Record, Record | None]]:
         """The latest records; or with diffs, one net change for each note."""
         focus = self.session.catalogue.focus(dir, self.session.places.project)
+        selection = self.store.selection
+        history = self.store.history
+        earliest = self.since or 0
 
         def is_wanted(record: Record) -> bool:
             if record.destination or not is_within(record.file, dir):
                 return False
-            return self.store.selection.allows(record.file) and focus.shows(record.file)
+            return selection.allows(record.file) and focus.shows(record.file)
 
-        history = self.store.history
         if self.with_diffs:
-            records = [head for head in history.all_newest(self.since or 0) if is_wanted(head)]
+            records = list(filter(is_wanted, history.all_newest(earliest)))
             return [(record, self._base_of(record)) for record in records[:count]]
-        records, damaged = history.latest(is_wanted, count, self.since or 0)
-        self._count_damage(damaged if self.store.selection.everything else 0, records)
+        records, damaged = history.latest(is_wanted, count, earliest)
+        if selection.everything:  # else the damage may be out of reach
+            self._count_damage(damaged, records)
         return [(record, None) for record in records]
 
     def _count_damage(self, damaged: int, records: list[Record]) -> None:
@@ -6413,9 +7186,12 @@ class Review:
         """The note before the time under review, or else before its last change."""
         past = self.store.lineage(newest.file)
         if self.since is None:
-            return next((record for record in past if record.time < newest.time), None)
+            return past.before(newest)
         state = State.at(past, self.since)
-        return state.record if state.is_known else deque(past, maxlen=1)[0]
+        if state.is_known:
+            return state.record
+        [oldest] = deque(past, maxlen=1)
+        return oldest
 
     def item(self, record: Record, earlier: Record | None) -> Json:
         item = {
@@ -6429,58 +7205,91 @@ class Review:
         return {**item, "diff": self._diff(record, earlier)} if self.with_diffs else item
 
     def _diff(self, record: Record, earlier: Record | None) -> str:
-        texts = []
-        names = []
-        for side in earlier, record:
-            data = rebuild(side) if side and side.version else b""
-            if data is None:
-                self.damaged += 1
-                return ""
-            texts.append(decode(data))
-            names.append(self.store.path(side.file) if side and side.version else "/dev/null")
-        old_name, new_name = names
-        diff = unified_diff(texts[0], texts[1], old_name, new_name)
+        old_name, old = self._side(earlier)
+        new_name, new = self._side(record)
+        if old is None or new is None:
+            self.damaged += 1
+            return ""
+        diff = unified_diff(decode(old), decode(new), old_name, new_name)
         if not diff and old_name != new_name:  # it has only moved, or is empty
             return f"--- {old_name}\n+++ {new_name}\n"
         return diff
 
+    def _side(self, record: Record | None) -> tuple[str, bytes | None]:
+        if record and record.version:
+            return self.store.path(record.file), rebuild(record)
+        return "/dev/null", b""
+
     def item_text(self, item: Json, page: Page) -> str:
-        path = page.as_typed(item["path"])
-        facts = [age(item["time"])]
-        facts += [size_text(item["size"])] if item["version"] else []
-        facts += [f"by {item['by']}"] if item["by"] else []
-        named = "" if item["path"] == self.store.path(self.file) else f" {path}"
-        line = f"{item['version'] or '-'} {item['action']}{named} ({', '.join(facts)})"
-        diff = item.get("diff", "").removesuffix("\n")
+        line = f"{item['version'] or '-'} {item['action']}"
+        if item["path"] != self.store.path(self.file):
+            line += f" {page.as_typed(item['path'])}"
+        facts = age(item["time"])
+        if item["version"]:
+            facts += f", {size_text(item['size'])}"
+        if item["by"]:
+            facts += f", by {item['by']}"
+        line += f" ({facts})"
+        if item.get("diff"):
+            line += "\n" + self._fitted_diff(item, page)
+        return line
+
+    def _fitted_diff(self, item: Json, page: Page) -> str:
+        """A long one is cut, and ends in the call that shows it alone."""
+        diff: str = item["diff"].removesuffix("\n")
         room = page.room(LIST_CHARS) // 3
-        if len(diff) > room:
-            call = {"name": page.session.path(self.file) or path, "diff": True}
-            if self.file or self.since is None:
-                call["at"] = item["version"] or iso_time(round(item["time"] * 1e6))
-            else:
-                call["since"] = page.arguments["since"]
-            kept = diff[:room].rpartition("\n")[0]
-            left = counted(count_lines(diff) - count_lines(kept), "more line")
-            diff = kept + page.footer(left, "postit_history", call)
-        return f"{line}\n{diff}" if diff else line
+        if len(diff) <= room:
+            return diff
+        name = page.session.path(self.file) or page.as_typed(item["path"])
+        call = {"name": name, "diff": True}
+        if self.file or self.since is None:
+            call["at"] = item["version"] or iso_time(round(item["time"] * 1e6))
+        else:
+            call["since"] = page.arguments["since"]
+        kept = diff[:room].rpartition("\n")[0]
+        left = counted(count_lines(diff) - count_lines(kept), "more line")
+        return kept + page.footer(left, "postit_history", call)
 
     def one_version(self, past: Lineage, at: str, offset: int) -> Reply:
-        deletes = (one for one in past if one.time == at and not one.version)
-        deleted = next(deletes, None) if self.with_diffs and at.endswith("Z") else None
-        record, data = (deleted, b"") if deleted else recorded_text(self.session, past, at)
-        earlier = next((one for one in past if one.time < record.time), None)
-        item = self.item(record, earlier)
-        value = {**address(self.store, past.file), **item, "body": decode(data)[offset:]}
+        record, data = self._delete_at(past, at) or recorded_text(self.session, past, at)
+        item = self.item(record, past.before(record))
+        body = decode(data)
+        value = {**address(self.store, past.file), **item, "body": body[offset:]}
 
         def text(page: Page) -> str:
             path = self.session.path(past.file)
             title = f"{path} (as of {age(record.moment)}, version {record.version or '-'})"
-            shown = item["diff"] if self.with_diffs else decode(data)
             call: Json = {"name": path, "at": record.version or at}
-            call.update({"diff": True} if self.with_diffs else {})
-            return page.passage(title, shown, (offset, len(shown)), "postit_history", **call)
+            if self.with_diffs:
+                call["diff"] = True
+            whole = item.get("diff", body)
+            return page.passage(title, whole, (offset, len(whole)), "postit_history", **call)
 
         return Reply(value, text)
+
+    def _delete_at(self, past: Lineage, at: str) -> tuple[Record, bytes] | None:
+        """A delete has no version, so the call for its diff names its exact time."""
+        if self.with_diffs and at.endswith("Z"):
+            for record in past:
+                if record.time == at and not record.version:
+                    return record, b""
+        return None
+
+
+class Restoration(Plan):
+    def __init__(self, session: Session, past: Lineage, at: str | None) -> None:
+        old = session.store.load(past.file)
+        current = old.version if old else None
+        others = (record.version for record in past if record.version not in (None, current))
+        wanted = at or next(others, None)
+        if past.damaged and not wanted:
+            raise session.places.damaged(past.file)
+        data = recorded_text(session, past, wanted)[1] if wanted else None
+        if data is None or (old and old.data == data):
+            cause = "is already at that version" if at else "has no other recorded text"
+            raise PostitError("no_op", f"{quoted(session.path(past.file))} {cause}.")
+        self.remarks = damage_remarks(past.damaged)
+        self.changes = [Change("restore", past.file, old, data)]
 
 
 @tool(
@@ -6491,33 +7300,22 @@ class Review:
     at="Version, ISO time or age like 2h; default the previous text",
 )
 def restore(session: Session, name: str, at: str | None = None, *, dir: str | None = None) -> Reply:
-    def plan() -> list[Change]:
-        past = session.places.past(name, dir)
-        old = session.store.load(past.file)
-        current = (None, old.version if old else None)
-        wanted = at or next((one.version for one in past if one.version not in current), None)
-        if past.damaged and not wanted:
-            raise session.places.damaged(past.file)
-        data = recorded_text(session, past, wanted)[1] if wanted else None
-        remarks[:] = damage_remarks(past.damaged)
-        if data is None or (old and old.data == data):
-            cause = "is already at that version" if at else "has no other recorded text"
-            raise PostitError("no_op", f"{quoted(session.path(past.file))} {cause}.")
-        return [Change("restore", past.file, old, data)]
+    def plan() -> Restoration:
+        return Restoration(session, session.places.past(name, dir), at)
+
+    restoration, commit = session.carry_out(plan)
+    [change] = commit.changes
+    note = commit.notes[change.file]
+    saved = Saved(session, change.old, note, commit.remarks + restoration.remarks)
 
     def text() -> str:
-        further = ""
+        receipt = saved.receipt("Restored")
         with suppress(OSError, PostitError):  # the note is restored, and the reply must say so
-            if version := version_before(
-                session.store.lineage(saved.note.file), saved.note.version
-            ):
-                call = {"name": session.path(saved.note.file), "at": version}
-                further = f" Further back: {session.menu.call_text('postit_restore', call)}"
-        return saved.receipt("Restored") + further
+            if version := version_before(session.store.lineage(note.file), note.version):
+                call = {"name": session.path(note.file), "at": version}
+                receipt += f" Further back: {session.menu.call_text('postit_restore', call)}"
+        return receipt
 
-    remarks: list[str] = []
-    saved = Saved.by(session, plan)
-    saved.remarks.extend(remarks)
     return saved.reply(text)
 
 
@@ -6535,6 +7333,33 @@ def version_before(past: Lineage, version: str) -> str | None:
 # --- Topics ----------------------------------------------------------------------------
 
 
+class TopicCreation(Plan):
+    """A repeat with the same description is no error, and changes nothing."""
+
+    def __init__(self, session: Session, dir: str, description: str, parents: bool) -> None:
+        store = session.store
+        data = within_limit(description.encode())
+        self.topic, exists = session.places.topic(dir, is_new=True)
+        self.file = store.locate("TOPIC", self.topic).place
+        self.present = store.load(self.file)
+        self.changes = []
+        if not exists:
+            lacks_a_parent = len(store.missing_folders(self.topic)) > 1
+            if lacks_a_parent and not session.places.is_own(self.file):
+                advice = "To make it too, set parents=true."
+                session.places.make_room(dir_of(self.topic), parents, advice)
+            self.changes = [Change("create", self.file, None, data)]
+        elif not self._says(description):
+            cause = f"The topic {quoted(self.topic)} exists."
+            raise PostitError("dir_exists", cause, "topic_write sets its description.")
+
+    def _says(self, description: str) -> bool:
+        if self.present is None:
+            return False
+        text = self.present.text
+        return self.present.data == description.encode() or text == in_style_of(text, description)
+
+
 @tool(
     "topic.create",
     IDEMPOTENT,
@@ -6542,49 +7367,27 @@ def version_before(past: Lineage, version: str) -> str | None:
     dir="Path like work/ops",
 )
 def topic_create(session: Session, dir: str, description: str, *, parents: bool = False) -> Reply:
-    present: Note | None = None
-
-    def plan() -> list[Change]:
-        nonlocal present
-        data = within_limit(description.encode())
-        topic, exists = session.places.topic(dir, is_new=True)
-        file = session.store.locate("TOPIC", topic)[0]
-        if not exists:
-            if session.store.missing_folders(topic)[1:] and not session.places.is_own(file):
-                session.places.make_room(
-                    dir_of(topic), parents, "To make it too, set parents=true."
-                )
-            return [Change("create", file, None, data)]
-        present = session.store.load(file)
-        if not present or (
-            present.data != data and present.text != in_style_of(present.text, description)
-        ):
-            cause = f"The topic {quoted(topic)} exists."
-            raise PostitError("dir_exists", cause, "topic_write sets its description.")
-        return []
-
     if not split_dir(dir):
         advice = "topic_write sets the front page."
         raise PostitError("invalid_path", "The root always exists; name a topic in it.", advice)
-    made = list(session.commit(plan).notes.values())
-    note = made[0] if made else present
-    assert note
-    state = f"is created.{Saved(session, None, note, []).whose()}" if made else "already exists."
-    return Reply(
-        topic_value(note), lambda page: f"The topic {page.as_typed(dir_of(note.file))} {state}"
-    )
+    plan, commit = session.carry_out(lambda: TopicCreation(session, dir, description, parents))
+    note = plan.present or commit.notes[plan.file]
+    state = "already exists." if plan.present else f"is created.{session.places.whose(note.file)}"
+    return Reply(topic_value(note), lambda page: f"The topic {page.as_typed(plan.topic)} {state}")
 
 
 @tool("topic.read", READS, "Read a topic's description; the root's is the front page.")
 def topic_read(session: Session, dir: str | None = None) -> Reply:
+    topic, exists = session.places.topic(dir)
+    file = session.store.locate("TOPIC", topic).place
+    note = session.store.load(file)
+
     def text(page: Page) -> str:
         if note:
             return page.note_passage(note, 0, len(note.text))
         state = "has no description" if exists else "does not exist"
         return f"The topic {quoted(topic or '/')} {state}."
 
-    topic, exists = session.places.topic(dir)
-    note = session.store.load(session.store.locate("TOPIC", topic)[0])
     return Reply({"dir": topic, "topic": topic_value(note) if note else None}, text)
 
 
@@ -6599,7 +7402,8 @@ def topic_write(
     session: Session, dir: str, description: str, *, if_version: str | None = None
 ) -> Reply:
     def plan() -> list[Change]:
-        file = session.store.locate("TOPIC", session.places.topic(dir)[0])[0]
+        topic = session.places.topic(dir).place
+        file = session.store.locate("TOPIC", topic).place
         session.places.make_room(dir_of(file), False, "Make it with topic_create.")
         old = session.store.load(file)
         check_unchanged(session, file, old, if_version)
@@ -6627,9 +7431,9 @@ def whole_topic(session: Session, dir: str) -> tuple[View, list[str]]:
     return view, sorted([*view.others, *view.unusable, *view.hidden, *huge])
 
 
-def removals(view: View) -> list[Change]:
-    """For a topic and its subtopics, where they end up empty."""
-    return [Change("rmdir", dir) for dir in sorted([view.dir, *view.dirs], reverse=True)]
+def removals(dirs: Iterable[str]) -> list[Change]:
+    """For folders that may end up empty, the deepest first."""
+    return [Change("rmdir", dir) for dir in sorted(dirs, reverse=True)]
 
 
 @tool(
@@ -6640,12 +7444,8 @@ def removals(view: View) -> list[Change]:
     new_dir="Its new path, like archive/work",
 )
 def topic_move(session: Session, dir: str, new_dir: str) -> Reply:
-    move: TopicMove
-
-    def plan() -> list[Change]:
-        nonlocal move
-        move = TopicMove(session, dir, new_dir)
-        return move.changes(mend_links=True) + removals(move.view)
+    move, commit = session.carry_out(lambda: TopicMove(session, dir, new_dir))
+    moved = sum(not is_description(file) for file in move.notes)
 
     def text(page: Page) -> str:
         target = page.as_typed(move.target) or "/"
@@ -6656,10 +7456,8 @@ def topic_move(session: Session, dir: str, new_dir: str) -> Reply:
             done += f" Kept the description {kept}; {gone} is in history."
         return done + move.receipt()
 
-    commit = session.commit(plan)
-    moved = sum(not is_description(file) for file in move.notes)
     value = {"dir": move.target, "moved": moved, "relinked": len(move.relinked)}
-    return Reply(value, text, [RACED] if commit.raced else [])
+    return Reply(value, text, commit.remarks)
 
 
 class TopicMove(Move):
@@ -6667,32 +7465,36 @@ class TopicMove(Move):
 
     def __init__(self, session: Session, dir: str, new_dir: str) -> None:
         super().__init__(session)
-        self.view, carried = whole_topic(session, dir)
+        view, carried = whole_topic(session, dir)
+        self.view = view
         self.target = self._target(new_dir)
-        self._folders = {self.view.dir: self.target}
+        self._folders = {view.dir: self.target}  # from where, to where
         self._present: dict[str, dict[str, str]] = {}  # in each new folder, by folded name
-        for sub in self.view.dirs:
-            parent = self._folders[dir_of(sub)]
-            found, exists = self.store.locate_dir([*split_dir(parent), base_of(sub)], spell=str)
-            self._folders[sub] = found if exists else self._vacant(sub)
-        for file in sorted(self.view.texts.keys() - carried):
+        for subtopic in view.dirs:
+            parent = self._folders[dir_of(subtopic)]
+            parts = [*split_dir(parent), base_of(subtopic)]
+            found, exists = self.store.locate_dir(parts, spell=str)
+            self._folders[subtopic] = found if exists else self._vacant(subtopic)
+        for file in sorted(view.texts.keys() - carried):
             there = self._occupant(file)
             if there and is_description(file):
                 self.merged[file] = there
             else:
                 self.notes[file] = self._vacant(file)
         self.others = {file: self._vacant(file) for file in carried}
-        filled = set(map(dir_of, [*self.view.texts, *carried, *self.view.dirs]))
+        filled = set(map(dir_of, [*view.texts, *carried, *view.dirs]))
         for old, new in self._folders.items():
             if self.store.missing_folders(new) and old not in filled:
                 self.others[old] = new  # an empty folder moves as it is
+        self.work_out(mend_links=True)
+        self.changes += removals(self._folders)
 
     def _takes(self, place: str) -> bool:
         return is_within(place, self.view.dir)
 
     def _target(self, new_dir: str) -> str:
         source = self.view.dir
-        target = self.session.places.topic(new_dir)[0]
+        target = self.session.places.topic(new_dir).place
         if target == source:
             raise PostitError("no_op", f"The topic {quoted(source)} is already there.")
         if is_within(target, source):
@@ -6706,9 +7508,10 @@ class TopicMove(Move):
         """What has a place's name in its new folder, in any case."""
         folder = self._folders[dir_of(place)]
         if folder not in self._present:
-            self._present[folder] = {fold(one): one for one in entries_of(self.store.root / folder)}
+            entries = entries_of(self.store.root / folder)
+            self._present[folder] = {fold(entry): entry for entry in entries}
         entry = self._present[folder].get(fold(base_of(place)))
-        return entry and join(folder, entry)
+        return join(folder, entry) if entry else None
 
     def _vacant(self, place: str) -> str:
         new = join(self._folders[dir_of(place)], base_of(place))
@@ -6716,10 +7519,21 @@ class TopicMove(Move):
             cause = f"{quoted(self.store.path(there))} exists, so nothing was moved."
             raise PostitError("already_exists", f"{cause} Rename one of the two first.")
         if is_within(new, self.view.dir):  # as when `a/a` would become `a`
-            raise PostitError(
-                "invalid_path", f"{quoted(place)} would stay in the topic that moves."
-            )
+            cause = f"{quoted(place)} would stay in the topic that moves."
+            raise PostitError("invalid_path", cause)
         return new
+
+
+class TopicDeletion(Plan):
+    def __init__(self, session: Session, dir: str, recursive: bool) -> None:
+        view, self.left = whole_topic(session, dir)
+        self.topic = view.dir
+        if view.notes and not recursive:
+            cause = f"{quoted(view.dir)} holds {counted(len(view.notes), 'note')}."
+            raise PostitError("not_empty", cause, "To delete them too, set recursive=true.")
+        files = sorted(view.texts.keys() - self.left)
+        self.changes = [Change("delete", file, session.places.listed(file)) for file in files]
+        self.changes += removals([view.dir, *view.dirs])
 
 
 @tool(
@@ -6730,27 +7544,15 @@ class TopicMove(Move):
     recursive="Also delete its notes",
 )
 def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Reply:
-    view: View
-    left: list[str]
-
-    def plan() -> list[Change]:
-        nonlocal view, left
-        view, left = whole_topic(session, dir)
-        if view.notes and not recursive:
-            cause = f"{quoted(view.dir)} holds {counted(len(view.notes), 'note')}."
-            raise PostitError("not_empty", cause, "To delete them too, set recursive=true.")
-        notes = [session.places.require((file, True)) for file in sorted(view.texts.keys() - left)]
-        return [Change("delete", note.file, note) for note in notes] + removals(view)
-
-    def text(page: Page) -> str:
-        undo = page.menu.say("postit_restore brings each back.") if deleted else ""
-        return f"Deleted the topic {view.dir} and {counted(deleted, 'note')}. {undo}".rstrip()
-
-    commit = session.commit(plan)
+    plan, commit = session.carry_out(lambda: TopicDeletion(session, dir, recursive))
     deleted = sum(not is_description(note.file) for note in commit.replaced)
-    remarks = [f"Left what history could not give back: {name_a_few(left)}."] if left else []
-    remarks += [RACED] if commit.raced else []
-    return Reply({"ok": True, "deleted": deleted}, text, remarks)
+    receipt = f"Deleted the topic {plan.topic} and {counted(deleted, 'note')}."
+    if deleted:
+        receipt = sentences(receipt, session.menu.say("postit_restore brings each back."))
+    remarks = []
+    if plan.left:
+        remarks.append(f"Left what history could not give back: {name_a_few(plan.left)}.")
+    return Reply({"ok": True, "deleted": deleted}, lambda page: receipt, remarks + commit.remarks)
 
 
 @tool("postit.capabilities", READS, "Show the server's version, folder and tools.")
@@ -6785,17 +7587,19 @@ def portable_name(parts: list[str]) -> str:
 
 
 def key_path(project_id: str, key: str) -> str:
+    """The note that holds a key's value."""
+
     def parts(name: str, value: str, counts: tuple[int, ...], example: str) -> list[str]:
         found = value.split(":")
-        if len(found) not in counts or not all(found) or " " in value or not value.isprintable():
-            raise invalid(
-                f"`{name}` must look like {example}, with no spaces; not {quoted(value)}."
-            )
-        return found
+        is_one_word = " " not in value and value.isprintable()
+        if len(found) in counts and all(found) and is_one_word:
+            return found
+        raise invalid(f"`{name}` must look like {example}, with no spaces; not {quoted(value)}.")
 
     project = parts("project_id", project_id, (3,), "org:user:workflow, such as acme:ana:deploy")
     name = parts("key", key, (2, 3), "kind:name or kind:id:name, such as user:123:last_login")
-    return "/".join(["kv", *(portable_name([part]) for part in project), portable_name(name)])
+    folders = [portable_name([part]) for part in project]
+    return "/".join(["kv", *folders, portable_name(name)])
 
 
 def stored_value(path: str, data: bytes) -> Any:
@@ -6818,17 +7622,18 @@ def json_reply(value: Json) -> Reply:
     group="kv",
 )
 def put_memory(session: Session, project_id: str, key: str, value: Any) -> Reply:
-    def plan() -> list[Change]:
-        file = session.store.locate(path)[0]
-        old = session.store.load(file)
-        return [Change("overwrite" if old else "create", file, old, within_limit(data))]
-
     path = key_path(project_id, key)
     try:
         text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
     except (ValueError, TypeError, RecursionError) as error:
         raise invalid(f"`value` cannot be stored as JSON: {error}.") from None
     data = f"{text}\n".encode(errors="backslashreplace")  # JSON's own escape for a lone surrogate
+
+    def plan() -> list[Change]:
+        file = session.store.locate(path).place
+        old = session.store.load(file)
+        return [Change("overwrite" if old else "create", file, old, within_limit(data))]
+
     stamp = updated_at(Saved.by(session, plan).note)
     return json_reply({"ok": True, "project_id": project_id, "key": key, "updated_at": stamp})
 
@@ -6840,30 +7645,41 @@ def updated_at(note: Note) -> str:
 @tool("get_memory", READS, "Get the JSON value stored under a key.", group="kv")
 def get_memory(session: Session, project_id: str, key: str) -> Reply:
     path = key_path(project_id, key)
-    note = session.store.load(session.store.locate(path)[0])
-    value = stored_value(path, note.data) if note else None
-    found = {"found": note is not None, "project_id": project_id, "key": key}
-    return json_reply({**found, "value": value, "updated_at": updated_at(note) if note else None})
+    note = session.store.load(session.store.locate(path).place)
+    value = {
+        "found": note is not None,
+        "project_id": project_id,
+        "key": key,
+        "value": stored_value(path, note.data) if note else None,
+        "updated_at": updated_at(note) if note else None,
+    }
+    return json_reply(value)
 
 
 @tool("get_memory_history", READS, "List the values that a key has had, newest first.", group="kv")
 def get_memory_history(session: Session, project_id: str, key: str, *, limit: int = 10) -> Reply:
-    def texts() -> Iterator[tuple[str, bytes | None]]:
-        note = session.store.load(file)
-        past = session.store.lineage(file)
-        if note and note.version != next((one.version for one in past if one.version), None):
-            yield updated_at(note), note.data  # a hand edit
-        yield from ((record.time, rebuild(record)) for record in past if record.version)
+    path = key_path(project_id, key)
+    file = session.store.locate(path).place
 
     def values() -> Iterator[Json]:
-        for stamp, data in texts():
+        for stamp, data in all_texts(session.store, file):
             with suppress(PostitError):  # a text that is not JSON was never a value
                 yield {"value": stored_value(path, data or b""), "created_at": stamp}
 
-    path = key_path(project_id, key)
-    file = session.store.locate(path)[0]
     found = list(itertools.islice(values(), limit))
     return json_reply({"project_id": project_id, "key": key, "history": found})
+
+
+def all_texts(store: Store, file: str) -> Iterator[tuple[str, bytes | None]]:
+    """Each with its time, newest first, and None where it is damaged."""
+    note = store.load(file)
+    past = store.lineage(file)
+    newest = next((record.version for record in past if record.version), None)
+    if note and note.version != newest:  # a hand edit
+        yield updated_at(note), note.data
+    for record in past:
+        if record.version:
+            yield record.time, rebuild(record)
 
 
 # --- Attachments -----------------------------------------------------------------------
@@ -6890,17 +7706,24 @@ PICTURES = {"png": "image/png", "jpg": "image/jpeg", "gif": "image/gif", "webp":
 
 
 def media_suffix(data: bytes) -> str:
-    return next((kind for kind, start in MEDIA.items() if re.match(start, data, re.DOTALL)), "")
+    for suffix, start in MEDIA.items():
+        if re.match(start, data, re.DOTALL):
+            return suffix
+    return ""
 
 
 def read_attachable(folders: Sequence[Path], typed: str) -> bytes:
     """A file inside one of `folders`. Whether any other exists is never revealed."""
     allowed = name_a_few([str(folder) for folder in folders], width=200)
     # A UNC path would make Windows open a connection merely to resolve it.
-    remote = re.match(r"[\\/]{2}|[a-zA-Z][a-zA-Z0-9+.-]+://", typed) or "\0" in typed
-    tried = () if remote or len(typed) > 4096 else folders
-    real = [Path(os.path.realpath(folder / os.path.expanduser(typed))) for folder in tried]
-    inside = [path for path in real if any(map(path.is_relative_to, folders))]
+    is_remote = re.match(r"[\\/]{2}|[a-zA-Z][a-zA-Z0-9+.-]+://", typed)
+    is_a_path = "\0" not in typed and len(typed) <= 4096
+    inside = []
+    if is_a_path and not is_remote:
+        for folder in folders:
+            path = real_path(folder / os.path.expanduser(typed))
+            if any(map(path.is_relative_to, folders)):
+                inside.append(path)
     if not inside:
         raise PostitError("forbidden", f"Only local files in {allowed} can be attached.")
     for path in inside:
@@ -6918,21 +7741,23 @@ def read_attachable(folders: Sequence[Path], typed: str) -> bytes:
 def attach(
     session: Session, name: str, file: str, caption: str | None = None, *, dir: str | None = None
 ) -> Reply:
-    def plan() -> list[Change]:
-        old = session.places.require(not_reserved(session.places.note(name, dir)))
-        new = within_limit(rewrite(old.data, lambda text: append_text(text, link)))
-        copy = (
-            [] if session.store.has_attachment(stored) else [Change("attach", stored, None, data)]
-        )
-        return [*copy, Change("append", old.file, old, new)]
-
     data = read_attachable(session.attach_from, file)
-    if not (suffix := media_suffix(data)):
+    suffix = media_suffix(data)
+    if not suffix:
         raise invalid(f"By its first bytes, {quoted(file)} is none of: {', '.join(MEDIA)}.")
     stored = session.store.attachment(f"{digest(data)[:32]}.{suffix}")
-    one_line = " ".join((caption or Path(file).name).split())
-    label = re.sub(r"[\[\]\\`]", r"\\\g<0>", one_line)
-    link = f"{'!' if suffix in PICTURES else ''}[{label}](/{stored})\n"
+    label = re.sub(r"[\[\]\\`]", r"\\\g<0>", one_line(caption or Path(file).name))
+    embed = "!" if suffix in PICTURES else ""
+    link = f"{embed}[{label}](/{stored})\n"
+
+    def plan() -> list[Change]:
+        old = session.places.require(not_reserved(session.places.note(name, dir)))
+        new = rewrite(old.data, lambda text: append_text(text, link))
+        linking = Change("append", old.file, old, within_limit(new))
+        if session.store.has_attachment(stored):
+            return [linking]
+        return [Change("attach", stored, None, data), linking]
+
     saved = Saved.by(session, plan)
     value = {**note_value(session.store, saved.note), "attachment": f"/{stored}"}
     return Reply(value, lambda page: saved.receipt(f"Attached /{stored} to"), saved.remarks)
@@ -6987,12 +7812,15 @@ def look(session: Session, name: str, *, dir: str | None = None) -> Reply:
     others = []
     for target, file in linked_files(session.view(whole=True), note).items():
         try:
-            pictures.append(read_picture(session.store, file, room))
+            kind, data = read_picture(session.store, file, room)
         except (PostitError, OSError) as error:
             others.append({"link": target, "reason": getattr(error, "message", "unreadable")})
         else:
             seen.append(target)
-            room = room - len(pictures[-1][1]) if len(pictures) < MAX_PICTURES else 0
+            pictures.append((kind, data))
+            room -= len(data)
+            if len(pictures) == MAX_PICTURES:
+                room = 0
     lines = [f"Shown: {target}" for target in seen]
     lines += [f"Not shown: {other['link']} ({other['reason']})" for other in others]
     value = {**address(session.store, note.file), "shown": seen, "not_shown": others}
@@ -7026,6 +7854,7 @@ UNSUPPORTED_VERSION = -32022
 
 BRIEF_URI = "postit://brief"
 NOTE_URI = "postit://note/"
+NOTE_TEMPLATE = NOTE_URI + "{+path}"
 RESOURCES_PER_PAGE = 200  # at least
 RESOURCE_PAGES = 5  # at most, as clients read them all before the first turn
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
@@ -7046,14 +7875,22 @@ INBOX_INSTRUCTIONS = (
     "To leave a message for your next run, postit_create inbox/SUBJECT with parents=true. "
     "Remove a handled message with postit_delete. "
 )
-PROMPTS = {  # the tool that each one needs, its description and its text
-    "resume": (
+
+
+class Prompt(NamedTuple):
+    needs: str  # a tool, without which it is not offered
+    description: str
+    text: str
+
+
+PROMPTS = {
+    "resume": Prompt(
         "postit_brief",
         "Pick up the work from memory",
         "Resume our work from the memory brief below. Deal with the inbox first. Look up what you "
         "need with postit_recall. Then say briefly where things stand and what comes next.",
     ),
-    "remember": (
+    "remember": Prompt(
         "postit_create",
         "Save what this conversation learned",
         "Save what a later session should know from this conversation: decisions and their "
@@ -7068,14 +7905,21 @@ Headers = Mapping[str, str]  # of an HTTP request, by lower-case name
 
 
 class RpcError(Exception):
+    """A fault in a message itself. A tool's failure is a result, and not one of these."""
+
     def __init__(self, code: int, message: str, data: Json | None = None, status: int = 200):
-        self.error = {"code": code, "message": message, **({"data": data} if data else {})}
+        self.error = {"code": code, "message": message}
+        if data:
+            self.error["data"] = data
         self.status = status  # for HTTP
         self.id: object = None  # of a request that could not be read whole
 
     def reply(self, id: object = None) -> Json:
-        id = self.id if id is None else id
-        return {"jsonrpc": "2.0", **({} if id is None else {"id": id}), "error": self.error}
+        if id is None:
+            id = self.id
+        if id is None:
+            return {"jsonrpc": "2.0", "error": self.error}
+        return {"jsonrpc": "2.0", "id": id, "error": self.error}
 
 
 def parse_message(data: bytes) -> Any:
@@ -7086,22 +7930,35 @@ def parse_message(data: bytes) -> Any:
         return RpcError(PARSE_ERROR, f"The message is not JSON in UTF-8: {error}.")
 
 
-def is_modern(method: str, params: Json, headers: Headers | None) -> bool:
+def is_batch(message: Any) -> bool:
+    return isinstance(message, list) and 0 < len(message) <= MAX_BATCH
+
+
+def meta_of(params: Json) -> Json:
     meta = params.get("_meta")
-    if method == "server/discover" or (isinstance(meta, dict) and f"{META}protocolVersion" in meta):
+    return meta if isinstance(meta, dict) else {}
+
+
+def is_modern(method: str, params: Json, headers: Headers | None) -> bool:
+    """Whether a request is of the era with no handshake, where each carries its own version."""
+    if method == "server/discover" or f"{META}protocolVersion" in meta_of(params):
         return True
-    return method != "initialize" and (headers or {}).get("mcp-protocol-version") == MODERN_VERSION
+    if headers is None or method == "initialize":
+        return False
+    return headers.get("mcp-protocol-version") == MODERN_VERSION
 
 
 def check_modern(method: str, params: Json, headers: Headers | None) -> None:
-    meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
+    meta = meta_of(params)
     version = meta.get(f"{META}protocolVersion")
-    if not isinstance(version, str) or not isinstance(meta.get(f"{META}clientCapabilities"), dict):
+    capabilities = meta.get(f"{META}clientCapabilities")
+    if not isinstance(version, str) or not isinstance(capabilities, dict):
         needs = f"params._meta needs {META}protocolVersion and {META}clientCapabilities."
         raise RpcError(INVALID_PARAMS, needs, status=400)
     mirrored = {"MCP-Protocol-Version": version, "Mcp-Method": method}
-    if isinstance(params.get(NAMED_BY.get(method, "")), str):
-        mirrored["Mcp-Name"] = params[NAMED_BY[method]]
+    subject = params.get(NAMED_BY.get(method, ""))
+    if isinstance(subject, str):
+        mirrored["Mcp-Name"] = subject
     for name, value in mirrored.items():
         if headers is not None and header_value(headers.get(name.lower())) != value:
             fault = f"The {name} header must be {quoted(value)}, as in the body."
@@ -7116,11 +7973,14 @@ def check_version(version: str) -> None:
 
 
 def header_value(raw: str | None) -> str | None:
+    """What is not ASCII comes as `=?base64?...?=`."""
     import base64
 
     encoded = re.fullmatch(r"=\?base64\?(.*)\?=", raw or "")
+    if not encoded:
+        return raw
     try:
-        return base64.b64decode(encoded[1], validate=True).decode() if encoded else raw
+        return base64.b64decode(encoded[1], validate=True).decode()
     except ValueError:
         return None
 
@@ -7129,7 +7989,14 @@ def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
+def picture_block(kind: str, data: bytes) -> Json:
+    import base64
+
+    return {"type": "image", "mimeType": kind, "data": base64.b64encode(data).decode()}
+
+
 def json_result(value: Any) -> Json:
+    """A list has a text block for each item, as agent-postit's has."""
     values = value if isinstance(value, list) and value else [value]
     blocks = [text_block(compact(item, ascii_only=False)) for item in values]
     return {"content": blocks, "structuredContent": {"result": value}}
@@ -7168,15 +8035,20 @@ def instructions(session: Session) -> str:
     selection = session.store.selection
     has_inbox = selection.allows(join(session.places.home(), "inbox/"))
     inbox = INBOX_INSTRUCTIONS if has_inbox else ""
-    text = session.menu.say(INSTRUCTIONS.format(where=what_goes_where(session), inbox=inbox))
-    return text + selection.notice + (" It is read-only." if session.store.read_only else "")
+    text = INSTRUCTIONS.format(where=what_goes_where(session), inbox=inbox)
+    text = session.menu.say(text) + selection.notice
+    if session.store.read_only:
+        text += " It is read-only."
+    return text
 
 
 class Protocol:
+    """Answers messages. To add a method, write one from params to result, and list it below."""
+
     def __init__(
         self,
         session: Session,
-        log: Callable[[Json], None] = lambda entry: None,
+        log: Callable[[Json], None] | None = None,
         always_load: bool = False,
     ) -> None:
         self.session = session
@@ -7213,46 +8085,52 @@ class Protocol:
             return 400, message.reply()
         if not isinstance(message, list):
             return self._answer_one(message, headers)
-        if not 0 < len(message) <= MAX_BATCH:
+        if not is_batch(message):
             fault = RpcError(INVALID_REQUEST, f"A batch holds 1 to {MAX_BATCH} messages.")
             return 400, fault.reply()
-        replies = list(self._answer_batch(message, headers))
-        return (200, replies) if replies else (202, None)
+        if replies := list(self._answer_batch(message, headers)):
+            return 200, replies
+        return 202, None
 
     def answer_in_pieces(
         self, message: Any, headers: Headers | None = None
     ) -> tuple[int, Iterator[bytes]]:
         """As `answer`, in ASCII. A batch is answered as it is read, since its replies together
         may not fit in memory."""
-        if not isinstance(message, list) or not 0 < len(message) <= MAX_BATCH:
+        if not is_batch(message):
             status, reply = self.answer(message, headers)
-            return status, iter([] if reply is None else [compact(reply).encode()])
+            pieces = [] if reply is None else [compact(reply).encode()]
+            return status, iter(pieces)
         replies = (compact(reply).encode() for reply in self._answer_batch(message, headers))
-        if (first := next(replies, None)) is None:
+        first = next(replies, None)
+        if first is None:
             return 202, iter([])
-        return 200, itertools.chain([b"[", first], (b"," + reply for reply in replies), [b"]"])
+        others = (b"," + reply for reply in replies)
+        return 200, itertools.chain([b"[", first], others, [b"]"])
 
     def _answer_batch(self, messages: list[Any], headers: Headers | None) -> Iterator[Json]:
         for message in messages:
-            if reply := self._answer_one(message, headers)[1]:
+            _, reply = self._answer_one(message, headers)
+            if reply:
                 yield reply
 
     def _answer_one(self, message: Any, headers: Headers | None) -> tuple[int, Json | None]:
         """The one error boundary: whatever goes wrong below, a request gets its reply."""
         envelope = dict(message) if isinstance(message, dict) else {}  # a cancellation may edit it
-        method = envelope.get("method")
-        id = envelope["id"] if type(envelope.get("id")) in (int, str) else None
         if "method" not in envelope and envelope.keys() & {"result", "error"}:
             return 202, None  # a response, though this server asks nothing
-        has_bad_id = id is None and "id" in envelope
+        method = envelope.get("method")
+        id = envelope.get("id")
+        has_bad_id = "id" in envelope and type(id) not in (int, str)
         if envelope.get("jsonrpc") != "2.0" or not isinstance(method, str) or has_bad_id:
             needs = 'A request needs "jsonrpc": "2.0", a method, and a string or integer id.'
-            return 400, RpcError(INVALID_REQUEST, needs).reply(id)
+            return 400, RpcError(INVALID_REQUEST, needs).reply(None if has_bad_id else id)
         try:
-            if id is None:
+            if id is None:  # a notification, none of which asks for any work here
                 check_version((headers or {}).get("mcp-protocol-version", MODERN_VERSION))
                 return 202, None
-            result = self._dispatch(method, param(envelope, "params", dict, {}), headers)
+            params = param(envelope, "params", dict, {})
+            result = self._dispatch(method, params, headers)
         except RpcError as error:
             return error.status, error.reply(id)
         except Exception as error:
@@ -7266,10 +8144,12 @@ class Protocol:
             check_modern(method, params, headers)
         elif headers and method != "initialize":
             check_version(headers.get("mcp-protocol-version", "2025-03-26"))
-        if method not in self.methods or (modern and method in ("initialize", "ping")):
+        is_retired = modern and method in ("initialize", "ping")
+        if method not in self.methods or is_retired:
             status = 404 if modern else 200
             raise RpcError(UNKNOWN_METHOD, f"Unknown method {quoted(method)}.", status=status)
-        if method.endswith("/list") and method != "resources/list" and params.get("cursor"):
+        has_one_page = method.endswith("/list") and method != "resources/list"
+        if has_one_page and params.get("cursor"):
             raise RpcError(INVALID_PARAMS, "Unknown cursor: this list has one page.")
         try:
             with reporting_os_errors():
@@ -7292,7 +8172,7 @@ class Protocol:
         return {"name": self.session.server_name, "version": __version__}
 
     def _offer(self) -> Json:
-        capabilities: Json = {kind: {} for kind in ("tools", "resources", "prompts", "completions")}
+        capabilities: Json = {"tools": {}, "resources": {}, "prompts": {}, "completions": {}}
         return {"capabilities": capabilities, "instructions": instructions(self.session)}
 
     def initialize(self, params: Json) -> Json:
@@ -7333,40 +8213,50 @@ class Protocol:
         started = time.perf_counter()
         name = param(params, "name", str)
         arguments = params.get("arguments")
+        if arguments is None:
+            arguments = {}
         tool = self.menu.find(name)
         if tool is None:
-            close = did_you_mean(nearest(name, map(self.menu.spell, self.menu.tools.values())))
+            names = map(self.menu.spell, self.menu.tools.values())
+            close = did_you_mean(nearest(name, names))
             raise RpcError(INVALID_PARAMS, f"Unknown tool {quoted(name)}.{close}")
         as_text = self.wants_text(tool, name, arguments)
-        session = self.session if tool.hints & READ_ONLY else self._signed(params.get("_meta"))
-        code = "io_error"
+        session = self.session if tool.only_reads else self._signed(params)
+        code = "io_error"  # for the log, should postit itself fail
         try:
-            reply, text = session.run(tool, {} if arguments is None else arguments, as_text)
+            reply, text = session.run(tool, arguments, as_text)
             result = self._result(reply, text if as_text else None)
             code = ""
         except PostitError as error:
             code = error.code
-            text = compact(error_value(error)) if tool.group == "kv" else str(error)
-            result = {"content": [text_block(text)]} if as_text else json_result(error_value(error))
+            result = self._failure(tool, error, as_text)
         finally:
-            self.log(log_entry(name, arguments, time.perf_counter() - started, code))
+            if self.log:
+                self.log(log_entry(name, arguments, time.perf_counter() - started, code))
         return {**result, "isError": bool(code)}
 
-    def _signed(self, meta: object) -> Session:
-        info = meta.get(f"{META}clientInfo") if isinstance(meta, dict) else None
-        return self.session._replace(by=client_name(info) or self.client)
+    def _signed(self, params: Json) -> Session:
+        """With the caller's name, for history."""
+        name = client_name(meta_of(params).get(f"{META}clientInfo"))
+        return self.session._replace(by=name or self.client)
 
     @staticmethod
     def _result(reply: Reply, text: str | None) -> Json:
-        result: Json = json_result(reply.value) if text is None else {"content": [text_block(text)]}
-        if reply.remarks and text is None:
-            result["_meta"] = {"postit/remarks": list(reply.remarks)}
-        for kind, data in reply.pictures:
-            import base64
-
-            encoded = base64.b64encode(data).decode()
-            result["content"].append({"type": "image", "mimeType": kind, "data": encoded})
+        if text is None:
+            result = json_result(reply.value)
+            if reply.remarks:
+                result["_meta"] = {"postit/remarks": list(reply.remarks)}
+        else:
+            result = {"content": [text_block(text)]}
+        result["content"] += itertools.starmap(picture_block, reply.pictures)
         return result
+
+    @staticmethod
+    def _failure(tool: Tool, error: PostitError, as_text: bool) -> Json:
+        if not as_text:
+            return json_result(error_value(error))
+        text = compact(error_value(error)) if tool.group == "kv" else str(error)
+        return {"content": [text_block(text)]}
 
     def _places(self) -> tuple[list[str], list[str]]:
         """Notes and topics in view. They are offered only where a tool could read them."""
@@ -7377,32 +8267,33 @@ class Protocol:
         return list(map(view.store.path, view.notes)), view.dirs
 
     def _brief(self, dir: Any = None) -> str:
-        return self.session.run(TOOLS["postit_brief"], {"dir": dir}, as_text=True)[1]
+        _, text = self.session.run(TOOLS["postit_brief"], {"dir": dir}, as_text=True)
+        return text
 
     def list_resources(self, params: Json) -> Json:
         """The cursor holds the last path given, so that changes between pages skip nothing."""
         from urllib.parse import quote, unquote
 
+        def resource(uri: str, name: str) -> Json:
+            return {"uri": uri, "name": name, "mimeType": "text/markdown"}
+
         cursor = param(params, "cursor", str, "")
         if cursor and not cursor.startswith("after:"):
             raise RpcError(INVALID_PARAMS, f"Unknown cursor {quoted(cursor)}.")
         last = unquote(cursor.removeprefix("after:"))
-        paths = self._places()[0]
+        paths, _ = self._places()
         size = max(RESOURCES_PER_PAGE, math.ceil(len(paths) / RESOURCE_PAGES))
         later = sorted(path for path in paths if path > last)
-        named = [(NOTE_URI + quote(path), path) for path in later[:size]]
+        page = later[:size]
+        resources = [resource(NOTE_URI + quote(path), path) for path in page]
         if not cursor and "postit_brief" in self.menu.tools:
-            named.insert(0, (BRIEF_URI, "brief"))
-        resources = [{"uri": uri, "name": name, "mimeType": "text/markdown"} for uri, name in named]
-        more = {"nextCursor": f"after:{quote(later[size - 1])}"} if len(later) > size else {}
-        return {"resources": resources, **more}
+            resources.insert(0, resource(BRIEF_URI, "brief"))
+        if len(later) > size:
+            return {"resources": resources, "nextCursor": f"after:{quote(page[-1])}"}
+        return {"resources": resources}
 
     def list_templates(self, params: Json) -> Json:
-        template = {
-            "uriTemplate": NOTE_URI + "{+path}",
-            "name": "note",
-            "mimeType": "text/markdown",
-        }
+        template = {"uriTemplate": NOTE_TEMPLATE, "name": "note", "mimeType": "text/markdown"}
         return {"resourceTemplates": [template] if "postit_read" in self.menu.tools else []}
 
     def read_resource(self, params: Json) -> Json:
@@ -7428,35 +8319,37 @@ class Protocol:
     def list_prompts(self, params: Json) -> Json:
         arguments = [{"name": "dir", "description": "A topic to keep to", "required": False}]
         prompts = [
-            {"name": name, "description": description, "arguments": arguments}
-            for name, (needs, description, _) in PROMPTS.items()
-            if needs in self.menu.tools
+            {"name": name, "description": prompt.description, "arguments": arguments}
+            for name, prompt in PROMPTS.items()
+            if prompt.needs in self.menu.tools
         ]
         return {"prompts": prompts}
 
     def get_prompt(self, params: Json) -> Json:
         name = param(params, "name", str)
-        dir = param(param(params, "arguments", dict, {}), "dir", str, "")
-        if name not in PROMPTS or PROMPTS[name][0] not in self.menu.tools:
+        arguments = param(params, "arguments", dict, {})
+        dir = param(arguments, "dir", str, "")
+        prompt = PROMPTS.get(name)
+        if prompt is None or prompt.needs not in self.menu.tools:
             raise RpcError(INVALID_PARAMS, f"Unknown prompt {quoted(name)}.")
-        _, description, text = PROMPTS[name]
-        text = self.menu.say(text) + (f" Keep to the topic {quoted(dir, 200)}." if dir else "")
+        text = self.menu.say(prompt.text)
+        if dir:
+            text += f" Keep to the topic {quoted(dir, 200)}."
         if name == "resume":
             text += f"\n\n{self._brief(dir)}"
-        return {
-            "description": description,
-            "messages": [{"role": "user", "content": text_block(text)}],
-        }
+        message = {"role": "user", "content": text_block(text)}
+        return {"description": prompt.description, "messages": [message]}
 
     def complete(self, params: Json) -> Json:
+        """Paths with a part that starts as typed; first those that themselves do."""
         ref = param(params, "ref", dict)
         argument = param(params, "argument", dict)
         typed = fold(param(argument, "value", str, ""))
-        choices = []
+        choices: list[str] = []
         if ref.get("name") in tuple(PROMPTS) and argument.get("name") == "dir":
-            choices = self._places()[1]
-        elif ref.get("uri") == NOTE_URI + "{+path}" and argument.get("name") == "path":
-            choices = self._places()[0]
+            _, choices = self._places()
+        elif ref.get("uri") == NOTE_TEMPLATE and argument.get("name") == "path":
+            choices, _ = self._places()
         found = sorted(path for path in choices if f"/{typed}" in f"/{fold(path)}")
         found.sort(key=lambda path: not fold(path).startswith(typed))
         completion = {"values": found[:100], "total": len(found), "hasMore": len(found) > 100}
@@ -7471,7 +8364,8 @@ def log_entry(tool: str, arguments: Any, seconds: float, error_code: str) -> Jso
     now = iso_time(time.time_ns() // 1000)
     entry: Json = {"ts": f"{now[:-4]}Z", "session_id": None, "tool": tool}  # to the millisecond
     for key in "dir", "name":
-        entry[key] = clip(flat[key], 255) if isinstance(flat.get(key), str) else None
+        value = flat.get(key)
+        entry[key] = clip(value, MAX_NAME) if isinstance(value, str) else None
     entry["outcome"] = "error" if error_code else "ok"
     entry["duration_ms"] = round(seconds * 1000, 3)
     if error_code:
@@ -7490,8 +8384,12 @@ GATHERED_BYTES = 4 * MIB  # a longer reply to a batch is sent as it is made
 
 def printable(text: str) -> str:
     """Text that cannot steer a terminal."""
+
+    def escape(control: re.Match[str]) -> str:
+        return control[0].encode("unicode_escape").decode()
+
     controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-    return re.sub(controls, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return re.sub(controls, escape, text.replace("\r\n", "\n"))
 
 
 def is_terminal(descriptor: int) -> bool:
@@ -7533,15 +8431,19 @@ class CallLog:
 
     @staticmethod
     def _append(path: Path, line: bytes) -> None:
-        # Opened anew each time, so that the log can be rotated.
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | OPEN_FLAGS & ~getattr(os, "O_NOFOLLOW", 0)
+        # Opened anew each time, so that the log can be rotated. It may be a link: /dev/stderr is.
+        following_links = OPEN_FLAGS & ~getattr(os, "O_NOFOLLOW", 0)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | following_links
         with open(os.open(path, flags, 0o600), "wb", buffering=0) as log:
             log.write(line)
 
     @staticmethod
     def _stderr_has_room() -> bool:
         """A client that never reads stderr would otherwise freeze the server."""
-        return WINDOWS or bool(select.select([], [2], [], 0)[1])
+        if WINDOWS:  # where `select` takes only sockets
+            return True
+        _, writable, _ = select.select([], [2], [], 0)
+        return bool(writable)
 
 
 def on_stop_signal(handler: Callable[[], object]) -> None:
@@ -7618,17 +8520,23 @@ class StdioServer:
         if sys.platform != "win32" and hasattr(select, "poll"):  # some macOS builds lack it
             watch = select.poll()
             watch.register(1, 0)
-            if any(events & (select.POLLERR | select.POLLHUP) for _, events in watch.poll()):
+            closed = select.POLLERR | select.POLLHUP
+            if any(events & closed for _, events in watch.poll()):
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
     def _answer(self, letter: Letter) -> None:
         if not letter.claim.acquire(blocking=False):
             return
-        start, rest = gathered(self.protocol.answer_in_pieces(letter.message)[1])
-        if start:
-            with self.output:
-                for piece in itertools.chain([start], rest, [b"\n"]) if rest else [start + b"\n"]:
-                    write_all(1, piece)
+        _, pieces = self.protocol.answer_in_pieces(letter.message)
+        start, rest = gathered(pieces)
+        if not start:
+            return
+        with self.output:
+            if rest is None:
+                write_all(1, start + b"\n")
+                return
+            for piece in itertools.chain([start], rest, [b"\n"]):
+                write_all(1, piece)
 
     def _listen(self) -> None:
         try:
@@ -7654,6 +8562,7 @@ class StdioServer:
         self.turns.put(letter)
 
     def _hurry(self, ping: Letter) -> None:
+        """Answer a ping out of turn, should what is ahead of it prove slow."""
         with suppress(IndexError, RuntimeError):  # nothing is ahead of it, or no thread is left
             delay = self.unanswered[0].arrived + SLOW_SECONDS - time.monotonic()
             timer = threading.Timer(delay, quietly, [self._answer, ping])
@@ -7661,11 +8570,14 @@ class StdioServer:
             timer.start()
 
     def _cancel(self, params: object) -> None:
-        def is_meant(message: object) -> bool:
-            return isinstance(message, dict) and message.get("id", message) == id
-
         id = params.get("requestId") if isinstance(params, dict) else None
-        for letter in self.unanswered.copy() if id is not None else ():
+        if id is None:
+            return
+
+        def is_meant(message: object) -> bool:
+            return isinstance(message, dict) and message.get("id") == id
+
+        for letter in self.unanswered.copy():
             if is_meant(letter.message):
                 letter.claim.acquire(blocking=False)
             elif isinstance(letter.message, list):
@@ -7679,11 +8591,11 @@ class StdioServer:
         while not end.endswith(b"\n") and (more := stream.readline(MIB)):
             end = (end + more)[-200:]
         id = rb'"id"\s*:\s*(-?[1-9][0-9]{0,17}|0|"[\w .:-]*")\s*'
-        match = re.match(rb"\s*\{[^{\[]*?" + id + b",", start[:200]) or re.search(
-            id + rb"\}\s*$", end
-        )
+        at_the_start = re.match(rb"\s*\{[^{\[]*?" + id + b",", start[:200])
+        at_the_end = re.search(id + rb"\}\s*$", end)
         fault = RpcError(INVALID_REQUEST, f"The message is longer than {MAX_MESSAGE:,} bytes.")
-        fault.id = json.loads(match[1]) if match else None
+        if match := at_the_start or at_the_end:
+            fault.id = json.loads(match[1])
         return fault
 
 
@@ -7739,12 +8651,14 @@ def host_name(authority: str) -> str:
 
 
 def ip_kind(host: str) -> str:
+    """Either "loopback" or "other" for an address, and "" for a name."""
     import ipaddress
 
     try:
-        return "loopback" if ipaddress.ip_address(host).is_loopback else "other"
+        address = ipaddress.ip_address(host)
     except ValueError:
         return ""
+    return "loopback" if address.is_loopback else "other"
 
 
 class Guards(NamedTuple):
@@ -7760,24 +8674,34 @@ class Guards(NamedTuple):
         return self.bound_to == "localhost" or ip_kind(self.bound_to) == "loopback"
 
     def check(self, path: str, headers: Headers) -> None:
+        if not self._allows_host(host_name(headers.get("host", ""))):
+            raise Refusal(403, "This Host is not allowed. Behind a proxy, give --allow-host.")
+        if "origin" in headers and not self._allows_origin(headers["origin"]):
+            raise Refusal(403, "This Origin is not allowed. To allow it, give --allow-origin.")
+        if path != "/healthz" and not self._allows_bearer(headers.get("authorization", "")):
+            challenge = {"WWW-Authenticate": "Bearer"}
+            raise Refusal(401, "Send the header Authorization: Bearer TOKEN.", challenge)
+
+    def _allows_host(self, host: str) -> bool:
+        if host in (*LOOPBACK_NAMES, self.bound_to, *self.hosts):
+            return True
+        # Rebinding needs a name, so a server on the network may be asked by any address.
+        return not self.is_local and bool(ip_kind(host))
+
+    def _allows_origin(self, origin: str) -> bool:
+        if origin.lower() in self.origins:
+            return True
+        scheme, _, authority = origin.partition("://")
+        return scheme in ("http", "https") and host_name(authority) in LOOPBACK_NAMES
+
+    def _allows_bearer(self, authorization: str) -> bool:
         import hmac
 
-        host = host_name(headers.get("host", ""))
-        origin = headers.get("origin")
-        named = host in (*LOOPBACK_NAMES, self.bound_to, *self.hosts)
-        # Rebinding needs a name, so a server on the network may be asked by any address.
-        if not named and (self.is_local or not ip_kind(host)):
-            raise Refusal(403, "This Host is not allowed. Behind a proxy, give --allow-host.")
-        if origin is not None and origin.lower() not in self.origins:
-            scheme, _, authority = origin.partition("://")
-            if scheme not in ("http", "https") or host_name(authority) not in LOOPBACK_NAMES:
-                raise Refusal(403, "This Origin is not allowed. To allow it, give --allow-origin.")
-        if self.token and path != "/healthz":
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            same = hmac.compare_digest(given.strip().encode(errors="replace"), self.token.encode())
-            if not same or scheme.lower() != "bearer":
-                challenge = {"WWW-Authenticate": "Bearer"}
-                raise Refusal(401, "Send the header Authorization: Bearer TOKEN.", challenge)
+        if not self.token:
+            return True
+        scheme, _, token = authorization.partition(" ")
+        given = token.strip().encode(errors="replace")
+        return hmac.compare_digest(given, self.token.encode()) and scheme.lower() == "bearer"
 
 
 class TimedReader(io.RawIOBase):
@@ -7804,33 +8728,40 @@ class TimedReader(io.RawIOBase):
 
 
 def read_body(stream: io.BufferedIOBase, headers: Headers) -> bytes:
-    def take(size: int, so_far: int) -> bytes:
-        if so_far + size > MAX_MESSAGE:
-            raise Refusal(413, f"The body is longer than {MAX_MESSAGE:,} bytes.")
-        if len(data := stream.read(size)) < size:
-            raise Refusal(400, "The body ended early.")
-        return data
-
     length = headers.get("content-length")
     coding = headers.get("transfer-encoding")
-    if coding is None:
-        if length is None:
-            raise Refusal(411, "Send a Content-Length, or a chunked body.")
-        if not re.fullmatch(r"[0-9]{1,30}", length):
-            raise Refusal(400, "The Content-Length is not one number.")
-        return take(int(length), 0)
-    if coding.lower() != "chunked" or length is not None:
-        raise Refusal(400, "The only Transfer-Encoding is chunked, without a Content-Length.")
+    if coding is not None:
+        if coding.lower() != "chunked" or length is not None:
+            raise Refusal(400, "The only Transfer-Encoding is chunked, without a Content-Length.")
+        return read_chunks(stream)
+    if length is None:
+        raise Refusal(411, "Send a Content-Length, or a chunked body.")
+    if not re.fullmatch(r"[0-9]{1,30}", length):
+        raise Refusal(400, "The Content-Length is not one number.")
+    return read_exactly(stream, int(length), MAX_MESSAGE)
+
+
+def read_chunks(stream: io.BufferedIOBase) -> bytes:
     body = bytearray()
-    while match := re.fullmatch(rb"([0-9a-fA-F]{1,16})[ \t]*(;.*)?\r\n", stream.readline(1024)):
-        if not (size := int(match[1], 16)):
+    while head := re.fullmatch(rb"([0-9a-fA-F]{1,16})[ \t]*(;.*)?\r\n", stream.readline(1024)):
+        size = int(head[1], 16)
+        if not size:
             while stream.readline(1024).strip():  # trailers
                 pass
             return bytes(body)
-        body += take(size, len(body))
+        body += read_exactly(stream, size, MAX_MESSAGE - len(body))
         if stream.read(2) != b"\r\n":
             break
     raise Refusal(400, "The chunked body is malformed.")
+
+
+def read_exactly(stream: io.BufferedIOBase, size: int, room: int) -> bytes:
+    if size > room:
+        raise Refusal(413, f"The body is longer than {MAX_MESSAGE:,} bytes.")
+    data = stream.read(size)
+    if len(data) < size:
+        raise Refusal(400, "The body ended early.")
+    return data
 
 
 class Site:
@@ -7871,9 +8802,8 @@ class Site:
         try:
             stats, figures = self.survey()
         except (OSError, PostitError) as error:
-            raise Refusal(
-                500, f"The notes cannot be counted: {getattr(error, 'strerror', 'no root')}."
-            ) from None
+            cause = getattr(error, "strerror", "no root")  # the full message names a path
+            raise Refusal(500, f"The notes cannot be counted: {cause}.") from None
         uptime = round(time.monotonic() - self.started, 3)
         if path == "/stats":
             return 200, JSON_TYPE, iter([compact({**stats, "uptime": uptime}).encode()])
@@ -7893,9 +8823,9 @@ class Site:
     def _page(self, figures: Mapping[str, str], seconds: float, host: str) -> str:
         from html import escape
 
-        uptime = (
-            age(time.time() - seconds).removesuffix(" ago") if seconds >= 60 else "under a minute"
-        )
+        uptime = "under a minute"
+        if seconds >= 60:
+            uptime = age(time.time() - seconds).removesuffix(" ago")
         config = {"mcpServers": {"postit": {"type": "http", "url": f"http://{host}/mcp"}}}
         cards = (f"<div><dt>{label}</dt><dd>{text}</dd></div>" for label, text in figures.items())
         return STATUS_PAGE.format(
@@ -7907,6 +8837,7 @@ class Site:
         )
 
     def drain(self) -> None:
+        """Let the requests at work finish, and take no more."""
         self.is_closing = True
         deadline = time.monotonic() + LOCK_SECONDS + REQUEST_SECONDS
         while self.working and time.monotonic() < deadline:
@@ -7935,18 +8866,19 @@ class Connection:
                 self._refuse(refusal)
 
     def _serve_one(self) -> bool:
-        handler = self.handler
+        """Returns whether the connection stays open."""
+        handler: Any = self.handler
         self.reader.deadline = None
         if not self.stream.peek(1):
             return False
         self.reader.deadline = time.monotonic() + REQUEST_SECONDS
-        handler.raw_requestline = self.stream.readline(8192)  # type: ignore[attr-defined]
-        if not handler.raw_requestline.endswith(b"\n"):  # type: ignore[attr-defined]
+        handler.raw_requestline = self.stream.readline(8192)
+        if not handler.raw_requestline.endswith(b"\n"):
             raise Refusal(414, "The request line is too long, or cut short.")
         if not handler.parse_request():
             return True  # a blank line
         names = {name.lower() for name in handler.headers}
-        headers = {name: ", ".join(handler.headers.get_all(name, ())).strip() for name in names}
+        headers = {name: ", ".join(handler.headers.get_all(name)).strip() for name in names}
         path, _, query = handler.path.partition("?")
         path = path.rstrip("/")
         self.site.check(handler.command, path, headers)
@@ -7954,7 +8886,8 @@ class Connection:
         body = read_body(self.stream, headers) if has_body else b""
         self.site.working.add(self)
         try:
-            self._send(*self.site.respond(path, query, headers, body), {})
+            status, kind, pieces = self.site.respond(path, query, headers, body)
+            self._send(status, kind, pieces, {})
         finally:
             self.site.working.discard(self)
         return not handler.close_connection
@@ -7976,10 +8909,13 @@ class Connection:
             headers["Content-Length"] = str(len(body))
         if self.handler.close_connection:
             headers["Connection"] = "close"
+        if getattr(self.handler, "command", "") == "HEAD":
+            body = b""
+        reason, _ = self.handler.responses[status]
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        head = f"HTTP/1.1 {status} {self.handler.responses[status][0]}\r\n{lines}\r\n".encode()
+        head = f"HTTP/1.1 {status} {reason}\r\n{lines}\r\n"
         self.socket.settimeout(REQUEST_SECONDS)
-        self.socket.sendall(head if getattr(self.handler, "command", "") == "HEAD" else head + body)
+        self.socket.sendall(head.encode() + body)
         for piece in rest or ():
             self.socket.sendall(piece)
 
@@ -8043,10 +8979,12 @@ def is_postit_at(host: str, port: int) -> bool:
 
 
 def serve_http(site: Site, port: int, announce: Callable[[str], None]) -> None:
-    def url(port: int) -> str:
-        return f"http://[{host}]:{port}/mcp" if ":" in host else f"http://{host}:{port}/mcp"
-
     host = site.guards.bound_to
+
+    def url(port: int) -> str:
+        in_url = f"[{host}]" if ":" in host else host
+        return f"http://{in_url}:{port}/mcp"
+
     try:
         server = http_server(site, host, port)
     except (OSError, TypeError) as error:  # TypeError: a host that is no name at all
@@ -8107,6 +9045,22 @@ class Progress:
         quietly(os.write, 2, f"\r{self.verb} {size_text(self.done):<12}{end}".encode())
 
 
+class Omissions:
+    """What an export or an import has left out."""
+
+    def __init__(self) -> None:
+        self.reasons: dict[str, str] = {}
+        self.failed: list[str] = []  # those that should not have been, so the run is incomplete
+
+    def add(self, name: str, reason: str, is_failure: bool = False) -> None:
+        self.reasons[name] = reason
+        if is_failure:
+            self.failed.append(name)
+
+    def report(self) -> Json:
+        return {"skipped": self.reasons, "failed": self.failed}
+
+
 def require_root(store: Store) -> None:
     if not store.check_root():
         raise PostitError("not_found", f"There are no notes at {store.root}. Check --root.")
@@ -8114,30 +9068,34 @@ def require_root(store: Store) -> None:
 
 def statistics(session: Session) -> tuple[Json, dict[str, str]]:
     """Counts and sizes, with no name or text of any note: as JSON, and as labelled text."""
-    session.store.check_root()
+    store = session.store
+    store.check_root()
     view = session.view(whole=True)
+    size = sum(entry.size for entry in view.texts.values())
     times = [entry.mtime for entry in view.texts.values()]
     versions = history_size = 0
     with suppress(PostitError):  # history in a newer format cannot be counted
-        versions, history_size, last = view.store.history.usage(view.store.selection.allows)
-        times += [last] if last else []
-    stats: Json = {
+        versions, history_size, last_record = store.history.usage(store.selection.allows)
+        if last_record:
+            times.append(last_record)
+    stats = {
         "version": __version__,
         "notes": len(view.notes),
         "topics": len(view.dirs),
         "versions": versions,
-        "size": sum(entry.size for entry in view.texts.values()),
+        "size": size,
         "history_size": history_size,
         "last_write": max(times, default=None),
     }
-    return stats, {
-        "Notes": f"{stats['notes']:,}",
-        "Topics": f"{stats['topics']:,}",
+    figures = {
+        "Notes": f"{len(view.notes):,}",
+        "Topics": f"{len(view.dirs):,}",
         "Kept versions": f"{versions:,}",
-        "Size of notes": size_text(stats["size"]),
+        "Size of notes": size_text(size),
         "Size of history": size_text(history_size),
         "Last write": age(max(times)) if times else "never",
     }
+    return stats, figures
 
 
 # --- Export ----------------------------------------------------------------------------
@@ -8147,11 +9105,10 @@ def archive_limit(store: Store, file: str) -> int:
     """The most bytes that an archive may hold for a file; 0 if it has no place there."""
     if History.is_log(file):
         return sys.maxsize
-    if not is_addressable(file):
-        return MAX_READ if file == IGNORE_FILE else 0
     if re.fullmatch(ATTACHMENT, file):
         return MAX_ATTACHMENT
-    return MAX_READ if file.lower().endswith(store.suffixes.all) else 0
+    is_note = is_addressable(file) and store.suffixes.admits(file)
+    return MAX_READ if is_note or file == IGNORE_FILE else 0
 
 
 class Export:
@@ -8169,8 +9126,7 @@ class Export:
         self.progress = progress
         self.copies: dict[Entry, tuple[int, int]] = {}  # where in the spool, and how long
         self.saved: set[str] = set()
-        self.skipped: dict[str, str] = {}
-        self.failed: list[str] = []  # those of the skipped that should have been saved
+        self.omitted = Omissions()
 
     @classmethod
     def write(cls, session: Session, target: Path) -> Json:
@@ -8184,21 +9140,17 @@ class Export:
             temp, descriptor = stack.enter_context(temp_file(target.parent))
             stream = stack.enter_context(open(descriptor, "r+b", closefd=False))
             spool = stack.enter_context(tempfile.TemporaryFile(dir=target.parent))
-            export = cls(session, spool, stack.enter_context(Progress("Exported")))
-            report = export._fill(stack.enter_context(zipfile.ZipFile(stream, "w")))
+            progress = stack.enter_context(Progress("Exported"))
+            archive = stack.enter_context(zipfile.ZipFile(stream, "w"))
+            report = cls(session, spool, progress)._fill(archive)
         finish_file(temp, target)
         return {"file": str(target), **report}
 
     def _fill(self, archive: zipfile.ZipFile) -> Json:
-        self._copy_notes()
-        with ExitStack() as stack:
-            if self.store.lock.file.exists() and not self.store.read_only:
-                stack.enter_context(self.store.lock.held())
-            view = self._copy_notes()
-            logs = self.store.history.extents()
+        view, logs = self._snapshot()
         for place, skip in view.unusable.items():
-            is_wanted = place in view.dirs or place.lower().endswith(self.store.suffixes.all)
-            self._skip(place, skip.reason, is_failure=is_wanted and not skip.is_link)
+            is_wanted = place in view.dirs or self.store.suffixes.admits(place)
+            self.omitted.add(place, skip.reason, is_failure=is_wanted and not skip.is_link)
         for dir in sorted(view.dirs):
             if not re.search(LEADS_OUT, dir):
                 archive.writestr(f"{dir}/", b"")
@@ -8207,19 +9159,28 @@ class Export:
                 start, size = self.copies[entry]
                 self.spool.seek(start)
                 self._add(archive, file, [self.spool.read(size)], size, entry.mtime_ns)
-        for file in sorted({*view.others, *{IGNORE_FILE}.intersection(view.hidden)}):
+        if IGNORE_FILE in view.hidden:
+            self._add_other(archive, IGNORE_FILE)
+        for file in sorted(view.others):
             self._add_other(archive, file)
         for log in logs:
             with self._skipping(log.file):
                 next(log.chunks(), None)  # a fault here is this log's; a later one ends the export
-            if log.file not in self.skipped:
+            if log.file not in self.omitted.reasons:
                 self._add(archive, log.file, log.chunks(), log.info.st_size, log.info.st_mtime_ns)
-        counts = {"notes": len(self.saved & view.notes.keys()), "files": len(self.saved)}
-        return {**counts, "skipped": self.skipped, "failed": self.failed}
+        notes = self.saved & view.notes.keys()
+        return {"notes": len(notes), "files": len(self.saved), **self.omitted.report()}
+
+    def _snapshot(self) -> tuple[View, list[Extent]]:
+        store = self.store
+        self._copy_notes()
+        self.omitted = Omissions()  # what has failed so far gets a second try
+        with ExitStack() as stack:
+            if store.lock.file.exists() and not store.read_only:
+                stack.enter_context(store.lock.held())
+            return self._copy_notes(), store.history.extents()
 
     def _copy_notes(self) -> View:
-        self.skipped.clear()
-        self.failed.clear()
         view = self.session.view(whole=True)
         for entry in view.texts.values():
             if entry not in self.copies:
@@ -8232,12 +9193,13 @@ class Export:
         return view
 
     def _add_other(self, archive: zipfile.ZipFile, file: str) -> None:
-        if not (limit := archive_limit(self.store, file)):
-            self._skip(file, NOT_A_NOTE, is_failure=False)
+        limit = archive_limit(self.store, file)
+        if not limit:
+            self.omitted.add(file, NOT_A_NOTE)
             return
         with self._skipping(file):
             data, info = read_file(self.store.root / file, limit)
-        if file not in self.skipped:
+        if file not in self.omitted.reasons:
             self._add(archive, file, [data], len(data), info.st_mtime_ns)
 
     def _add(
@@ -8246,7 +9208,7 @@ class Export:
         import zipfile
 
         if re.search(LEADS_OUT, file) or not archive_limit(self.store, file):
-            self._skip(file, "import would refuse its name; rename it", is_failure=True)
+            self.omitted.add(file, "import would refuse its name; rename it", is_failure=True)
             return
         in_zips_years = min(max(mtime_ns / 1e9, 4e8), 4e9)
         member = zipfile.ZipInfo(file, time.localtime(in_zips_years)[:6])
@@ -8263,12 +9225,7 @@ class Export:
         try:
             yield
         except (OSError, PostitError) as error:
-            self._skip(file, cause_of(error), is_failure=True)
-
-    def _skip(self, place: str, reason: str, is_failure: bool) -> None:
-        self.skipped[place] = reason
-        if is_failure:
-            self.failed.append(place)
+            self.omitted.add(file, cause_of(error), is_failure=True)
 
 
 # --- Import ----------------------------------------------------------------------------
@@ -8298,16 +9255,21 @@ class Import:
         self.same = 0
         self.differing: list[str] = []
         self.renamed: dict[str, str] = {}
-        self.skipped: dict[str, str] = {}
-        self.failed: list[str] = []  # those of the skipped that a second run may take
+        self.omitted = Omissions()
         self.merged_history = False
         view = session.view(whole=True)
         self._present = {*view.texts, *view.others, *view.dirs}
         self._by_fold = {fold(place): place for place in self._present}
 
     def report(self) -> Json:
-        keys = ("added", "same", "differing", "skipped", "renamed", "failed", "dry_run")
-        return {key: getattr(self, key) for key in keys}
+        return {
+            "added": self.added,
+            "same": self.same,
+            "differing": self.differing,
+            "renamed": self.renamed,
+            **self.omitted.report(),
+            "dry_run": self.dry_run,
+        }
 
     def take(self, source: Path) -> None:
         import zipfile
@@ -8320,7 +9282,7 @@ class Import:
         elif source.suffix.lower() == ".zip" or zipfile.is_zipfile(source):
             self._take_archive(source)
         else:
-            graph = KnowledgeGraph(source, self.skipped)
+            graph = KnowledgeGraph(source, self.omitted)
             self._take_files(graph.notes())
             self.renamed.update(graph.renamed(self.into))
 
@@ -8338,12 +9300,12 @@ class Import:
         """One bad file is reported, and the rest go in."""
         try:
             yield
-        except (OSError, PostitError) as error:
-            if isinstance(error, PostitError) and error.code in ("busy", "unreadable"):
+        except OSError as error:
+            self.omitted.add(name, cause_of(error), is_failure=True)
+        except PostitError as error:
+            if error.code in ("busy", "unreadable"):  # the rest would fail too
                 raise
-            self.skipped[name] = cause_of(error)
-            if isinstance(error, OSError):
-                self.failed.append(name)
+            self.omitted.add(name, error.message)
 
     def _is_here(self, file: str, data: bytes, path: str) -> bool:
         """Count a file that exists already, as the same or as differing."""
@@ -8360,30 +9322,29 @@ class Import:
 
     def _in_folder(self, source: Path) -> Iterator[Incoming]:
         def unreadable(error: OSError) -> None:
-            self.skipped[str(error.filename)] = cause_of(error)
-            self.failed.append(str(error.filename))
+            self.omitted.add(str(error.filename), cause_of(error), is_failure=True)
 
-        destination = (self.store.root / self.into).resolve()
-        if destination.is_relative_to(source.resolve()):
+        def read(path: Path) -> bytes:
+            return read_file(path, MAX_ATTACHMENT)[0]
+
+        if real_path(self.store.root / self.into).is_relative_to(real_path(source)):
             raise invalid(f"The notes would be written inside {source}, which must not change.")
         focus = Focus("", None, "")
         for folder, dirs, names in os.walk(source, onerror=unreadable):
-            above = Path(folder).relative_to(source).parts
+            above = "/".join(Path(folder).relative_to(source).parts)
+            dirs[:] = [name for name in dirs if not name.startswith(".")]
             for name in [*dirs, *names]:
                 path = Path(folder, name)
-                place = "/".join([*above, name])
+                place = join(above, name)
                 info = look_at(path)
-                if name.startswith(".") and not (is_file(info) and name.lower().endswith(".md")):
+                is_markdown = is_file(info) and name.lower().endswith(".md")
+                if name.startswith(".") and not is_markdown:
                     continue
                 if info and is_file(info):
-                    read = partial(lambda path: read_file(path, MAX_ATTACHMENT)[0], path)
-                    yield Incoming([*above, name], read, info.st_mtime_ns)
+                    yield Incoming(place.split("/"), partial(read, path), info.st_mtime_ns)
                 elif not is_folder(info):
-                    self.skipped[place] = "it is a link or a special file"
-            visible = (name for name in dirs if not name.startswith("."))
-            dirs[:] = [
-                name for name in visible if not focus.ignores_folder("/".join([*above, name]))
-            ]
+                    self.omitted.add(place, "it is a link or a special file")
+            dirs[:] = [name for name in dirs if not focus.ignores_folder(join(above, name))]
 
     def _take_files(self, files: Iterable[Incoming]) -> None:
         names = DistinctNames()
@@ -8403,13 +9364,16 @@ class Import:
         self._commit(batch)
 
     def _change_for(self, incoming: Incoming, names: DistinctNames) -> Change | None:
+        """None for a file that is here already."""
         name = "/".join(incoming.parts)
-        is_note = name.lower().endswith(self.store.suffixes.all)
+        is_note = self.store.suffixes.admits(name)
         if not is_note and not name.lower().endswith(MEDIA_SUFFIXES):
             raise invalid(NOT_A_NOTE)
         place = names.give(incoming.parts)
-        file = self._respelled(name if re.fullmatch(ATTACHMENT, name) else join(self.into, place))
-        self._by_fold.update((fold(dir), dir) for dir in dirs_upward(dir_of(file)))
+        is_linked_from_the_root = re.fullmatch(ATTACHMENT, name)
+        file = self._respelled(name if is_linked_from_the_root else join(self.into, place))
+        for dir in dirs_upward(dir_of(file)):
+            self._by_fold[fold(dir)] = dir
         data = incoming.read()
         self.progress.add(len(data))
         if is_note and len(data) > MAX_READ:
@@ -8419,9 +9383,8 @@ class Import:
         if self._is_here(file, data, file):
             return None
         self.store.missing_folders(dir_of(file))
-        return Change(
-            "create" if is_note else "attach", file, None, data, mtime_ns=incoming.mtime_ns
-        )
+        action = "create" if is_note else "attach"
+        return Change(action, file, None, data, mtime_ns=incoming.mtime_ns)
 
     def _commit(self, batch: dict[str, Change]) -> None:
         """A commit is all or nothing, so after a failure each file is tried alone."""
@@ -8462,32 +9425,38 @@ class Import:
 
     def _check(self, archive: zipfile.ZipFile) -> None:
         """Refuse a bad archive as a whole, before anything is written."""
-        import shutil
-
         members = archive.infolist()
         for member in members:
             name = member.filename
             limit = archive_limit(self.store, name)
             if re.search(LEADS_OUT, name):
-                raise PostitError(
-                    "invalid_path", f"The archive's {quoted(name)} leads out of the root."
-                )
+                cause = f"The archive's {quoted(name)} leads out of the root."
+                raise PostitError("invalid_path", cause)
             if History.is_newer_format(name):
                 cause = "The archive's history has a newer format."
                 raise PostitError("unreadable", f"{cause} Upgrade postit.")
             if limit and member.file_size > limit:
                 raise too_large(quoted(name), member.file_size, limit, "Nothing was imported.")
-        root = self.store.root
-        free = shutil.disk_usage(next(one for one in (root, *root.parents) if one.exists())).free
-        if (total := sum(max(member.file_size, 4096) for member in members)) > free:
+        total = sum(max(member.file_size, 4096) for member in members)  # each takes a block
+        free = self._free_space()
+        if total > free:
             raise too_large("The unpacked archive", total, free, "Free some disk space.")
         if broken := archive.testzip():
             raise PostitError("unreadable", f"The archive is damaged at {quoted(broken)}.")
 
+    def _free_space(self) -> int:
+        import shutil
+
+        root = self.store.root
+        nearest_folder = next(filter(Path.exists, [root, *root.parents]))
+        return shutil.disk_usage(nearest_folder).free
+
     @staticmethod
     def _mtime_ns(member: zipfile.ZipInfo) -> int:
-        exact = re.fullmatch(MTIME_MARK + rb"(-?[0-9]{1,19})", member.comment)
-        return int(exact[1]) if exact else int(time.mktime((*member.date_time, 0, 0, -1)) * 1e9)
+        if exact := re.fullmatch(MTIME_MARK + rb"(-?[0-9]{1,19})", member.comment):
+            return int(exact[1])
+        seconds = time.mktime((*member.date_time, 0, 0, -1))
+        return int(seconds * 1e9)
 
     def _is_usable(self, member: zipfile.ZipInfo) -> bool:
         is_link = stat.S_ISLNK(member.external_attr >> 16)
@@ -8495,13 +9464,16 @@ class Import:
 
     def _in_archive(self, archive: zipfile.ZipFile) -> Iterator[Incoming]:
         for member in archive.infolist():
-            if History.is_log(member.filename):
-                self.skipped[HISTORY_FOLDER] = "history belongs to the old paths; leave out --into"
+            name = member.filename
+            if History.is_log(name):
+                reason = "history belongs to the old paths; leave out --into"
+                self.omitted.add(HISTORY_FOLDER, reason)
             elif self._is_usable(member):
-                read = partial(archive.read, member)
-                yield Incoming(member.filename.split("/"), read, self._mtime_ns(member))
+                yield Incoming(
+                    name.split("/"), partial(archive.read, member), self._mtime_ns(member)
+                )
             elif not member.is_dir():
-                self.skipped[member.filename] = NOT_A_NOTE
+                self.omitted.add(name, NOT_A_NOTE)
 
     def _take_member(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
         """It brings its own history, so it needs no commit."""
@@ -8534,13 +9506,16 @@ class Import:
             self._is_here(file, archive.read(member), member.filename)
 
     def _merge_log(self, log: Path, open_theirs: Callable[[], IO[bytes]]) -> None:
-        with io.BufferedReader(cast(Any, open_theirs()), MIB) as lines:
-            lacks_any = History.lacks_any(log, self.progress.through(lines))
-        if lacks_any and not self.dry_run:
-            with io.BufferedReader(cast(Any, open_theirs()), MIB) as lines:
-                History.merge(log, self.progress.through(lines), self.store.lock.temp_folder)
-        self.added += lacks_any
-        self.same += not lacks_any
+        def their_lines() -> Iterator[bytes]:
+            with io.BufferedReader(cast(Any, open_theirs()), MIB) as lines:  # zipfile's is slow
+                yield from self.progress.through(lines)
+
+        if not History.lacks_any(log, their_lines()):
+            self.same += 1
+            return
+        if not self.dry_run:
+            History.merge(log, their_lines(), self.store.lock.temp_folder)
+        self.added += 1
 
 
 class DistinctNames:
@@ -8572,29 +9547,27 @@ class DistinctNames:
 class KnowledgeGraph:
     """The JSON lines of MCP's reference memory server: a note for each entity."""
 
-    def __init__(self, source: Path, skipped: dict[str, str]) -> None:
-        data, self.info = read_file(os.path.realpath(source), MAX_JSON_LINES)
-        self.kinds: dict[str, str] = {}
+    def __init__(self, source: Path, omitted: Omissions) -> None:
+        data, self.info = read_file(real_path(source), MAX_JSON_LINES)
+        self.kinds: dict[str, str] = {}  # each of these by the name of an entity
         self.facts: dict[str, list[str]] = {}
         self.relations: dict[str, list[tuple[str, str]]] = {}
-        faults = {}
+        self.files: dict[str, str] = {}
         for line_no, line in enumerate(split_lines(decode(data)), 1):
             try:
                 if line.strip():
                     self._add(parse_json(line))
             except (ValueError, TypeError, KeyError, AttributeError):
-                faults[f"{source.name}, line {line_no}"] = (
-                    "it is not an entity or a relation in JSON"
-                )
-        if faults and not self.facts:
+                place = f"{source.name}, line {line_no}"
+                omitted.add(place, "it is not an entity or a relation in JSON")
+        if omitted.reasons and not self.facts:
             cause = f"{source} is not a zip file, a folder, or a memory server's JSON lines."
             raise PostitError("unreadable", cause)
-        skipped.update(faults)
         names = DistinctNames()
         fit_first = sorted(self.facts, key=lambda name: not names.is_fit([f"{name}.md"]))
-        self.files = {
-            name: names.give([f"{new_spelling(self._linkable(name))}.md"]) for name in fit_first
-        }
+        for name in fit_first:
+            wanted = new_spelling(self._linkable(name))
+            self.files[name] = names.give([f"{wanted}.md"])
 
     @staticmethod
     def _linkable(name: str) -> str:
@@ -8605,9 +9578,9 @@ class KnowledgeGraph:
             name = as_text(item["name"])
             kind = as_text(item.get("entityType") or "")
             observations = item.get("observations") or []
-            facts = list(
-                map(as_text, [observations] if isinstance(observations, str) else observations)
-            )
+            if isinstance(observations, str):
+                observations = [observations]
+            facts = list(map(as_text, observations))
             self.kinds[name] = self.kinds.get(name) or kind
             self.facts.setdefault(name, []).extend(facts)
         elif item["type"] == "relation":
@@ -8618,24 +9591,24 @@ class KnowledgeGraph:
             raise ValueError("unknown type")
 
     def _link(self, name: str) -> str:
-        label = " ".join(re.sub(r"[\[\]|]", " ", name).split())
-        target = self.files.get(name, safe_name(self._linkable(name))).removesuffix(".md")
-        return f"[[{label}]]" if fold(label) == fold(target) else f"[[{target}|{label}]]"
+        label = one_line(re.sub(r"[\[\]|]", " ", name))
+        file = self.files.get(name) or safe_name(self._linkable(name))
+        target = file.removesuffix(".md")
+        if fold(label) == fold(target):
+            return f"[[{label}]]"
+        return f"[[{target}|{label}]]"
 
     def _text(self, name: str) -> bytes:
-        properties = {"name": name, "type": self.kinds.get(name)}
-        lines = [
-            f"{key}: {compact(value, ascii_only=False)}"
-            for key, value in properties.items()
-            if value
-        ]
-        items = ["\n  ".join(split_lines(fact)) for fact in unique(self.facts[name])]
+        lines = ["---"]
+        for key, value in ("name", name), ("type", self.kinds.get(name)):
+            if value:
+                lines.append(f"{key}: {compact(value, ascii_only=False)}")  # JSON is YAML too
+        lines += ["---", f"# {one_line(name)}"]
+        for fact in unique(self.facts[name]):
+            lines.append("- " + "\n  ".join(split_lines(fact)))
         for kind, other in unique(self.relations.get(name, [])):
-            items.append(f"{' '.join(kind.split())} {self._link(other)}")
-        title = " ".join(name.split())
-        return "\n".join(
-            ["---", *lines, "---", f"# {title}", *(f"- {item}" for item in items), ""]
-        ).encode()
+            lines.append(f"- {one_line(kind)} {self._link(other)}")
+        return "\n".join([*lines, ""]).encode()
 
     def notes(self) -> Iterator[Incoming]:
         for name, file in self.files.items():
@@ -8653,23 +9626,41 @@ def was_attached(store: Store, file: str) -> bool:
     """Other programs give files such names too, but not by this hash."""
     with suppress(PostitError):
         if store.has_attachment(file):
-            return digest(read_file(store.root / file, MAX_ATTACHMENT)[0])[:32] in file
+            data, _ = read_file(store.root / file, MAX_ATTACHMENT)
+            return digest(data)[:32] in file
     return False
+
+
+def attachments_in(store: Store, file: str) -> set[str]:
+    """By their bare names, which is all that an `![[embed]]` holds."""
+    data, _ = read_file(store.root / file, sys.maxsize)
+    return set(re.findall(HASHED_NAME, decode(data)))
+
+
+def erase_unused(session: Session, attachments: set[str], leaving: str) -> list[str]:
+    """Erase those that no record and no note but `leaving` links to. Returns their files."""
+    if not attachments:
+        return []
+    store = session.store
+    view = session.view(whole=True)
+    if not all(skip.is_link for skip in view.unusable.values()):  # such a file may link to any
+        return []
+    used = History.mentions(HASHED_NAME, store.history.logs(), lambda record: True)
+    for file in view.texts.keys() - {leaving}:
+        used |= attachments_in(store, file)
+    files = map(store.attachment, attachments - used)
+    unused = sorted(file for file in files if was_attached(store, file))
+    for file in unused:
+        with_retries((store.root / file).unlink)
+    return unused
 
 
 def erase_records(
     session: Session, logs: list[Path], is_doomed: Callable[[Record], bool], leaving: str = ""
 ) -> Json:
-    """Erase records, and the attachments that only they or the note `leaving` link to.
-
-    An attachment is known by its bare name, which is all that an `![[embed]]` holds.
-    """
-
-    def mentioned_in(file: str) -> set[str]:
-        return set(re.findall(HASHED_NAME, decode(read_file(store.root / file, sys.maxsize)[0])))
-
+    """Erase records, and the attachments that only they or the note `leaving` link to."""
     store = session.store
-    linked = mentioned_in(leaving) if leaving else set()
+    linked = attachments_in(store, leaving) if leaving else set()
     versions = 0
     full: list[Path] = []
     with Progress("Checked") as progress:
@@ -8681,17 +9672,8 @@ def erase_records(
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
-                full.append(log)
-    if linked:
-        view = session.view(whole=True)
-        if not all(skip.is_link for skip in view.unusable.values()):  # which may hide a link
-            linked.clear()
-        for file in view.texts.keys() - {leaving}:
-            linked -= mentioned_in(file)
-        linked -= History.mentions(HASHED_NAME, store.history.logs(), lambda record: True)
-    unused = sorted(file for file in map(store.attachment, linked) if was_attached(store, file))
-    for attachment in unused:
-        with_retries((store.root / attachment).unlink)
+                full.append(log)  # the others may still make room
+    unused = erase_unused(session, linked, leaving)
     if full:
         raise PostitError(
             "io_error",
@@ -8737,7 +9719,7 @@ def purge_note(session: Session, name: str, dir: str | None) -> Json:
 # --- Rollback --------------------------------------------------------------------------
 
 
-class Rollback:
+class Rollback(Plan):
     """The changes that put back what postit has changed since a moment.
 
     It goes by places: each one that postit has touched since is to hold what it held then.
@@ -8747,48 +9729,38 @@ class Rollback:
 
     def __init__(self, session: Session, moment: float, dir: str) -> None:
         self.store = session.store
-        self.changes: list[Change] = []
+        self.dir = dir
+        self.focus = session.catalogue.focus(dir, session.places.project)
+        self.changes = []
         self.doubts: dict[str, str] = {}  # what it leaves or has to guess, and why
         self._hand_edited: set[str] = set()
         self._staying: set[str] = set()  # folders with a note that cannot go back
-        focus = session.catalogue.focus(dir, session.places.project)
-
-        def is_covered(file: str) -> bool:
-            is_shown = not focus.project or focus.shows(file)
-            return is_shown and is_within(file, dir) and self.store.selection.allows(file)
-
         later = Since(self.store.history, moment)
-        trails = self._covered(later.trails, is_covered)
-        files = {
-            *filter(is_covered, filter(is_addressable, later.files)),
-            *itertools.chain(*trails),
-        }
+        trails = self._covered(later.moved)
+        files = {file for file in later.files if is_addressable(file) and self._covers(file)}
+        files.update(*trails)
         self._now = {file: self.store.load(file) for file in sorted(files)}
-        self._then: dict[str, bytes | None] = {}
+        self._then: dict[str, bytes | None] = {}  # what a place is still to be given
         for file in self._now:
             self._look_back(file, moment)
         for trail in trails:
             self._move_back(trail)
         for file, data in self._then.items():
-            old = self._now[file]
-            if data != (old.data if old else None):
-                self.changes.append(
-                    Change("delete" if data is None else "restore", file, old, data)
-                )
-        for trail in self._covered(later.carried, is_covered):
+            self._put_back(file, data)
+        for trail in self._covered(later.carried):
             self._carry_back(trail)
-        if dir or focus.project:
+        if dir or self.focus.project:
             self._name_linkers(session.view(whole=True))
-        vacated = [one.origin or one.file for one in self.changes if one.origin or one.data is None]
         self.changes.sort(key=lambda change: change.action != "delete")  # `A.md` before `a.md`
-        dirs = {dir for file in vacated for dir in dirs_upward(dir_of(file))}
-        self.changes += [Change("rmdir", dir) for dir in sorted(dirs, reverse=True)]
+        self.changes += removals(self._vacated_folders())
 
-    def _covered(
-        self, trails: list[list[str]], is_covered: Callable[[str], bool]
-    ) -> list[list[str]]:
+    def _covers(self, file: str) -> bool:
+        is_shown = not self.focus.project or self.focus.shows(file)
+        return is_shown and is_within(file, self.dir) and self.store.selection.allows(file)
+
+    def _covered(self, trails: Trails) -> list[list[str]]:
         """A move counts if either end does. Records may come from anywhere, so they are checked."""
-        covered = [trail for trail in trails if any(map(is_covered, trail))]
+        covered = [trail for trail in trails.all if any(map(self._covers, trail))]
         for place in itertools.chain(*covered):
             if not self.store.selection.allows(place):
                 cause = "This would move a file from or to a place out of reach."
@@ -8798,16 +9770,18 @@ class Rollback:
     @staticmethod
     def _is_inside(place: str) -> bool:
         """A topic carries its dot files along, so the last part may start with a dot."""
-        undotted = join(dir_of(place), base_of(place).lstrip("."))
-        return base_of(place).strip(".") != "" and place != OWN_FOLDER and is_addressable(undotted)
+        name = base_of(place).lstrip(".")
+        if not name or place == OWN_FOLDER:
+            return False
+        return is_addressable(join(dir_of(place), name))
 
     def _look_back(self, file: str, moment: float) -> None:
         """Find what a place is to hold. One that gets no answer is left as it is."""
+        past = self.store.lineage(file)
 
         def records() -> Iterator[Record]:
             return (record for record in past.filed(file) if record.file == file)
 
-        past = self.store.lineage(file)
         state = State.at(records(), moment)
         data = rebuild(state.record) if state.record else None
         now = self._now[file]
@@ -8822,17 +9796,20 @@ class Rollback:
         else:
             self._then[file] = data
             later = itertools.takewhile(lambda record: record.moment > moment, records())
-            is_recorded = any(one.action == "external" and one.mtime > moment for one in later)
-            if is_recorded or (now and last and now.version != last.version):
+            hand_edits = [record.mtime for record in later if record.action == "external"]
+            has_unrecorded_edit = now and last and now.version != last.version
+            if has_unrecorded_edit or max(hand_edits, default=moment) > moment:
                 self._hand_edited.add(file)
             if state.doubt:
                 self.doubts[file] = state.doubt
 
     def _move_back(self, trail: list[str]) -> None:
-        home = trail[0]
-        for place in reversed(trail[1:]):
+        """Move a note from the last of its places that is to be empty, to its first."""
+        home, *later = trail
+        for place in reversed(later):
             note = self._now[place]
-            if place == home or note is None or self._then.get(place, b"") is not None:
+            is_to_be_empty = place in self._then and self._then[place] is None
+            if place == home or note is None or not is_to_be_empty:
                 continue
             if home in self.doubts and home not in self._then:  # it has nowhere to go
                 del self._then[place]
@@ -8841,35 +9818,56 @@ class Rollback:
                 return
             data = self._then.get(home)
             occupant = self._now[home]
-            if data is not None and (occupant is None or occupant.data != data):
-                self.changes += [Change("delete", home, occupant)] if occupant else []
-                self.changes += Change.moving(note, home, data, "restore")
-                del self._then[place], self._then[home]
-                return
+            if data is None or (occupant and occupant.data == data):
+                continue
+            if occupant:
+                self.changes.append(Change("delete", home, occupant))
+            self.changes += Change.moving(note, home, data, "restore")
+            del self._then[place], self._then[home]
+            return
+
+    def _put_back(self, file: str, data: bytes | None) -> None:
+        old = self._now[file]
+        present = old.data if old else None
+        if data != present:
+            action = "delete" if data is None else "restore"
+            self.changes.append(Change(action, file, old, data))
 
     def _carry_back(self, trail: list[str]) -> None:
+        """For a file that is no note, of which history has the moves and no text."""
+
         def is_there(place: str) -> bool:
-            dir = dir_of(place)
-            is_reached = self.store.locate_dir(split_dir(dir)) == (dir, True)
+            is_reached = self.store.has_dir(dir_of(place))
             return is_reached and look_at(self.store.root / place) is not None
 
-        home = trail[0]
-        places = [place for place in trail[1:] if place != home and is_there(place)]
-        if places and dir_of(places[0]) in self._staying:
-            self.doubts[places[0]] = "the notes beside it cannot go back; left"
-        elif places and (is_there(home) or home in self._now or places[0] in self._now):
-            self.doubts[places[0]] = f"it cannot go back to {home}, which is taken; left"
-        elif places:
-            self.changes.append(Change("carry", home, origin=places[0]))
-        elif not is_there(home):
-            self.doubts[home] = "it was moved or removed by hand"
+        home, *later = trail
+        place = next((place for place in later if place != home and is_there(place)), None)
+        if place is None:
+            if not is_there(home):
+                self.doubts[home] = "it was moved or removed by hand"
+        elif dir_of(place) in self._staying:
+            self.doubts[place] = "the notes beside it cannot go back; left"
+        elif is_there(home) or home in self._now or place in self._now:
+            self.doubts[place] = f"it cannot go back to {home}, which is taken; left"
+        else:
+            self.changes.append(Change("carry", home, origin=place))
 
     def _name_linkers(self, view: View) -> None:
         """Notes that are not rolled back may link to a place that is given up."""
         moves = {change.origin: change.file for change in self.changes if change.origin}
-        for file in Mender(view.links, moves).sources() if moves else ():
+        if not moves:
+            return
+        for file in Mender(view.links, moves).sources():
             if file not in self._now:
                 self.doubts[file] = "it is not rolled back, and links to a note that moves back"
+
+    def _vacated_folders(self) -> set[str]:
+        dirs: set[str] = set()
+        for change in self.changes:
+            if change.origin or change.data is None:
+                vacated = change.origin or change.file
+                dirs.update(dirs_upward(dir_of(vacated)))
+        return dirs
 
     def steps(self) -> list[Json]:
         """For showing."""
@@ -8919,18 +9917,18 @@ class Doctor:
         yield from self._lock()
         yield from self._history()
         view = self.session.view(whole=True)
-        texts = {
-            file: one for file, one in sorted(view.texts.items()) if not view.focus.ignores(file)
-        }
-        notes = {file: entry for file, entry in texts.items() if file in view.notes}
-        places = sorted([*texts, *(dir for dir in view.dirs if not view.focus.ignores(f"{dir}/"))])
+        is_ignored = view.focus.ignores
+        texts = {file: view.texts[file] for file in sorted(view.texts) if not is_ignored(file)}
+        notes = {file: texts[file] for file in texts if file in view.notes}
+        dirs = [dir for dir in view.dirs if not is_ignored(f"{dir}/")]
+        places = sorted([*texts, *dirs])
         yield from self._links(view, texts.values())
         yield from self._clashes(places, notes.values())
         yield from self._conflict_copies(places)
         yield from self._repeats(view, notes)
         yield from self._credentials(texts.values())
         for place, skip in view.skipped.items():
-            if not view.focus.ignores(place):
+            if not is_ignored(place):
                 fix = "Rename or split it, or put a readable regular file in its place."
                 yield Finding("skipped", f"{quoted(place, 200)} is skipped: {skip.reason}.", fix)
 
@@ -8953,9 +9951,8 @@ class Doctor:
             try:
                 damaged = History.damage(log)
             except OSError as error:
-                yield Finding(
-                    "history", f"{log} cannot be read: {cause_of(error)}.", "Fix its mode."
-                )
+                problem = f"{log} cannot be read: {cause_of(error)}."
+                yield Finding("history", problem, "Fix its mode.")
                 continue
             if damaged:
                 fix = "Copy it from a backup, or drop what is damaged: postit prune --keep 1000000"
@@ -8963,20 +9960,19 @@ class Doctor:
 
     def _links(self, view: View, entries: Iterable[Entry]) -> Iterator[Finding]:
         for entry in entries:
-            broken = [
-                link for link in entry.links if not self._leads_somewhere(view, link, entry.file)
-            ]
-            for spelled in unique(
-                f"[[{one.target}]]" if one.style == "wiki" else one.target for one in broken
-            ):
-                problem = f"{self.store.path(entry.file)} links to {spelled}, which does not exist."
+            broken = []
+            for link in entry.links:
+                if not self._leads_somewhere(view, link, entry.file):
+                    broken.append(f"[[{link.target}]]" if link.style == "wiki" else link.target)
+            for target in unique(broken):
+                problem = f"{self.store.path(entry.file)} links to {target}, which does not exist."
                 yield Finding("broken link", problem, "Correct the link, or add what it links to.")
 
     def _leads_somewhere(self, view: View, link: Link, source: str) -> bool:
         """A folder or a dot file will do too. What lies outside the root is not looked at."""
         if view.links.target(link, source):
             return True
-        place = posixpath.normpath(posixpath.join(dir_of(source), link.path)).lstrip("/")
+        place = place_beside(link.path, source)
         if re.search(LEADS_OUT, place):
             return True
         return link.style != "wiki" and os.path.lexists(self.store.prefix + place)
@@ -9010,16 +10006,18 @@ class Doctor:
         fix = "Merge it into the original, then delete it."
         for place in places:
             stem, suffix = posixpath.splitext(place)
-            cuts = (mark.start() for mark in re.finditer(f"(?=(?:{'|'.join(COPY_MARKS)})$)", stem))
-            original = next((one for cut in cuts if (one := stem[:cut] + suffix) in present), None)
+            marks = re.finditer(f"(?=(?:{'|'.join(COPY_MARKS)})$)", stem)
+            unmarked = [stem[: mark.start()] + suffix for mark in marks]
+            originals = [other for other in unmarked if other in present]
             if re.search(CONFLICT_COPY, base_of(place)):
                 yield Finding("sync conflict", f"{place} is a sync tool's conflict copy.", fix)
-            elif original:
-                problem = f"{place} may be a sync tool's conflict copy of {original}."
+            elif originals:
+                problem = f"{place} may be a sync tool's conflict copy of {originals[0]}."
                 yield Finding("sync conflict", problem, fix)
 
     def _repeats(self, view: View, notes: dict[str, Entry]) -> Iterator[Finding]:
         """Two projects may well hold the same fact, and two keys the same value."""
+        path = self.store.path
         notes = {file: entry for file, entry in notes.items() if not file.startswith("kv/")}
         lexicon = view.lexicon(notes, for_many=True)
         reported: set[frozenset[Entry]] = set()
@@ -9027,11 +10025,10 @@ class Doctor:
             other = repeated_note(entry, lambda: lexicon)
             if not other or {entry, other} in reported:
                 continue
-            if len({project_of(entry.file), project_of(other.file)} - {""}) < 2:
+            projects = {project_of(entry.file), project_of(other.file)} - {""}
+            if len(projects) < 2:
                 reported.add(frozenset([entry, other]))
-                problem = (
-                    f"{self.store.path(entry.file)} mostly repeats {self.store.path(other.file)}."
-                )
+                problem = f"{path(entry.file)} mostly repeats {path(other.file)}."
                 yield Finding("repeated note", problem, "Keep the fact in one of them.")
 
     def _credentials(self, entries: Iterable[Entry]) -> Iterator[Finding]:
@@ -9050,7 +10047,9 @@ class Doctor:
 # ======================================================================================
 
 ENTRY_NAME = "postit"
-HOOK_KINDS = ("hook", "recall-hook")  # by the options that install them
+START_HOOK = "hook"  # each kind is named after the option that installs it
+PROMPT_HOOK = "recall-hook"
+HOOK_KINDS = (START_HOOK, PROMPT_HOOK)
 
 
 class Hooks(NamedTuple):
@@ -9080,6 +10079,7 @@ class Client(NamedTuple):
     type: str = ""  # of the entry; "local" is OpenCode's shape, with one list for a command
     is_toml: bool = False
     legacy: str = ""  # a file that is read instead, but is not to be made
+    successor: str = ""  # its newer name, whose row applies where their config is one file
     profiles: str = ""  # folders beside the user's file, each with a file of its own
     home: str = ""  # a folder that shows the client to be there, if its config's does not
     auto: tuple[str, str] = ("auto", "auto")  # `--project` in the user's file, and in a project's
@@ -9091,7 +10091,6 @@ class Client(NamedTuple):
 
 
 BRACED_VARIABLE = r"\$\{\w+(?::-[^}\"`$\\]*)?\}"
-DEVIN_HOOKS = Hooks("{devin}/config.json", ".devin/hooks.v1.json", is_bare_in_project=True)
 CLIENTS = {
     "claude-code": Client(
         user=("{claude_state}/.claude.json",),
@@ -9158,11 +10157,14 @@ CLIENTS = {
         key="context_servers",
     ),
     "devin": Client(
-        user=("{devin}/mcp_config.json",), project=(".devin/mcp_config.json",), hooks=DEVIN_HOOKS
+        user=("{devin}/mcp_config.json",),
+        project=(".devin/mcp_config.json",),
+        hooks=Hooks("{devin}/config.json", ".devin/hooks.v1.json", is_bare_in_project=True),
     ),
     "windsurf": Client(
         user=("{home}/.codeium/windsurf/mcp_config.json", "{devin}/mcp_config.json"),
         project=(".devin/mcp_config.json",),
+        successor="devin",
     ),
     "codex": Client(
         user=("{codex}/config.toml",),
@@ -9230,8 +10232,17 @@ def config_folders() -> dict[str, Path]:
 def config_paths(template: str, folder: str = ".") -> list[Path]:
     """One path; or, where a folder's name ends in `*`, one for each such folder that exists."""
     before, star, after = template.partition("*/")
-    path = absolute(os.path.join(folder, before.format(**config_folders())))
-    return [one / after for one in sorted(path.parent.glob(f"{path.name}*"))] if star else [path]
+    filled = before.format(**config_folders())
+    path = absolute(os.path.join(folder, filled))
+    if not star:
+        return [path]
+    matches = path.parent.glob(f"{path.name}*")
+    return [match / after for match in sorted(matches)]
+
+
+class Launch(NamedTuple):
+    command: list[str]
+    variables: dict[str, str]
 
 
 class Setup:
@@ -9240,49 +10251,57 @@ class Setup:
     def __init__(self, name: str, scope: str, folder: str = ".") -> None:
         self.name = name
         self.scope = scope
-        self.client = CLIENTS[name]
+        client = CLIENTS[name]
         is_user = scope == "user"
-        templates = self.client.user if is_user else self.client.project
-        paths = [path for template in templates for path in config_paths(template, folder)]
-        if is_user and self.client.legacy:
-            paths = [*filter(Path.exists, config_paths(self.client.legacy)), *paths]
+        paths: list[Path] = []
+        if is_user and client.legacy:
+            paths += filter(Path.exists, config_paths(client.legacy))
+        for template in client.user if is_user else client.project:
+            paths += config_paths(template, folder)
+        # The first that exists; or else the first whose folder does; or else the first.
         self.file = min(paths, key=lambda path: (not path.exists(), not path.parent.exists()))
-        if (
-            name == "windsurf" and self.file == Setup("devin", scope, folder).file
-        ):  # as it is now called
-            self.client = CLIENTS["devin"]
-        self.hooks = self.client.hooks
+        if client.successor and self.file == Setup(client.successor, scope, folder).file:
+            client = CLIENTS[client.successor]
+        self.client = client
+        self.hooks = client.hooks
         self.hooks_file = self.file
         if self.hooks:
-            [self.hooks_file] = config_paths(
-                self.hooks.user if is_user else self.hooks.project, folder
-            )
+            template = self.hooks.user if is_user else self.hooks.project
+            [self.hooks_file] = config_paths(template, folder)
 
     @classmethod
     def found(cls) -> list[Setup]:
         """The user's, for each client that seems to be on this machine."""
         setups: dict[Path, Setup] = {}
-        for setup in (cls(name, "user") for name in CLIENTS):
-            home = config_paths(setup.client.home)[0] if setup.client.home else setup.file.parent
+        for name in CLIENTS:
+            setup = cls(name, "user")
+            home = setup.file.parent
+            if setup.client.home:
+                [home] = config_paths(setup.client.home)
             if setup.file.exists() or home.exists():
                 setups.setdefault(setup.file, setup)
         return list(setups.values())
 
     def entry_files(self) -> list[Path]:
-        pattern = self.client.profiles if self.scope == "user" else ""
-        profiles = sorted(filter(Path.is_dir, self.file.parent.glob(pattern))) if pattern else []
-        return [self.file, *(profile / self.file.name for profile in profiles)]
+        """The main file, and that of each profile."""
+        files = [self.file]
+        if self.scope == "user" and self.client.profiles:
+            profiles = filter(Path.is_dir, self.file.parent.glob(self.client.profiles))
+            files += [profile / self.file.name for profile in sorted(profiles)]
+        return files
 
-    def entry(self, file: Path) -> tuple[list[str], dict[str, str]]:
-        """The command of a file's entry, if that starts a local postit, and its variables."""
+    def entry(self, file: Path | None = None) -> Launch:
+        """How a file's entry starts a local postit; empty if it has no such entry."""
         with suppress(OSError, ValueError):  # an edit reports these
-            document = open_config(self.client, decode(file.read_bytes()))
-            if words := entry_command(self.client, document):
+            data = (file or self.file).read_bytes()
+            document = open_config(self.client, decode(data))
+            if command := entry_command(self.client, document):
                 key = "environment" if self.client.type == "local" else "env"
                 variables = document.get(self.client.key, ENTRY_NAME, key)
-                pairs = variables.items() if isinstance(variables, dict) else ()
-                return words, {name: str(value) for name, value in pairs}
-        return [], {}
+                if not isinstance(variables, dict):
+                    variables = {}
+                return Launch(command, {name: str(value) for name, value in variables.items()})
+        return Launch([], {})
 
     def hook_lists(self, text: str) -> HookLists:
         assert self.hooks
@@ -9300,6 +10319,7 @@ class Setup:
 
 # --- Editing a config ------------------------------------------------------------------
 
+# Group 1 is a gap: space or a comment. The rest are strings, bare words and single marks.
 JSON_TOKEN = r'(?s)(\s+|//[^\n]*|/\*.*?\*/)|"(?:[^"\\\n]|\\.)*"|[\w.+-]+|.'
 TOML_TOKEN = (
     r'(?s)"""(?:[^\\]|\\.)*?"{3,5}|' + r"'''.*?'{3,5}|"
@@ -9366,23 +10386,35 @@ class JsonDocument:
 
     def _value(self) -> Node:
         token = self._tokens.pop()
-        if token[0] not in ("{", "["):
-            try:
-                return Node(parse_json(token[0]), token.start(), token.end(), {})
-            except ValueError:
-                raise self._fault(token) from None
-        closer = "}" if token[0] == "{" else "]"
+        if token[0] in ("{", "["):
+            return self._container(token)
+        try:
+            value = parse_json(token[0])
+        except ValueError:
+            raise self._fault(token) from None
+        return Node(value, token.start(), token.end(), {})
+
+    def _container(self, opening: re.Match[str]) -> Node:
+        is_object = opening[0] == "{"
+        closer = "}" if is_object else "]"
         children: dict[Any, Member] = {}
-        while (first := self._tokens[-1])[0] != closer:
-            key = self._key(children) if closer == "}" else len(children)
+        while self._upcoming() != closer:
+            start = self._tokens[-1].start()
+            key = self._key(children) if is_object else len(children)
             node = self._value()
-            comma = self._tokens.pop().start() if self._tokens[-1][0] == "," else None
-            if comma is None and self._tokens[-1][0] != closer:
+            comma = None
+            if self._upcoming() == ",":
+                comma = self._tokens.pop().start()
+            elif self._upcoming() != closer:
                 raise self._fault(self._tokens[-1])
-            children[key] = Member(first.start(), node, comma)
+            children[key] = Member(start, node, comma)
+        closing = self._tokens.pop()
         values = {key: member.node.value for key, member in children.items()}
-        value = values if closer == "}" else list(values.values())
-        return Node(value, token.start(), self._tokens.pop().end(), children)
+        value = values if is_object else list(values.values())
+        return Node(value, opening.start(), closing.end(), children)
+
+    def _upcoming(self) -> str:
+        return self._tokens[-1][0]
 
     def _find(self, path: Sequence[Any]) -> tuple[Node, Sequence[Any]]:
         """The deepest node on a path, and the rest of the path."""
@@ -9415,7 +10447,8 @@ class JsonDocument:
             for index in reversed(range(len(value), len(node.value))):
                 self.remove(*path, index)
         elif node.value != value:
-            self._splice((node.start, node.end, self._render(value, self._indent(node.start))))
+            rendered = self._render(value, self._indent(node.start))
+            self._splice((node.start, node.end, rendered))
 
     def _add(self, node: Node, rest: Sequence[Any], value: Any) -> None:
         """Give a node a new last member, inside the containers that `rest` still lacks."""
@@ -9439,13 +10472,15 @@ class JsonDocument:
         self._splice(*edits, (at, at, added))
 
     def remove(self, *path: Any) -> None:
-        members = self._find(path[:-1])[0].children
-        gone = members[path[-1]]
-        others = [member for member in members.values() if member is not gone]
-        start = len(self.text[: gone.start].rstrip(" \t"))
-        if re.match(r"[ \t]*,?[ \t]*\r?\n", self.text[gone.node.end :]):  # it has lines to itself
-            start = len(self.text[:start].removesuffix("\n").removesuffix("\r"))
-        cuts = [(start, gone.node.end, "")]
+        """With its comma, or if it has none, with that of the member before it."""
+        holder, _ = self._find(path[:-1])
+        gone = holder.children[path[-1]]
+        others = [member for member in holder.children.values() if member is not gone]
+        before = self.text[: gone.start].rstrip(" \t")
+        after = self.text[gone.node.end :]
+        if re.match(r"[ \t]*,?[ \t]*\r?\n", after):  # it has lines to itself
+            before = before.removesuffix("\n").removesuffix("\r")
+        cuts = [(len(before), gone.node.end, "")]
         if comma := gone.comma or (others and others[-1].comma):
             cuts.append((comma, comma + 1, ""))
         self._splice(*sorted(cuts))
@@ -9472,6 +10507,7 @@ class JsonDocument:
         return None if is_nothing else (value, comments)
 
     def _splice(self, *edits: tuple[int, int, str]) -> None:
+        """Each edit is a start, an end and a new text. They come in order."""
         text = self.text
         for start, end, new in reversed(edits):
             text = text[:start] + in_style_of(self.text, new) + text[end:]
@@ -9482,6 +10518,7 @@ class JsonDocument:
         return line[: len(line) - len(line.lstrip(" \t"))]
 
     def _step(self) -> str:
+        """One level of indent, as the file has it."""
         indents = (self._indent(member.start) for member in self.root.children.values())
         return next(indents, "") or "  "
 
@@ -9494,6 +10531,14 @@ class Statement(NamedTuple):
     start: int
     end: int
     value: list[str] | None  # its tokens; None for a table's header
+
+    def is_under(self, path: Sequence[str]) -> bool:
+        return self.path[: len(path)] == tuple(path)
+
+    def belongs_to(self, table: Sequence[str]) -> bool:
+        """Whether it is that table's header or one of its keys, and not of a table below."""
+        own_table = self.path if self.value is None else self.path[:-1]
+        return own_table == tuple(table)
 
 
 class TomlDocument:
@@ -9515,28 +10560,34 @@ class TomlDocument:
         table: tuple[str, ...] = ()
         for tokens in self._lines(text):
             words = [token[0] for token in tokens]
-            span = tokens[0].start(), tokens[-1].end()
+            start = tokens[0].start()
+            end = tokens[-1].end()
             if words[0] == "[" and words[-1] == "]":
                 table = self._key([word for word in words if word not in ("[", "]")])
-                self.statements.append(Statement(table, *span, None))
+                self.statements.append(Statement(table, start, end, None))
             elif "=" in words[1:-1]:
-                key = words[: words.index("=")]
-                value = words[words.index("=") + 1 :]
-                self.statements.append(Statement(table + self._key(key), *span, value))
+                equals = words.index("=")
+                path = table + self._key(words[:equals])
+                self.statements.append(Statement(path, start, end, words[equals + 1 :]))
             else:
-                raise ValueError(f"{quoted(text[slice(*span)], 40)} is not TOML")
+                raise ValueError(f"{quoted(text[start:end], 40)} is not TOML")
 
     @staticmethod
     def _lines(text: str) -> Iterator[list[re.Match[str]]]:
+        """The tokens of each statement, which goes on past a line's end inside brackets."""
         tokens: list[re.Match[str]] = []
         depth = 0
         for token in re.finditer(TOML_TOKEN, text + "\n"):
-            depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
-            if token[0] in ('"', "'"):
+            word = token[0]
+            if word in ("[", "{"):
+                depth += 1
+            elif word in ("]", "}"):
+                depth -= 1
+            elif word in ('"', "'"):
                 raise ValueError("a string is never closed")
-            if token[0].strip() and token[0][0] != "#":
+            if word.strip() and not word.startswith("#"):
                 tokens.append(token)
-            elif token[0] == "\n" and tokens and not depth:
+            elif word == "\n" and tokens and not depth:
                 yield tokens
                 tokens = []
         if tokens:
@@ -9554,56 +10605,63 @@ class TomlDocument:
         return tuple(map(self._string, words[::2]))
 
     def _under(self, path: Sequence[str]) -> list[Statement]:
-        return [one for one in self.statements if one.path[: len(path)] == tuple(path)]
+        return [statement for statement in self.statements if statement.is_under(path)]
 
     def _refuse_inline(self, path: tuple[str, ...]) -> None:
+        """A table that a key has begun from above cannot be given a header as well."""
+        top = path[0]
         table: tuple[str, ...] = ()
-        for one in self.statements:
-            if one.value is None:
-                table = one.path
+        for statement in self.statements:
+            if statement.value is None:
+                table = statement.path
                 continue
-            is_from_above = len(table) < len(path) and one.path[0] == path[0]
-            if is_from_above and (not table or one.path[: len(path)] == path):
-                raise ValueError(
-                    f"{path[0]} is inline; first rewrite it as [{path[0]}.NAME] tables"
-                )
+            is_from_above = len(table) < len(path) and statement.path[0] == top
+            if is_from_above and (not table or statement.is_under(path)):
+                raise ValueError(f"{top} is inline; first rewrite it as [{top}.NAME] tables")
 
     def get(self, *path: str) -> Json | None:
         """The strings and lists of strings in the table at `path`."""
         self._refuse_inline(path)
+        statements = self._under(path)
+        if not statements:
+            return None
         found: Json = {}
-        for one in self._under(path):
-            if one.value and len(one.path) == len(path) + 1:
-                strings = [self._string(token) for token in one.value if token[0] in "\"'"]
-                found[one.path[-1]] = strings if one.value[0] == "[" else "".join(strings)
-        return found if self._under(path) else None
+        for statement in statements:
+            tokens = statement.value
+            if tokens and statement.belongs_to(path):
+                strings = [self._string(token) for token in tokens if token[0] in "\"'"]
+                is_list = tokens[0] == "["
+                found[statement.path[-1]] = strings if is_list else "".join(strings)
+        return found
 
     def set(self, path: Sequence[str], value: Any) -> None:
         *table, key = path
-        if (self.get(*table) or {}).get(key) == value:
+        present = self.get(*table) or {}
+        if present.get(key) == value:
             return
         line = f"{key} = {json.dumps(value, ensure_ascii=False)}"
         text = self.text
-        # The table's header and its own keys, but not the tables below it.
-        near = [one for one in self._under(table) if len(one.path) == len(table) + bool(one.value)]
+        beside = [statement for statement in self.statements if statement.belongs_to(table)]
         if own := self._under(path):
-            tokens = re.findall(TOML_TOKEN, text[own[0].start : own[0].end])
-            comments = "".join(f"{token}{line_end(text)}" for token in tokens if token[0] == "#")
-            text = text[: own[0].start] + comments + line + text[own[0].end :]
-        elif near:
-            at = text.find("\n", near[-1].end) + 1 or len(text)
+            _, start, end, _ = own[0]
+            tokens = re.findall(TOML_TOKEN, text[start:end])
+            comments = [token + line_end(text) for token in tokens if token.startswith("#")]
+            text = text[:start] + "".join(comments) + line + text[end:]
+        elif beside:
+            at = text.find("\n", beside[-1].end) + 1 or len(text)
             text = splice_lines(text, at, at, f"{line}\n")
         else:
             gap = "\n" if text else ""
-            text = splice_lines(text, len(text), len(text), f"{gap}[{'.'.join(table)}]\n{line}\n")
+            header = f"[{'.'.join(table)}]"
+            text = splice_lines(text, len(text), len(text), f"{gap}{header}\n{line}\n")
         self._load(text)
 
     def remove(self, *path: str) -> None:
         text = self.text
-        for one in reversed(self._under(path)):
-            before = text[: one.start].rstrip(" \t")
-            after = text[one.end :]
-            if one.value is None:  # with the blank line above a table
+        for statement in reversed(self._under(path)):
+            before = text[: statement.start].rstrip(" \t")
+            after = text[statement.end :]
+            if statement.value is None:  # with the blank line above a table
                 before = re.sub(r"(?<=\n)\r?\n\Z", "", before)
             text = before + re.sub(r"\A[ \t]*(\r?\n)?", "", after)
         self._load(text)
@@ -9624,14 +10682,19 @@ class ConfigEdit(NamedTuple):
     @classmethod
     def plan(cls, file: Path, edit: Callable[[str], str]) -> ConfigEdit:
         """Dotfile managers link configs, so links are followed."""
-        real = Path(os.path.realpath(file))
+        real = real_path(file)
+        old = None
         try:
-            old = read_file(real, 16 * MAX_READ)[0] if look_at(real) else None
+            if look_at(real):
+                old, _ = read_file(real, 16 * MAX_READ)
             new = rewrite(old or b"", edit)
         except (ValueError, OSError, PostitError) as error:
-            by_hand = f"Add this by hand:\n{edit('')}" if edit("") else "Edit it by hand."
+            addition = edit("")
+            by_hand = f"Add this by hand:\n{addition}" if addition else "Edit it by hand."
             raise PostitError("conflict", f"{file} is left alone: {error}. {by_hand}") from None
-        return cls(real, old, old if new == (old or b"") else new)
+        if old is None and not new:
+            return cls(real, None, None)
+        return cls(real, old, new)
 
     def _backups(self) -> Iterator[Path]:
         for number in itertools.count(1):
@@ -9641,13 +10704,17 @@ class ConfigEdit(NamedTuple):
         """A removal can leave an emptied `{}` behind. If a backup from before postit says the
         same as what is left, its bytes come back."""
         left = open_config(client, decode(self.new or b"")).essence()
-        for backup in reversed(list(itertools.takewhile(Path.exists, self._backups()))):
+        backups = list(itertools.takewhile(Path.exists, self._backups()))
+        for backup in reversed(backups):
             with suppress(OSError, ValueError):
                 data = backup.read_bytes()
                 text = decode(data)
-                if removal(text) == text and open_config(client, text).essence() == left:
+                lacks_postit = removal(text) == text
+                if lacks_postit and open_config(client, text).essence() == left:
                     return self._replace(new=data)
-        return self._replace(new=None) if may_go and left is None else self
+        if may_go and left is None:
+            return self._replace(new=None)
+        return self
 
     def apply(self) -> str | None:
         """Write the file, and return where its backup is."""
@@ -9691,15 +10758,16 @@ def stable_python() -> str:
     """A path to Python that an upgrade will not remove. postit needs nothing of this one."""
     own = os.path.abspath(sys.executable)
     in_venv = sys.prefix != sys.base_prefix
-    if not re.search(PATCH_VERSION, own + (sys.base_prefix if in_venv else "")):
+    depends_on = [own, sys.base_prefix] if in_venv else [own]
+    if not any(re.search(PATCH_VERSION, path) for path in depends_on):
         return own
-    minor = f"3.{sys.version_info[1]}"
+    minor = f"3.{sys.version_info.minor}"
     real = os.path.realpath(own)
     candidates = [re.sub(PATCH_VERSION, minor, path) for path in (own, real)]  # uv and mise link it
     candidates.append(re.sub(r"/Cellar/([^/]+)/[^/]+", r"/opt/\1", real))  # Homebrew
     names = ["python.exe"] if WINDOWS else ["python3", f"python{minor}", "python"]
-    folders = filter(os.path.isabs, os.get_exec_path())
-    candidates += [os.path.join(folder, name) for folder in folders for name in names]
+    for folder in filter(os.path.isabs, os.get_exec_path()):
+        candidates += [os.path.join(folder, name) for name in names]
     present = filter(os.path.isfile, unique(candidates))
     this_one_first = sorted(present, key=lambda path: os.path.realpath(path) != real)
     return next(filter(is_lasting_python, this_one_first), own)
@@ -9710,7 +10778,7 @@ def is_lasting_python(path: str) -> bool:
     if re.search(PATCH_VERSION, path) or Path(path).parent.with_name("pyvenv.cfg").exists():
         return False
     probe = "import sys; print(sys.version_info >= (3, 9)); print(sys.executable)"
-    output = output_of([path, "-I", "-S", "-c", probe])[0]
+    output, _ = output_of([path, "-I", "-S", "-c", probe])
     is_recent, _, started = output.partition("\n")
     is_itself = os.path.realpath(started.strip()) == os.path.realpath(path)
     return is_recent.strip() == "True" and is_itself
@@ -9724,7 +10792,7 @@ def output_of(command: list[str], stdin: bytes = b"") -> tuple[str, str]:
         done = subprocess.run(command, input=stdin, capture_output=True, timeout=20)
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         return "", str(error)
-    return decode(done.stdout), decode(done.stderr).strip().rpartition("\n")[2]
+    return decode(done.stdout), last_line(done.stderr)
 
 
 def postit_arguments(words: Sequence[str]) -> list[str] | None:
@@ -9751,12 +10819,17 @@ def is_python(path: str) -> bool:
 
 
 def is_launched(words: Sequence[str]) -> bool:
-    has_script = len(words) > len(LAUNCHER) + 1
-    return has_script and is_python(words[0]) and list(words[1 : len(LAUNCHER) + 1]) == LAUNCHER
+    """Whether a command is Python, LAUNCHER and a script, with or without arguments."""
+    script_at = 1 + len(LAUNCHER)
+    if len(words) <= script_at:
+        return False
+    return is_python(words[0]) and list(words[1:script_at]) == LAUNCHER
 
 
 def python_and_script(words: Sequence[str]) -> list[str]:
-    return [words[0], words[len(LAUNCHER) + 1]] if is_launched(words) else list(words[:2])
+    if is_launched(words):
+        return [words[0], words[1 + len(LAUNCHER)]]
+    return list(words[:2])
 
 
 def is_as_installed(words: Sequence[str]) -> bool:
@@ -9819,31 +10892,33 @@ def powershell_line(words: Iterable[str]) -> str:
 
 
 def hook_handler(client: Client, hooks: Hooks, words: list[str]) -> Json:
+    """A hook's command in the form that this client runs on this system."""
     if not WINDOWS:
         return {**hooks.handler, "command": posix_line(client, words)}
     plain = [expanded(client, word) for word in words]
     if hooks.on_windows == "args":
         return {**hooks.handler, "command": plain[0], "args": plain[1:]}
-    return {
-        **hooks.handler,
-        "command": powershell_line(plain),
-        hooks.on_windows: powershell_line(plain),
-    }
+    line = powershell_line(plain)
+    return {**hooks.handler, "command": line, hooks.on_windows: line}
 
 
 def handler_words(handler: object) -> list[str]:
     """The command of a hook, if it is nothing but words. A pipe is a person's work."""
     import shlex
 
-    if not isinstance(handler, dict) or not isinstance(line := handler.get("command"), str):
+    if not isinstance(handler, dict):
+        return []
+    line = handler.get("command")
+    if not isinstance(line, str):
         return []
     if isinstance(handler.get("args"), list):
         return [line, *map(str, handler["args"])]
     powershell_word = r" \(?'((?:[^']|''|(?<=\$)'\+')*)'\)?"
     if re.fullmatch(f"&(?:{powershell_word})+", line):
-        words = re.findall(powershell_word, line)
-        return [re.sub(r"(['‘-‛])\1", r"\1", word.replace("$'+'", "$")) for word in words]
-    if re.fullmatch(rf"""(?:[\w@%+=:,./ -]|'[^']*'|"'"|"(?:{BRACED_VARIABLE}|\$\w+)")*""", line):
+        words = [word.replace("$'+'", "$") for word in re.findall(powershell_word, line)]
+        return [re.sub(r"(['‘-‛])\1", r"\1", word) for word in words]
+    posix_piece = rf"""[\w@%+=:,./ -]|'[^']*'|"'"|"(?:{BRACED_VARIABLE}|\$\w+)\""""
+    if re.fullmatch(f"(?:{posix_piece})*", line):
         return shlex.split(line)
     return []
 
@@ -9858,9 +10933,18 @@ def our_hook_command(handler: object) -> list[str] | None:
     verb, *flags = postit_arguments(words) or [""]
     if is_launched(words):
         return words if verb == "hook" else None
-    is_flag = [word.startswith("--") and not word.startswith("--dir") for word in flags]
-    names_a_topic = any(not this and not before for before, this in zip([False, *is_flag], is_flag))
-    return words if verb == "brief" and not names_a_topic else None
+    return words if verb == "brief" and not names_a_topic(flags) else None
+
+
+def names_a_topic(arguments: list[str]) -> bool:
+    """Whether some word is neither a server's flag nor the value of one."""
+    follows_a_flag = False
+    for word in arguments:
+        is_flag = word.startswith("--") and not word.startswith("--dir")
+        if not is_flag and not follows_a_flag:
+            return True
+        follows_a_flag = is_flag
+    return False
 
 
 # --- Entries, hooks and rules ----------------------------------------------------------
@@ -9871,8 +10955,10 @@ def entry_command(client: Client, document: JsonDocument | TomlDocument) -> list
     entry = document.get(client.key, ENTRY_NAME)
     if entry is None:
         return []
-    parts = [entry.get("command"), entry.get("args", [])] if isinstance(entry, dict) else []
-    words = [str(word) for part in parts for word in (part if isinstance(part, list) else [part])]
+    words: list[str] = []
+    if isinstance(entry, dict):
+        for part in entry.get("command"), entry.get("args", []):
+            words += map(str, part if isinstance(part, list) else [part])
     if postit_arguments(words) is None:
         raise ValueError(f"its `{ENTRY_NAME}` entry starts something other than a local postit")
     return words
@@ -9892,7 +10978,8 @@ def with_entry(client: Client, command: list[str] | None, text: str, allow: bool
         entry.update(command=command)
     else:
         entry.update(command=command[0], args=command[1:])
-    entry.update(client.allowing if allow else {})
+    if allow:
+        entry.update(client.allowing)
     for key, value in entry.items():
         document.set([client.key, ENTRY_NAME, key], value)
     return document.text
@@ -9924,36 +11011,50 @@ class HookLists:
 
     def ours(self, kind: str) -> list[tuple[tuple[Any, ...], list[str]]]:
         """Where each of postit's handlers stands, and its command."""
-        path = self._path(kind)
-        lists: list[tuple[Any, ...]] = [path]
+        event = self._path(kind)
+        lists: list[tuple[Any, ...]] = [event]
         if self.hooks.is_grouped:
-            lists = [(*path, group, "hooks") for group in range(len(self.document.items(*path)))]
-        return [
-            ((*where, index), words)
-            for where in lists
-            for index, handler in enumerate(self.document.items(*where))
-            if (words := our_hook_command(handler))
-        ]
+            groups = self.document.items(*event)
+            lists = [(*event, index, "hooks") for index in range(len(groups))]
+        found = []
+        for path in lists:
+            for index, handler in enumerate(self.document.items(*path)):
+                if words := our_hook_command(handler):
+                    found.append(((*path, index), words))
+        return found
 
     def edited(self, handler: Json | None, add: Collection[str]) -> str:
         """With postit's handlers brought up to date, or for None removed; and these kinds added."""
-        document = self.document
-        before = document.text
+        before = self.document.text
         for kind in HOOK_KINDS:
             ours = self.ours(kind)
-            for path, _ in reversed(ours):
+            for path, _ in reversed(ours):  # so that a removal shifts none that is still to come
                 if handler:
-                    for key, value in handler.items():
-                        document.set([*path, key], value)
+                    self._update(path, handler)
                 else:
-                    is_alone = self.hooks.is_grouped and len(document.get(*path[:-1])) == 1
-                    document.remove_with_holders(*(path[:-2] if is_alone else path))
+                    self._remove(path)
             if handler and kind in add and not ours:
-                for key in self.hooks.header.keys() - document.get().keys():
-                    document.set([key], self.hooks.header[key])
-                end = (*self._path(kind), len(document.items(*self._path(kind))))
-                document.set(end, {"hooks": [handler]} if self.hooks.is_grouped else handler)
-        return self.text if document.text == before else document.text
+                self._add(kind, handler)
+        return self.text if self.document.text == before else self.document.text
+
+    def _update(self, path: tuple[Any, ...], handler: Json) -> None:
+        for key, value in handler.items():
+            self.document.set([*path, key], value)
+
+    def _remove(self, path: tuple[Any, ...]) -> None:
+        handlers = self.document.get(*path[:-1])
+        if self.hooks.is_grouped and len(handlers) == 1:
+            path = path[:-2]  # its group, which may have a matcher too
+        self.document.remove_with_holders(*path)
+
+    def _add(self, kind: str, handler: Json) -> None:
+        document = self.document
+        for key, value in self.hooks.header.items():
+            if key not in document.get():
+                document.set([key], value)
+        event = self._path(kind)
+        item = {"hooks": [handler]} if self.hooks.is_grouped else handler
+        document.set([*event, len(document.items(*event))], item)
 
 
 class ConfigPlan:
@@ -9966,21 +11067,24 @@ class ConfigPlan:
         self._needed: set[Path] = set()
 
     def _add(self, file: Path, step: Callable[[str], str], is_needed: bool) -> None:
+        """A file that cannot be edited stops the whole plan only if a step in it is needed."""
         self._steps.setdefault(file, []).append(step)
-        self._needed |= {file} if is_needed else set()
+        if is_needed:
+            self._needed.add(file)
 
     def set_entry(self, file: Path, command: list[str] | None, allow: bool) -> None:
         self._add(file, partial(with_entry, self.client, command, allow=allow), is_needed=True)
 
     def set_hooks(self, command: list[str] | None, add: Collection[str]) -> None:
         setup = self.setup
-        if setup.hooks:
-            handler = hook_handler(self.client, setup.hooks, command) if command else None
-            self._add(
-                setup.hooks_file,
-                lambda text: setup.hook_lists(text).edited(handler, add),
-                bool(add),
-            )
+        if not setup.hooks:
+            return
+        handler = hook_handler(self.client, setup.hooks, command) if command else None
+
+        def step(text: str) -> str:
+            return setup.hook_lists(text).edited(handler, add)
+
+        self._add(setup.hooks_file, step, is_needed=bool(add))
 
     def set_allow_rule(self, is_wanted: bool) -> None:
         if rule := self.client.allow_rule:
@@ -10002,47 +11106,54 @@ class ConfigPlan:
             try:
                 edit = ConfigEdit.plan(file, change)
             except PostitError:
-                if file in self._needed:  # otherwise it is no business of ours
+                if file in self._needed:
                     raise
                 continue
-            if edit.new != edit.old:
-                is_entry = file in self._needed
-                client = self.client if is_entry else Client((), ())  # hooks are always JSON
-                edits.append(edit.as_before(client, change, not is_entry) if is_removal else edit)
+            if edit.new == edit.old:
+                continue
+            if is_removal:
+                has_entry = file in self._needed
+                client = self.client if has_entry else Client((), ())  # hooks are always JSON
+                edit = edit.as_before(client, change, may_go=not has_entry)
+            edits.append(edit)
         return edits
 
 
 # --- Checking the wiring ---------------------------------------------------------------
 
 
+DEAD = "does not start"
+
+
 def check_wiring() -> Iterator[Json]:
     """For each client here: the state of its entry and its hooks, and the fix."""
-    projects = [Setup(name, "project") for name, client in CLIENTS.items() if client.project]
     users = Setup.found()
+    yield from map(wiring_of, users)
     seen = {setup.file for setup in users}
-    for setup in [*users, *projects]:
-        entry = setup.entry(setup.file)[0]
-        hooks = setup.hook_commands()
-        if setup.scope == "project" and (setup.file in seen or not (entry or hooks)):
-            continue
-        seen.add(setup.file)
-        states = {"entry": state_of(setup, entry)}
-        for kind in HOOK_KINDS if setup.hooks else ():
-            states[kind] = state_of(setup, hooks.get(kind, []))
-        is_dead = any(state.startswith(DEAD) for state in states.values())
-        reinstall = f"postit install {setup.name}"
-        if setup.scope == "project":
-            reinstall += " --scope project"
-        fix = None
-        if is_dead:
-            fix = reinstall
-        elif "missing" in states.values():
-            fix = f"{reinstall} --full"
-        where = {"client": setup.name, "scope": setup.scope, "file": str(setup.file)}
-        yield {**where, "states": states, "ok": not is_dead, "fix": fix}
+    for name, client in CLIENTS.items():
+        setup = Setup(name, "project") if client.project else None
+        if setup and setup.file not in seen and (setup.entry().command or setup.hook_commands()):
+            seen.add(setup.file)
+            yield wiring_of(setup)
 
 
-DEAD = "does not start"
+def wiring_of(setup: Setup) -> Json:
+    states = {"entry": state_of(setup, setup.entry().command)}
+    if setup.hooks:
+        commands = setup.hook_commands()
+        for kind in HOOK_KINDS:
+            states[kind] = state_of(setup, commands.get(kind, []))
+    is_dead = any(state.startswith(DEAD) for state in states.values())
+    reinstall = f"postit install {setup.name}"
+    if setup.scope == "project":
+        reinstall += " --scope project"
+    fix = None
+    if is_dead:
+        fix = reinstall
+    elif "missing" in states.values():
+        fix = f"{reinstall} --full"
+    where = {"client": setup.name, "scope": setup.scope, "file": str(setup.file)}
+    return {**where, "states": states, "ok": not is_dead, "fix": fix}
 
 
 def state_of(setup: Setup, command: list[str]) -> str:
@@ -10053,7 +11164,7 @@ def state_of(setup: Setup, command: list[str]) -> str:
         return "missing"
     if setup.scope != "user" or not is_as_installed(words):
         return "there, not run"
-    verb = (postit_arguments(words) or [""])[0]
+    verb, *_ = postit_arguments(words) or [""]
     if verb in ("hook", "brief"):
         reply, complaint = output_of([*words, "--version"])
         starts = reply.startswith("postit ")
@@ -10086,17 +11197,28 @@ def find_project(value: str | os.PathLike[str], root: Path, folder: str = "") ->
     elif isinstance(value, str) and not is_path(value):
         return Project.named(value)
     try:
-        start = Path(os.path.realpath(absolute(value)))
+        start = real_path(absolute(value))
     except FileNotFoundError:  # the working folder has been removed
         return None
-    home = Path(os.path.realpath(Path.home()))
-    below_home = itertools.takewhile(lambda one: one != home, (start, *start.parents))
-    top = next((one for one in below_home if os.path.exists(one / ".git")), None)
-    top, remote = read_repository(top) if top else (start, "")
-    if {start, top} & {home, Path(start.anchor), Path(os.path.realpath(root))}:
+    home = real_path(Path.home())
+    top, remote = enclosing_repository(start, home) or (start, "")
+    no_projects = (home, Path(start.anchor), real_path(root))
+    if start in no_projects or top in no_projects:
         return None
     folder_name = new_spelling(safe_name(top.name.removesuffix(".git")))
-    return Project(new_spelling(safe_name(remote)), folder_name) if remote else Project(folder_name)
+    if not remote:
+        return Project(folder_name)
+    return Project(new_spelling(safe_name(remote)), folder_name)
+
+
+def enclosing_repository(start: Path, home: Path) -> tuple[Path, str] | None:
+    """Short of the home folder, whose repository, if any, holds dot files."""
+    for folder in start, *start.parents:
+        if folder == home:
+            break
+        if os.path.exists(folder / ".git"):
+            return read_repository(folder)
+    return None
 
 
 def read_repository(top: Path) -> tuple[Path, str]:
@@ -10104,38 +11226,47 @@ def read_repository(top: Path) -> tuple[Path, str]:
 
     def text_of(file: Path) -> str:
         with suppress(OSError, PostitError, ValueError):
-            return decode(read_file(os.path.realpath(file), MIB)[0]).strip()
+            data, _ = read_file(real_path(file), MIB)
+            return decode(data).strip()
         return ""
 
     git = top / ".git"
     if pointer := text_of(git).removeprefix("gitdir:").strip():  # a worktree or a submodule
         git = top / pointer
     if common := text_of(git / "commondir"):
-        git = Path(os.path.realpath(git / common))
-        top = git.parent if git.name.startswith(".") else git
+        git = real_path(git / common)
+        top = git.parent if git.name.startswith(".") else git  # a bare one has no folder above
+    return top, owner_and_repo(origin_url(text_of(git / "config")))
+
+
+def origin_url(config: str) -> str:
     is_origin = False
-    for line in map(str.strip, split_lines(text_of(git / "config"))):
+    for line in map(str.strip, split_lines(config)):
         if line.startswith("["):
             is_origin = bool(re.match(r'\[(?i:remote)\s+"origin"\]', line))
         elif is_origin and (url := re.match(r'(?i)url\s*=\s*(?:"([^"]*)"|([^;#]*))', line)):
-            return top, owner_and_repo(url[1] or url[2] or "")
-    return top, ""
+            return url[1] or url[2] or ""
+    return ""
 
 
 def owner_and_repo(url: str) -> str:
     """From the path alone, as the part before it may hold a password."""
     after_login = url.strip().rpartition("@")[2]
     if "://" in url:
-        path = after_login.rpartition("://")[2].partition("/")[2]
+        host_and_path = after_login.rpartition("://")[2]
+        path = host_and_path.partition("/")[2]
     else:
         path = after_login.rpartition(":")[2]  # host:owner/repo, or a local folder
-    parts = re.findall(r"[^/\\]+", re.split(r"[?#]", path)[0].rstrip("/\\").removesuffix(".git"))
-    return "-".join([part for part in parts if part.strip(".")][-2:])
+    path = re.split(r"[?#]", path)[0]
+    path = path.rstrip("/\\").removesuffix(".git")
+    parts = [part for part in re.split(r"[/\\]", path) if part.strip(".")]
+    return "-".join(parts[-2:])
 
 
 # --- The hook --------------------------------------------------------------------------
 
 PROMPT_NOTES = 3
+PROMPT_LINES = 8
 PROMPT_CHARS = 1_500
 START_BYTES = 9_500  # Claude Code and Codex cut what is longer than 10,000
 START_ADVICE = (
@@ -10154,15 +11285,24 @@ class Event:
             raise ValueError("the event is not an object")
         self.fields = fields
         self.name = self._text("hook_event_name")
-        events = (client.hooks.events for client in CLIENTS.values() if client.hooks)
-        kinds = {name.lower(): kind for names in events for name, kind in zip(names, HOOK_KINDS)}
-        self.kind = kinds.get(self.name.lower())
-        roots = fields.get("workspace_roots")
-        root = str(roots[0]) if isinstance(roots, list) and roots else ""
-        root = re.sub(r"^/(?=[a-zA-Z]:)", "", root)  # Cursor writes C:\x as /c:/x
-        self.folder = root or self._text("cwd") or os.environ.get("DEVIN_PROJECT_DIR", "")
+        self.kind = self._kind()
+        self.folder = self._folder()
         # Gemini CLI puts the start hook's text before the first prompt.
         self.prompt = self._text("prompt").rpartition("</hook_context>")[2]
+
+    def _kind(self) -> str:
+        """One of HOOK_KINDS, by any client's name for it; "" for another event."""
+        for hooks in filter(None, (client.hooks for client in CLIENTS.values())):
+            for name, kind in zip(hooks.events, HOOK_KINDS):
+                if name.lower() == self.name.lower():
+                    return kind
+        return ""
+
+    def _folder(self) -> str:
+        roots = self.fields.get("workspace_roots")
+        root = str(roots[0]) if isinstance(roots, list) and roots else ""
+        root = re.sub(r"^/(?=[a-zA-Z]:)", "", root)  # Cursor writes C:\x as /c:/x
+        return root or self._text("cwd") or os.environ.get("DEVIN_PROJECT_DIR", "")
 
     def _text(self, key: str) -> str:
         value = self.fields.get(key)
@@ -10189,7 +11329,7 @@ class Event:
         own_file = Setup(installed_for, scope, folder).hooks_file
         for name, other_scope in order[: order.index((installed_for, scope))]:
             setup = Setup(name, other_scope, folder)
-            command = setup.hook_commands().get(self.kind or "")
+            command = setup.hook_commands().get(self.kind)
             # A project's config may hold the paths of someone else's machine.
             is_alive = command and all(map(os.path.exists, python_and_script(command)))
             if is_alive and setup.hooks_file != own_file:
@@ -10199,24 +11339,39 @@ class Event:
     def reply(self, text: str, hooks: Hooks | None) -> Json:
         if not (hooks and hooks.is_reply_flat):
             return {"hookSpecificOutput": {"hookEventName": self.name, "additionalContext": text}}
-        return {"additional_context": text, **({"continue": True} if self.kind != "hook" else {})}
+        if self.kind == PROMPT_HOOK:
+            return {"additional_context": text, "continue": True}
+        return {"additional_context": text}
 
 
 def hook_text(session: Session, event: Event) -> str:
     """What goes into the conversation unasked; "" for nothing."""
     session = session._replace(text_of=lambda entry: without_credentials(entry.text))
     text = ""
-    if event.kind == "hook" and "postit_brief" in session.menu.tools:
-        brief = session.run(TOOLS["postit_brief"], {}, as_text=True)[1]
-        advice = session.menu.say(START_ADVICE.format(where=what_goes_where(session)))
-        text = clip_bytes(f"{RECORDS_NOT_ORDERS} {advice}".rstrip() + f"\n\n{brief}", START_BYTES)
-    elif event.kind == "recall-hook" and "postit_recall" in session.menu.tools:
-        found = answers_to(event.prompt, session.view, PROMPT_NOTES)
-        room = PROMPT_CHARS - len(RECORDS_NOT_ORDERS)
-        items = [one.value(session.store) for one in excerpts(found, session.text_of, 8, room)]
-        results = [recalled_text(session.places, item) for item in items if item["lines"]]
-        text = clip("\n".join([RECORDS_NOT_ORDERS, *results]), PROMPT_CHARS) if results else ""
+    if event.kind == START_HOOK and "postit_brief" in session.menu.tools:
+        text = start_text(session)
+    elif event.kind == PROMPT_HOOK and "postit_recall" in session.menu.tools:
+        text = prompt_text(session, event.prompt)
     return without_credentials(text)  # which a name may hold too
+
+
+def start_text(session: Session) -> str:
+    _, brief = session.run(TOOLS["postit_brief"], {}, as_text=True)
+    advice = START_ADVICE.format(where=what_goes_where(session))
+    opening = sentences(RECORDS_NOT_ORDERS, session.menu.say(advice))
+    return clip_bytes(f"{opening}\n\n{brief}", START_BYTES)
+
+
+def prompt_text(session: Session, prompt: str) -> str:
+    found = answers_to(prompt, session.view, PROMPT_NOTES)
+    room = PROMPT_CHARS - len(RECORDS_NOT_ORDERS)
+    results = []
+    for excerpt in excerpts(found, session.text_of, PROMPT_LINES, room):
+        if excerpt.lines:
+            results.append(recalled_text(session.places, excerpt.value(session.store)))
+    if not results:
+        return ""
+    return clip("\n".join([RECORDS_NOT_ORDERS, *results]), PROMPT_CHARS)
 
 
 # ======================================================================================
@@ -10227,10 +11382,14 @@ def hook_text(session: Session, event: Event) -> str:
 # ======================================================================================
 
 
-def as_list(value: Any, commas: bool = False) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """One value or many. A lone string must not be taken for its letters."""
-    values = [value] if isinstance(value, (str, os.PathLike)) else list(value)
-    return [part for item in values for part in str(item).split(",")] if commas else values
+    return [value] if isinstance(value, (str, os.PathLike)) else list(value)
+
+
+def comma_list(value: Any) -> list[str]:
+    """Likewise, where each value may be a list such as `notes,kv`."""
+    return [part for item in as_list(value) for part in str(item).split(",")]
 
 
 class Postit:
@@ -10252,22 +11411,19 @@ class Postit:
         dotted_names: bool = False,
         max_chars: int = READ_CHARS,
     ) -> None:
-        sources = [Path(os.path.realpath(absolute(folder))) for folder in as_list(attach_from)]
+        sources = [real_path(absolute(folder)) for folder in as_list(attach_from)]
         for folder in sources:
             if not os.path.isdir(folder):
                 raise invalid(f"Cannot attach from {folder}: it is not a folder.")
         if max_chars < MIN_CHARS:
             raise invalid(f"max-chars must be {MIN_CHARS} or more, not {max_chars}.")
         selection = Selection(None if only is None else as_list(only))
-        store = Store(
-            absolute(root), Suffixes(as_list(suffixes, commas=True)), selection, read_only
-        )
+        store = Store(absolute(root), Suffixes(comma_list(suffixes)), selection, read_only)
         catalogue = Catalogue(store)
         places = Places(catalogue, None if project is None else find_project(project, store.root))
-        chosen = choose_tools(as_list(tools, commas=True), read_only, bool(sources))
-        self._session = Session(
-            store, catalogue, places, Menu(chosen, dotted_names, max_chars), sources
-        )
+        chosen = choose_tools(comma_list(tools), read_only, can_attach=bool(sources))
+        menu = Menu(chosen, dotted_names, max_chars)
+        self._session = Session(store, catalogue, places, menu, sources)
         self._protocol = Protocol(self._session)
 
     def call(self, tool: str, /, **arguments: Any) -> Any:
@@ -10279,8 +11435,9 @@ class Postit:
         found = menu.find(tool)
         if found is None:
             raise invalid(f"Unknown tool {quoted(tool)}. There are: {', '.join(menu.tools)}.")
-        reply, text = self._session.run(found, arguments, as_text=tool != found.dotted)
-        return reply.value if tool == found.dotted else text
+        as_text = tool != found.dotted
+        reply, text = self._session.run(found, arguments, as_text)
+        return text if as_text else reply.value
 
     def handle(self, message: Any) -> Any:
         """The reply to a parsed JSON-RPC message or batch; None where none is due."""
@@ -10365,9 +11522,11 @@ class Invocation:
         self.words: list[str] = []
         self.given: dict[str, list[str]] = {}
         self.fault = ""  # the first; the rest is still read, as a hook must know that it is one
-        self._is_switch = {name: not flag.value for name, flag in {**FLAGS, **OPTIONS}.items()}
+        self._is_switch: dict[str, bool] = {}  # for each known flag
+        for name, flag in [*FLAGS.items(), *OPTIONS.items()]:
+            self._is_switch[name] = not flag.value
         for name, (kind, _) in ARGUMENTS.items():
-            self._is_switch[name.replace("_", "-")] = kind == "boolean"
+            self._is_switch[dashed(name)] = kind == "boolean"
         self._is_switch.update(help=True, version=True)
         rest = iter(argv)
         for word in rest:
@@ -10382,7 +11541,7 @@ class Invocation:
         if word == "--":
             self.words += rest
         elif flag:
-            self._take_flag(flag[1].replace("_", "-"), flag[2], rest)
+            self._take_flag(dashed(flag[1]), flag[2], rest)
         elif re.fullmatch(r"-[a-zA-Z]", word):
             raise UsageError(f"Unknown flag {word}.")
         else:
@@ -10404,11 +11563,14 @@ class Invocation:
 
     def values(self, name: str) -> list[str] | None:
         """None if the flag is not set. An empty POSTIT_ONLY is set: it allows nothing."""
-        raw = self.variables.get(variable_of(name)) if name in FLAGS else None
-        if name in self.given or raw is None or not (raw or name == "only"):
+        if name in self.given or name not in FLAGS:
             return self.given.get(name)
-        separator = FLAGS[name].separator
-        return [part.strip() for part in raw.split(separator)] if separator else [raw]
+        raw = self.variables.get(variable_of(name))
+        if raw is None or (not raw and name != "only"):
+            return None
+        if separator := FLAGS[name].separator:
+            return [part.strip() for part in raw.split(separator)]
+        return [raw]
 
     def value(self, name: str, default: str = "") -> str:
         return (self.values(name) or [default])[-1]
@@ -10421,17 +11583,16 @@ class Invocation:
 
     def number(self, name: str, default: int, low: int, high: int = 10**9) -> int:
         value = self.value(name, str(default)).strip()
-        if not re.fullmatch(r"[0-9]{1,10}", value) or not low <= int(value) <= high:
-            bounds = f"from {low} to {high}" if high < 10**9 else f"of {low} or more"
-            raise UsageError(
-                f"{self._source(name)} must be a number {bounds}, not {quoted(value)}."
-            )
-        return int(value)
+        if re.fullmatch(r"[0-9]{1,10}", value) and low <= int(value) <= high:
+            return int(value)
+        bounds = f"from {low} to {high}" if high < 10**9 else f"of {low} or more"
+        raise UsageError(f"{self._source(name)} must be a number {bounds}, not {quoted(value)}.")
 
     def _source(self, name: str) -> str:
         return f"--{name}" if name in self.given else variable_of(name)
 
     def expect(self, options: Iterable[str], least: int, most: int) -> None:
+        """Refuse options that are not the command's, and too few or too many words."""
         if stray := self.given.keys() - FLAGS.keys() - set(options):
             raise UsageError(f"--{min(stray)} does not go with {self.command or 'serving'}.")
         if len(self.words) > most:
@@ -10516,7 +11677,8 @@ def with_colours(diff: str) -> str:
 
     if WINDOWS and "WT_SESSION" not in os.environ:  # the old console would print the codes
         return diff
-    return re.sub(r"(?m)^(?!- delete\b.* \()(\+\+\+(?= )|---(?= )|@@|\+|-).*", colour, diff)
+    unless_a_delete = r"(?!- delete\b.* \()"  # whose own line in a history starts with `-`
+    return re.sub(rf"(?m)^{unless_a_delete}(\+\+\+(?= )|---(?= )|@@|\+|-).*", colour, diff)
 
 
 def read_stdin() -> str:
@@ -10553,9 +11715,9 @@ def read_token(line: Invocation) -> str | None:
 
 
 def read_guards(line: Invocation) -> Guards:
-    hosts = as_list(line.values("allow-host") or (), commas=True)
+    hosts = comma_list(line.values("allow-host") or ())
     names = [host_name(host) or host_name(f"[{host}]") for host in hosts]
-    urls = as_list(line.values("allow-origin") or (), commas=True)
+    urls = comma_list(line.values("allow-origin") or ())
     origins = [url.lower().rstrip("/") for url in urls]
     are_urls = all(re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*]+", origin) for origin in origins)
     if not all(names) or not are_urls:
@@ -10591,21 +11753,17 @@ def serve(line: Invocation, as_agent_postit: bool) -> int:
     name = "agent-postit" if as_agent_postit else "postit"
     session = line.session(dotted=as_agent_postit)._replace(server_name=name)
     store = session.store
-    protocol = Protocol(session, always_load=line.switch("always-load"))
-    if line.value("log", "-").lower() != "off":
-        protocol.log = CallLog(line.value("log", "-"))
-    site = Site(protocol, read_guards(line), partial(statistics, session)) if over_http else None
-    port = line.number("port", 8000, 0, 65535) if over_http else 0
-    try:
-        if not store.check_root() and not store.read_only:
-            store.make_root()
-    except OSError as error:
-        tell(f"postit: cannot make the root {store.root}: {cause_of(error)}. Check --root.")
-    if site:
-        serve_http(
-            site, port, lambda url: tell(f"{name} {__version__} is serving {url} from {store.root}")
-        )
+    target = line.value("log", "-")
+    log = None if target.lower() == "off" else CallLog(target)
+    protocol = Protocol(session, log, line.switch("always-load"))
+    if over_http:
+        site = Site(protocol, read_guards(line), partial(statistics, session))
+        port = line.number("port", 8000, 0, 65535)
+        try_to_make_root(store)
+        title = f"{name} {__version__}"
+        serve_http(site, port, lambda url: tell(f"{title} is serving {url} from {store.root}"))
         return 0
+    try_to_make_root(store)
     if is_terminal(0):
         tell(
             f"postit {__version__} is waiting for an MCP client to send JSON-RPC on stdin; the "
@@ -10616,11 +11774,23 @@ def serve(line: Invocation, as_agent_postit: bool) -> int:
     return 0
 
 
+def try_to_make_root(store: Store) -> None:
+    """The server starts without one too, so that its calls can say what is wrong."""
+    try:
+        if not store.check_root() and not store.read_only:
+            store.make_root()
+    except OSError as error:
+        tell(f"postit: cannot make the root {store.root}: {cause_of(error)}. Check --root.")
+
+
 # --- Declaring commands ----------------------------------------------------------------
 
 
+Run = Callable[[Invocation], int]  # gives the exit status
+
+
 class Command(NamedTuple):
-    run: Callable[[Invocation], int]
+    run: Run
     arguments: list[str]  # each in brackets if it may be left out
     options: list[str]
     help: str
@@ -10630,10 +11800,8 @@ COMMANDS: dict[str, Command] = {}
 TOOL_COMMANDS = {tool.command: tool for tool in TOOLS.values()}
 
 
-def command(
-    usage: str, options: str, help: str
-) -> Callable[[Callable[[Invocation], int]], Callable[[Invocation], int]]:
-    def declare(run: Callable[[Invocation], int]) -> Callable[[Invocation], int]:
+def command(usage: str, options: str, help: str) -> Callable[[Run], Run]:
+    def declare(run: Run) -> Run:
         name, *arguments = usage.split()
         COMMANDS[name] = Command(run, arguments, [*options.split(), "json"], help)
         return run
@@ -10642,23 +11810,26 @@ def command(
 
 
 def tool_arguments(tool: Tool, line: Invocation) -> Json:
-    options = {name.replace("_", "-"): name for name in [*tool.arguments, *STAND_INS]}
+    """From flags; then from words, for the places that are left; then from stdin."""
+    options = {dashed(name): name for name in [*tool.arguments, *STAND_INS]}
     line.expect(["json", *options], 0, len(tool.positional))
     arguments: Json = {options[flag]: line.value(flag) for flag in line.given if flag in options}
-    unset = [name for name in tool.positional if not {name, STAND_INS.get(name)} & arguments.keys()]
+    by_flag = {*arguments, *map(STAND_INS.get, arguments)}
+    unset = [name for name in tool.positional if name not in by_flag]
     if len(line.words) > len(unset):
         raise UsageError("An argument is given both by place and by flag.")
     arguments.update(zip(unset, line.words))
+    missing = unset[len(line.words) :]
     for name in set(FROM_STDIN).intersection(unset):
-        is_last = unset[len(line.words) :] == [name]
-        if arguments.get(name) == "-" or (is_last and not is_terminal(0)):
+        is_implied = missing == [name] and not is_terminal(0)
+        if is_implied or arguments.get(name) == "-":
             arguments[name] = read_stdin()
-            if is_last and not arguments[name] and tool.hints & DESTRUCTIVE:
-                raise UsageError(f'Stdin is empty. If the {name} should be, give "" for it.')
+        if is_implied and not arguments[name] and tool.hints & DESTRUCTIVE:
+            raise UsageError(f'Stdin is empty. If the {name} should be, give "" for it.')
     with suppress(KeyError, ValueError):  # anything else is a string
         arguments[ANY_JSON] = parse_json(arguments[ANY_JSON])
     with as_usage_error():
-        ignored = tool.check(arguments)[1]
+        _, ignored = tool.check(arguments)
     if ignored:
         raise UsageError(ignored[0])
     return arguments
@@ -10670,7 +11841,7 @@ def run_tool(tool: Tool, line: Invocation) -> int:
         cause = "is switched off by --tools"
         if tool.group == "attach" and not session.attach_from:
             cause = "needs --attach-from"
-        elif session.store.read_only and not tool.hints & READ_ONLY:
+        elif session.store.read_only and not tool.only_reads:
             cause = "is switched off by --read-only"
         raise PostitError("forbidden", f"{tool.command} {cause}.")
     reply, text = session.run(tool, tool_arguments(tool, line), as_text=not line.switch("json"))
@@ -10698,8 +11869,10 @@ class EntryFlags:
         self.groups: list[tuple[str, list[str]]] = []
         for word in words:
             if word.startswith("--") or not self.groups:
-                self.groups.append((word[2:].partition("=")[0].replace("_", "-"), []))
-            self.groups[-1][1].append(word)
+                name, _, _ = word[2:].partition("=")
+                self.groups.append((dashed(name), []))
+            _, group = self.groups[-1]
+            group.append(word)
 
     def words(self, *without: str) -> list[str]:
         return [word for name, words in self.groups if name not in without for word in words]
@@ -10711,12 +11884,12 @@ class EntryFlags:
         """In the flag's old place, if it has one. None sets a switch."""
         words = [f"--{name}"] if values is None else []
         for value in values or ():
-            # PowerShell drops an empty argument, and `--only` with none is a usage error.
-            is_plain = value and not value.startswith("--")
-            words += [f"--{name}", value] if is_plain else [f"--{name}={value}"]
-        at = next(
-            (no for no, group in enumerate(self.groups) if group[0] == name), len(self.groups)
-        )
+            if value and not value.startswith("--"):
+                words += [f"--{name}", value]
+            else:  # PowerShell drops an empty argument, and `--only` with none is a usage error
+                words.append(f"--{name}={value}")
+        names = [other for other, _ in self.groups]
+        at = names.index(name) if name in names else len(names)
         self.groups = [group for group in self.groups if group[0] != name]
         self.groups.insert(at, (name, words))
 
@@ -10744,17 +11917,17 @@ class InstallRequest:
         line.session()  # a bad value should fail here, not later in the editor
         self.line = line
         self.setup = setup
-        client = self.client = setup.client
-        self.auto = client.auto[setup.scope == "project"]
-        self.launcher = [
-            literal_for(client, word) for word in (stable_python(), *LAUNCHER, own_script())
-        ]
-        self.asked = [part for part in PARTS if self._asks_for(part)]
+        self.client = setup.client
+        for_user, for_project = self.client.auto
+        self.auto = for_user if setup.scope == "user" else for_project
+        start = [stable_python(), *LAUNCHER, own_script()]
+        self.launcher = [literal_for(self.client, word) for word in start]
+        self.asked = list(filter(self._asks_for, PARTS))
         self.earlier = self._earlier_flags(setup.file)
         self.flags = self._flags(self.earlier)
         self.command = [*self.launcher, *self.flags.words()]
         self.hook_flags = self._hook_flags()
-        self.parts = [part for part in self.asked if self._can_do(part)]
+        self.parts = list(filter(self._can_do, self.asked))
 
     def _asks_for(self, part: str) -> bool:
         if part == "project":
@@ -10766,22 +11939,27 @@ class InstallRequest:
             return self.flags.has("project")
         if part == "allow":
             return bool(self.client.allowing or self.client.allow_rule)
-        names = Invocation(self.hook_flags, {}).values("tools") or ["notes"]
-        needed = "postit_brief" if part == "hook" else "postit_recall"
+        if not self.client.hooks:
+            return False
+        needed = "postit_brief" if part == START_HOOK else "postit_recall"
+        has_tool = self._has_tool(needed)
+        if not has_tool and part in self.line.given:
+            raise UsageError(f"--{part} needs the tool {needed}.")
+        return has_tool
+
+    def _has_tool(self, name: str) -> bool:
+        sets = Invocation(self.hook_flags, {}).values("tools") or ["notes"]
         with suppress(PostitError):  # the client may expand a variable there
-            if self.client.hooks and needed not in choose_tools(as_list(names, True), False, True):
-                if part in self.line.given:
-                    raise UsageError(f"--{part} needs the tool {needed}.")
-                return False
-        return bool(self.client.hooks)
+            return name in choose_tools(comma_list(sets), read_only=False, can_attach=True)
+        return True
 
     def _earlier_flags(self, file: Path) -> list[str]:
         """Those of a file's entry; failing that, of the main one, or of a hook that is left."""
-        for command in self.setup.entry(file)[0], self.setup.entry(self.setup.file)[0]:
-            if command:
-                return postit_arguments(command) or []
+        if command := self.setup.entry(file).command or self.setup.entry().command:
+            return postit_arguments(command) or []
         for command in self.setup.hook_commands().values():
-            return EntryFlags((postit_arguments(command) or [])[1:]).words("client", "scope")
+            _, *flags = postit_arguments(command) or [""]
+            return EntryFlags(flags).words("client", "scope")
         return []
 
     def _spelled(self, name: str, value: str) -> str:
@@ -10789,31 +11967,36 @@ class InstallRequest:
         if name == "project" and is_automatic(value):
             return self.auto
         is_log_file = name == "log" and value.lower() not in ("-", "off")
-        is_folder = STORE_FLAGS[name].value == "DIR" or (name == "project" and is_path(value))
-        return literal_for(self.client, str(absolute(value))) if is_folder or is_log_file else value
+        is_project_folder = name == "project" and is_path(value)
+        if STORE_FLAGS[name].value == "DIR" or is_project_folder or is_log_file:
+            return literal_for(self.client, str(absolute(value)))
+        return value
 
     def _flags(self, earlier: list[str]) -> EntryFlags:
         """Only typed flags replace earlier ones: a bare repeat must not lift an --only."""
         line = self.line
         flags = EntryFlags(earlier)
-        lasting = [group for group in flags.groups if group[0] in LASTING_FLAGS]
-        is_replaced = line.given.keys() & (STORE_FLAGS.keys() - LASTING_FLAGS)
-        flags.groups = [] if is_replaced else flags.groups
+        lasting = []
+        if line.given.keys() & (STORE_FLAGS.keys() - LASTING_FLAGS):
+            lasting = [group for group in flags.groups if group[0] in LASTING_FLAGS]
+            flags.groups = []
         flags.fill(line, self._spelled, without=LASTING_FLAGS)
-        flags.groups += lasting if is_replaced else []
+        flags.groups += lasting
         project = line.value("project")
         is_due = "project" in self.asked or line.values("project")
         is_kept = flags.has("project") and "project" not in line.given
-        if is_due and not is_kept and (self.auto or not is_automatic(project)):
+        is_possible = self.auto or not is_automatic(project)
+        if is_due and is_possible and not is_kept:
             flags.set("project", [self._spelled("project", project)])
-        if line.switch("always-load", "allow" in self.asked and bool(self.client.allow_rule)):
+        comes_with_allow = "allow" in self.asked and bool(self.client.allow_rule)
+        if line.switch("always-load", comes_with_allow):
             flags.set("always-load", None)
         return flags
 
     def _hook_flags(self) -> list[str]:
         """The server's flags and its entry's variables, so that a hook shows the same notes."""
         flags = EntryFlags(self.flags.words("always-load"))
-        variables = Invocation([], self.setup.entry(self.setup.file)[1])
+        variables = Invocation([], self.setup.entry().variables)
         flags.fill(variables, lambda name, value: value, without=["always-load"])
         if Invocation(flags.words(), {}).values("project") == [self.auto]:
             flags.set("project", ["auto"])
@@ -10841,16 +12024,19 @@ class InstallRequest:
         remarks = []
         if self.earlier:
             stays = all(group in self.flags.groups for group in EntryFlags(self.earlier).groups)
-            remarks.append(f"{'Kept' if stays else 'Replaced'} flags: {' '.join(self.earlier)}")
-        if self.parts:
-            remarks.append(f"Set up: {'; '.join(PARTS[part] for part in self.parts)}.")
-        if lacking := [PARTS[part] for part in self.asked if part not in self.parts]:
-            remarks.append(
-                f"Cannot be set up for {self.setup.name} from here: {'; '.join(lacking)}."
-            )
-        chores = [part for part in self.parts if part != "project" or self.setup.scope == "user"]
-        to_do = unique(filter(None, map(self.client.to_do.get, chores)))
-        return remarks + [f"Left to do: {chore}" for chore in to_do]
+            verb = "Kept" if stays else "Replaced"
+            remarks.append(f"{verb} flags: {' '.join(self.earlier)}")
+        done = "; ".join(PARTS[part] for part in self.parts)
+        lacking = "; ".join(PARTS[part] for part in self.asked if part not in self.parts)
+        if done:
+            remarks.append(f"Set up: {done}.")
+        if lacking:
+            remarks.append(f"Cannot be set up for {self.setup.name} from here: {lacking}.")
+        for part in self.parts:
+            is_settled = part == "project" and self.setup.scope == "project"
+            if part in self.client.to_do and not is_settled:
+                remarks.append(f"Left to do: {self.client.to_do[part]}")
+        return unique(remarks)
 
 
 def list_clients(line: Invocation) -> int:
@@ -10879,20 +12065,24 @@ def apply_edits(line: Invocation, configs: ConfigPlan, remarks: list[str]) -> tu
     name = configs.setup.name
     edits = configs.edits(is_removal)
     files = [str(edit.file) for edit in edits]
-    plan = f"{'remove postit from' if is_removal else 'add postit to'} {' and '.join(files)}"
-    backups = []
+    deed = "remove postit from" if is_removal else "add postit to"
+    plan = f"{deed} {' and '.join(files)}"
+    backups: list[str] = []
     if not edits:
-        lines = [
-            f"Nothing to change: {name} {'has no postit' if is_removal else 'has this'} entry."
-        ]
+        state = "has no postit entry" if is_removal else "has this entry"
+        lines = [f"Nothing to change: {name} {state}."]
     elif line.switch("dry-run"):
         lines = [f"{configs.additions()}Would {plan}."]
     else:
         if not line.switch("yes") and not is_terminal(0):
             raise UsageError(f"This would {plan}. With no terminal, give --yes or --dry-run.")
         line.confirm("\n".join([f"{configs.additions()}This will {plan}.", *remarks, "Go on?"]))
-        backups = [backup for edit in edits if (backup := edit.apply())]
-        lines = [f"{'Removed' if edit.new is None else 'Wrote'} {edit.file}" for edit in edits]
+        lines = []
+        for edit in edits:
+            if backup := edit.apply():
+                backups.append(backup)
+            verb = "Removed" if edit.new is None else "Wrote"
+            lines.append(f"{verb} {edit.file}")
         lines += [f"Backup: {backup}" for backup in backups]
         lines.append(f"Restart {name} for this to take effect.")
     report = {
@@ -10929,7 +12119,7 @@ def uninstall(line: Invocation) -> int:
     if not line.words:
         return list_clients(line)
     setup = chosen_setup(line, line.words[0])
-    earlier = postit_arguments(setup.entry(setup.file)[0]) or []
+    earlier = postit_arguments(setup.entry().command) or []
     configs = ConfigPlan(setup)
     for file in setup.entry_files():
         configs.set_entry(file, None, allow=False)
@@ -10950,14 +12140,11 @@ def hook(line: Invocation) -> int:
     scope = chosen_setup(line, installed_for).scope if installed_for else "user"
     session = line.session()
     if line.values("project"):
-        session = session.in_project(
-            find_project(line.value("project"), session.store.root, event.folder)
-        )
-    if (
-        not event.kind
-        or not session.store.check_root()
-        or event.is_answered_elsewhere(installed_for, scope)
-    ):
+        project = find_project(line.value("project"), session.store.root, event.folder)
+        session = session.in_project(project)
+    if not event.kind or not session.store.check_root():
+        return 0
+    if event.is_answered_elsewhere(installed_for, scope):
         return 0
     sender = event.sender(installed_for)
     hooks = CLIENTS[sender].hooks if sender else None
@@ -10974,49 +12161,57 @@ def hook(line: Invocation) -> int:
 def rollback(line: Invocation) -> int:
     import shlex
 
-    undoing: Rollback
-
-    def plan() -> list[Change]:
-        nonlocal undoing
-        undoing = Rollback(session, moment, dir)
-        return undoing.changes
-
     session = line.shell_session()
+    typed_time, *typed_dir = line.words
     with as_usage_error():
-        moment = parse_time(line.words[0], "TIME")
+        moment = parse_time(typed_time, "TIME")
     require_root(session.store)
-    dir = session.places.topic("".join(line.words[1:]))[0]
-    undoing = Rollback(session, moment, dir)
+    dir = session.places.topic("".join(typed_dir)).place
+    make_plan = partial(Rollback, session, moment, dir)
+    plan = make_plan()
     undo = None
-    ending = "Nothing to roll back."
-    if undoing.steps() and line.switch("dry-run"):
-        ending = f"Would make {counted(len(undoing.steps()), 'change')}."
-    elif undoing.steps():
-        line.confirm("\n".join([*rollback_lines(undoing), "Go on?"]))
-        undo = iso_time(session.commit(plan).clock - 2)  # before its first record
-        again = shlex.join([undo, *line.words[1:], *scope_flags(line, session)])
-        ending = f"Made {counted(len(undoing.steps()), 'change')}. To undo: postit rollback {again}"
-    doubts = {session.store.path(file): why for file, why in undoing.doubts.items()}
-    report = {"changes": undoing.steps(), "unsure": doubts, "dry_run": line.switch("dry-run")}
-    line.show({**report, "undo": undo}, "\n".join([*rollback_lines(undoing), ending]))
+    if not plan.steps():
+        ending = "Nothing to roll back."
+    elif line.switch("dry-run"):
+        ending = f"Would make {counted(len(plan.steps()), 'change')}."
+    else:
+        line.confirm("\n".join([*rollback_lines(plan), "Go on?"]))
+        plan, commit = session.carry_out(make_plan)  # anew, as the answer may have taken long
+        undo = iso_time(commit.clock - 2)  # before its first record
+        again = shlex.join([undo, *typed_dir, *scope_flags(line, session)])
+        ending = f"Made {counted(len(plan.steps()), 'change')}. To undo: postit rollback {again}"
+    report = {
+        "changes": plan.steps(),
+        "unsure": {session.store.path(file): why for file, why in plan.doubts.items()},
+        "dry_run": line.switch("dry-run"),
+        "undo": undo,
+    }
+    line.show(report, "\n".join([*rollback_lines(plan), ending]))
     return 0
 
 
 def scope_flags(line: Invocation, session: Session) -> list[str]:
     """What a second command needs, if it is to cover the same notes."""
-    project = session.places.project
-    flags = [f"--{name}={value}" for name in ("root", "only") for value in line.given.get(name, ())]
-    return [*flags, f"--project={project.name}"] if project else flags
+    flags = []
+    for name in "root", "only":
+        flags += [f"--{name}={value}" for value in line.given.get(name, ())]
+    if project := session.places.project:
+        flags.append(f"--project={project.name}")
+    return flags
 
 
-def rollback_lines(undoing: Rollback) -> list[str]:
+def rollback_lines(plan: Rollback) -> list[str]:
     lines = []
-    for step in undoing.steps():
-        place = f" to {step['to']}" if "to" in step else ""
-        hands = " (and a hand edit, which stays in history)" if "undoes_hand_edit" in step else ""
-        lines.append(f"{step['action']} {step['path']}{place}{hands}")
-    path = undoing.store.path
-    return lines + [f"unsure of {path(file)}: {why}" for file, why in undoing.doubts.items()]
+    for step in plan.steps():
+        text = f"{step['action']} {step['path']}"
+        if "to" in step:
+            text += f" to {step['to']}"
+        if "undoes_hand_edit" in step:
+            text += " (and a hand edit, which stays in history)"
+        lines.append(text)
+    for file, why in plan.doubts.items():
+        lines.append(f"unsure of {plan.store.path(file)}: {why}")
+    return lines
 
 
 @command("export FILE.zip", "yes", "Save notes, history and attachments.")
@@ -11041,18 +12236,22 @@ def import_(line: Invocation) -> int:
     dry_run = line.switch("dry-run")
     into = "" if source.suffix.lower() == ".zip" else session.places.home()
     if "into" in line.given:
-        into = session.places.topic(line.value("into"))[0]
+        into = session.places.topic(line.value("into")).place
     with Progress("Read") as progress:
         importing = Import(session, into, dry_run, progress)
         importing.take(source)
-    added = counted(importing.added, "file") + (f" to {into}" if into else "")
-    lines = [f"{'Would add' if dry_run else 'Added'} {added}; {importing.same:,} already here."]
+    verb = "Would add" if dry_run else "Added"
+    added = counted(importing.added, "file")
+    if into:
+        added += f" to {into}"
+    lines = [f"{verb} {added}; {importing.same:,} already here."]
     lines += [f"Kept {path}: it differs from the one to import." for path in importing.differing]
     if importing.differing and importing.merged_history:
         lines.append("The archive's history is merged in, so `restore` may pick its text.")
-    lines += listed_lines("Renamed", importing.renamed) + listed_lines("Skipped", importing.skipped)
+    lines += listed_lines("Renamed", importing.renamed)
+    lines += listed_lines("Skipped", importing.omitted.reasons)
     line.show(importing.report(), "\n".join(lines))
-    return 1 if importing.failed else 0
+    return 1 if importing.omitted.failed else 0
 
 
 @command("prune", "keep older-than yes", "Erase older versions: --keep N, --older-than AGE.")
@@ -11060,15 +12259,18 @@ def prune(line: Invocation) -> int:
     if not line.given.keys() & {"keep", "older-than"}:
         raise UsageError("Say which versions stay, as in --keep 20 or --older-than 90d.")
     session = line.unconfined_session()
-    keep = line.number("keep", 1, 1) if "keep" in line.given else 0
-    which = f"all but the newest {counted(keep, 'version')}" if keep else "the versions"
+    keep = 0
     older_than = math.inf
+    doomed = "the versions of each note"
+    if "keep" in line.given:
+        keep = line.number("keep", default=1, low=1)
+        doomed = f"all but the newest {counted(keep, 'version')} of each note"
     if "older-than" in line.given:
         with as_usage_error():
             older_than = parse_time(line.value("older-than"), "--older-than")
-    aged = f" that are older than {line.value('older-than')}" if older_than < math.inf else ""
+        doomed += f" that are older than {line.value('older-than')}"
     require_root(session.store)
-    line.confirm(f"Erase for good {which} of each note{aged}?")
+    line.confirm(f"Erase for good {doomed}?")
     report = prune_history(session, keep, older_than)
     line.show(report, f"Erased {erased_text(report)}.")
     return 0
@@ -11106,7 +12308,8 @@ def doctor(line: Invocation) -> int:
     for client in clients:
         states = "; ".join(f"{part} {state}" for part, state in client["states"].items())
         lines.append(f"{client['client']} ({client['file']}): {states}")
-        lines += [f"  Fix: {client['fix']}"] if client["fix"] else []
+        if client["fix"]:
+            lines.append(f"  Fix: {client['fix']}")
     health = " Root, lock and history are sound." if is_sound else ""
     lines.append(f"{session.store.root}: {counted(len(findings), 'finding')}.{health}")
     report = {"ok": is_sound, "findings": [finding._asdict() for finding in findings]}
@@ -11118,11 +12321,13 @@ def doctor(line: Invocation) -> int:
 
 
 def help_rows(title: str, rows: Iterable[tuple[str, str]]) -> str:
-    return "\n".join([f"{title}:", *(f"  {left:<26} {right}" for left, right in rows)])
+    lines = [f"  {left:<26} {right}" for left, right in rows]
+    return "\n".join([f"{title}:", *lines])
 
 
 def flag_rows(title: str, flags: Mapping[str, Flag]) -> str:
-    return help_rows(title, ((f"--{name} {flag.value}", flag.help) for name, flag in flags.items()))
+    rows = [(f"--{name} {flag.value}", flag.help) for name, flag in flags.items()]
+    return help_rows(title, rows)
 
 
 def tool_usage(tool: Tool) -> str:
@@ -11139,14 +12344,13 @@ def command_help(name: str, declared: Command) -> str:
 
 
 def tool_help(tool: Tool) -> str:
+    text = Menu(TOOLS, in_shell=True).say(tool.description)
     flags = {}
     for name, spec in tool.schema()["properties"].items():
         takes = "" if spec["type"] == "boolean" else name.upper()
-        flags[name.replace("_", "-")] = Flag(takes, spec["description"])
-    text = Menu(TOOLS, in_shell=True).say(tool.description)
-    text += "".join(
-        f"\n{name.upper()} may come from stdin." for name in FROM_STDIN if name in flags
-    )
+        flags[dashed(name)] = Flag(takes, spec["description"])
+        if name in FROM_STDIN:
+            text += f"\n{name.upper()} may come from stdin."
     rows = flag_rows("arguments, as flags", {**flags, "json": OPTIONS["json"]})
     return f"usage: postit {tool_usage(tool)}\n\n{text}\n\n{rows}"
 
