@@ -533,7 +533,7 @@ def cut_around(line: str, column: int, width: int) -> str:
 # --- Blocks ----------------------------------------------------------------------------
 
 MAX_NESTING = 32  # of lists and quotes; deeper markers are text
-BLOCK_STARTS = frozenset(" \t#`~<>%[=*_+-\r")  # or a digit; any other line is prose
+NOT_PLAIN = r"\n(?=[ \t\r\n#`~<>%\[=*_+-]|[0-9]+[.)])"  # before any line that may be no prose
 CONTAINER_MARKER = r" {0,3}(?:(>) ?|(?:[-*+]|([0-9]{1,9})[.)])(?= |$))"  # quote, bullet or number
 HTML_TAG = (
     r"""<[A-Za-z][A-Za-z0-9-]*(?:\s+[A-Za-z_:][\w.:-]*"""
@@ -605,20 +605,29 @@ class Blocks:
         self._paragraph: tuple[int, int] | None = None  # its line number and start
         self._closer = ""  # a regex for the last line of the hidden block that is open
         self._last_comment_mark = text.rfind("%%")
+        self._scan()
+
+    def _scan(self) -> None:
+        """Most lines are plain prose, and a run of those is passed over in one step."""
+        text = self.text
+        shifted = f"\n{text}"  # so that a line's offset is that of the line end before it
+        find_other = re.compile(NOT_PLAIN).search
         start = front_matter_end(text)
-        first_line_no = text.count("\n", 0, start) + 1
-        for line_no, line in enumerate(text[start:].split("\n"), first_line_no):
-            end = min(start + len(line) + 1, len(text))
-            self._take(line, line_no, start, end)
+        line_no = text.count("\n", 0, start) + 1
+        while start < len(text):
+            end = start
+            if not (self._containers or self._closer):
+                other = find_other(shifted, start)
+                end = other.start() if other else len(text)
+            if end > start:
+                self._add_prose(line_no, start, end)
+            else:
+                end = text.find("\n", start) + 1 or len(text)
+                self._take(text[start:end].removesuffix("\n"), line_no, start, end)
+            line_no += text.count("\n", start, end)
             start = end
 
     def _take(self, line: str, line_no: int, start: int, end: int) -> None:
-        is_plain = line and line[0] not in BLOCK_STARTS
-        if line[:1].isdigit():  # as in a dated log; only a list's number starts a block
-            is_plain = not line.lstrip("0123456789").startswith((".", ")"))
-        if is_plain and not (self._containers or self._closer):  # most lines, so it comes first
-            self._add_prose(line_no, start, end)
-            return
         rest, depth = self._continued(line.rstrip(" \t\r").expandtabs(4))
         is_continued = depth == len(self._containers)
         if self._closer and is_continued:
@@ -10107,8 +10116,8 @@ CLIENTS = {
         ),
         allow_rule="mcp__postit",
         to_do={
-            "hook": "Trust the folder when asked. Claude Code's own memory competes with this one: "
-            'to stop it, set "autoMemoryEnabled": false in its settings.'
+            START_HOOK: "Trust the folder when asked. Claude Code's own memory competes with this "
+            'one: to stop it, set "autoMemoryEnabled": false in its settings.'
         },
     ),
     "claude-desktop": Client(
@@ -10191,7 +10200,7 @@ CLIENTS = {
             tool_prefix="mcp_postit_",
         ),
         allowing={"trust": True},
-        to_do={"hook": "Trust the folder when asked. Gemini CLI has no hook after compaction."},
+        to_do={START_HOOK: "Trust the folder when asked. Gemini CLI has no hook after compaction."},
     ),
     "opencode": Client(
         user=("{config}/opencode/opencode.json", "{config}/opencode/opencode.jsonc"),
@@ -11855,8 +11864,8 @@ def run_tool(tool: Tool, line: Invocation) -> int:
 
 PARTS = {  # of a setup, by the option that asks for each
     "project": "the project",
-    "hook": "the brief at each start",
-    "recall-hook": "notes along with each prompt",
+    START_HOOK: "the brief at each start",
+    PROMPT_HOOK: "notes along with each prompt",
     "allow": "tools that run without asking",
 }
 LASTING_FLAGS = ("project", "always-load")  # these stay when typed flags replace an entry's
