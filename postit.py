@@ -158,6 +158,11 @@ def reporting_os_errors() -> Iterator[None]:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EEXIST, errno.EISDIR):
             fix = "Check the path."
         raise PostitError("io_error", f"{cause}. {fix}") from error
+    except UnicodeEncodeError as error:
+        if error.encoding == "utf-8":  # so it is not from a file's name
+            raise
+        cause = f"This locale's encoding cannot spell {quoted(error.object, 200)}."
+        raise PostitError("io_error", f"{cause} Use a UTF-8 locale, such as C.UTF-8.") from error
 
 
 def cause_of(error: OSError | PostitError) -> str:
@@ -477,6 +482,13 @@ def line_end(text: str) -> str:
     return "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
 
 
+def line_end_advice(text: str) -> str:
+    """For a note that seems to have no structure, as it is all one line here."""
+    if "\r" in text and "\n" not in text:
+        return "Its lines end in a bare CR; save it with LF or CRLF."
+    return ""
+
+
 def in_style_of(text: str, added: str) -> str:
     if line_end(text) == "\n":
         return added
@@ -695,7 +707,9 @@ class Blocks:
     @staticmethod
     def _is_rule(rest: str) -> bool:
         marks = rest.replace(" ", "")
-        is_uniform = marks[:3] in ("---", "***", "___") and not marks.strip(marks[0])
+        if not marks.startswith(("---", "***", "___")):
+            return False
+        is_uniform = not marks.strip(marks[0])
         return is_uniform and not rest.startswith("    ")
 
     def _starts_block(self, content: str, start: int, end: int) -> bool:
@@ -791,7 +805,8 @@ class Blocks:
         """What to say of a heading that is not there."""
         labels = [heading.label for heading in self.headings]
         if not labels:
-            return f"No heading {quoted(typed)}. The note has no headings."
+            cause = f"No heading {quoted(typed)}. The note has no headings."
+            return sentences(cause, line_end_advice(self.text))
         if len(labels) > 20:
             labels = unique(nearest(typed, labels) + labels)
         return f"No heading {quoted(typed)}. Headings: {name_a_few(labels, 20)}"
@@ -1098,14 +1113,10 @@ def splice_section(blocks: Blocks, start: int, end: int, content: str) -> str:
     if not text[end:].strip():
         return splice_lines(text, start, end, content)
     shape = blocks.shape_from(end)
-    # No block is open across a heading, so what is above the last one need not be read again.
-    above = [heading.start for heading in blocks.headings if heading.body <= start]
-    scan_from = max(above, default=0)
     with_gap = content.removesuffix("\n") + "\n\n"
     for attempt in content, with_gap:
         edited = splice_lines(text, start, end, attempt)
-        rest = Blocks(edited[scan_from:])
-        if rest.shape_from(len(rest.text) - below) == shape:
+        if Blocks(edited).shape_from(len(edited) - below) == shape:
             return edited
     raise invalid(
         "The content leaves a code fence, a comment or an HTML block open, which would hide "
@@ -2854,8 +2865,9 @@ class Pruning:
     def __init__(self, keep: int, older_than: float) -> None:
         self.keep = keep
         self.older_than = older_than
+        # By whether they stay, their machine and their name.
         self._runs: dict[tuple[bool, str, str], list[list[str]]] = {}
-        self._renames: set[tuple[str, str]] = set()
+        self._renames: set[tuple[str, str]] = set()  # that go, by time and origin
 
     def weigh(self, records: Iterable[Record], exists: bool) -> None:
         """Sort one note's lineage into what stays and what goes."""
@@ -3301,7 +3313,10 @@ INNER_DOT = b"\x01"  # stands for the dots of 1.2.3, which keep it one word
 # Tables for `bytes.translate`. The first keeps what words are made of, in lower case, and
 # makes a space of the rest. The second tells only `a` from `A` from no letter.
 WORD_BYTES = re.sub(rb"[^a-z0-9\n\x01\x80-\xff]", b" ", bytes(range(256)).lower())
-LETTER_CASES = b" " * ord("A") + b"A" * 26 + b" " * 6 + b"a" * 26 + b" " * (255 - ord("z"))
+LETTER_CASES = b"".join(
+    b"a" if byte.islower() else b"A" if byte.isupper() else b" "
+    for byte in (bytes([code]) for code in range(256))
+)
 # Runs of these characters stay in one piece on their way through `word_form`.
 UNBROKEN_RUN = (
     r"[a-z]{3,}|[0-9]{2,}|[\u4e00-\u9fff]"
@@ -5322,16 +5337,22 @@ def marked_lines(old: list[str], new: list[str]) -> list[str]:
     each has once, and compares only the stretches between those, from both ends.
     """
     marked: list[str] = []
+
+    def mark(sign: str, lines: list[str]) -> None:
+        marked.extend(sign + line for line in lines)
+
     old_at = new_at = 0
-    for old_tie, new_tie in [*tied_lines(old, new), (len(old), len(new))]:
+    ends = (len(old), len(new))
+    for old_tie, new_tie in [*tied_lines(old, new), ends]:
         gone = old[old_at:old_tie]
         come = new[new_at:new_tie]
         head = shared_length(gone, come)
-        tail = shared_length(gone[head:][::-1], come[head:][::-1])
-        marked += [f" {line}" for line in gone[:head]]
-        marked += [f"-{line}" for line in gone[head : len(gone) - tail]]
-        marked += [f"+{line}" for line in come[head : len(come) - tail]]
-        marked += [f" {line}" for line in old[old_tie - tail : old_tie + 1]]
+        mark(" ", gone[:head])
+        del gone[:head], come[:head]
+        tail = shared_length(gone[::-1], come[::-1])
+        mark("-", gone[: len(gone) - tail])
+        mark("+", come[: len(come) - tail])
+        mark(" ", old[old_tie - tail : old_tie + 1])
         old_at = old_tie + 1
         new_at = new_tie + 1
     return marked
@@ -6625,7 +6646,8 @@ def outline(session: Session, note: Note, offset: int) -> Reply:
         lines = (f"{heading.line_no}: {clip(heading.label, 200)}" for heading in headings)
         return page.items(header, lines, len(headings))
 
-    return Reply({"items": None, "note_mode": value}, render)
+    advice = line_end_advice(text)
+    return Reply({"items": None, "note_mode": value}, render, [advice] if advice else [])
 
 
 def heading_item(heading: Heading) -> Json:
@@ -9562,7 +9584,7 @@ class KnowledgeGraph:
         self.facts: dict[str, list[str]] = {}
         self.relations: dict[str, list[tuple[str, str]]] = {}
         self.files: dict[str, str] = {}
-        for line_no, line in enumerate(split_lines(decode(data)), 1):
+        for line_no, line in enumerate(re.split(r"\r\n?|\n", decode(data)), 1):
             try:
                 if line.strip():
                     self._add(parse_json(line))
@@ -9571,7 +9593,7 @@ class KnowledgeGraph:
                 omitted.add(place, "it is not an entity or a relation in JSON")
         if omitted.reasons and not self.facts:
             cause = f"{source} is not a zip file, a folder, or a memory server's JSON lines."
-            raise PostitError("unreadable", cause)
+            raise PostitError("unreadable", f"{cause} No line of it is an entity or a relation.")
         names = DistinctNames()
         fit_first = sorted(self.facts, key=lambda name: not names.is_fit([f"{name}.md"]))
         for name in fit_first:

@@ -99,7 +99,8 @@ def peak_mb(server, actions):
         while not done.wait(0.005):
             samples.append(resident_mb(server.process.pid))
 
-    samples, done = [0.0], threading.Event()
+    samples = [0.0]
+    done = threading.Event()
     watcher = threading.Thread(target=watch)
     watcher.start()
     for action in actions:
@@ -119,7 +120,8 @@ def start_ms(command, root, **options):
 
 def measure(command, root, question, runs):
     """Each figure for one server. Without a `question` it is a peer, which has fewer tools."""
-    figures, server = {"start to tools/list": start_ms(command, root)}, Pipe(command, root)
+    figures = {"start to tools/list": start_ms(command, root)}
+    server = Pipe(command, root)
     idle = resident_mb(server.process.pid)
     scans = {
         "recent": lambda: server.call("recent"),

@@ -89,7 +89,8 @@ def prompts(folder):
         text = shown(prompt, question["dir"])
         return any(f"projects/{path} (" in text for path in question["relevant"])
 
-    rng, sets = random.Random(1), load(folder)
+    rng = random.Random(1)
+    sets = load(folder)
     questions = sets["locomo"]["questions"]
     foreign = [one["query"] for name in ("docs", "cranfield") for one in sets[name]["questions"]]
     with tempfile.TemporaryDirectory() as scratch:

@@ -53,7 +53,8 @@ def run(*args, stdin=b"", env=None, cwd=None, prelude=None):
         cwd=cwd,
         timeout=PATIENCE,
     )
-    done.out, done.err = done.stdout.decode(), done.stderr.decode(errors="replace")
+    done.out = done.stdout.decode()
+    done.err = done.stderr.decode(errors="replace")
     assert "Traceback" not in done.err, done.err
     return done
 
@@ -145,7 +146,8 @@ class Process:
             env={**os.environ, **(env or {})},
             cwd=cwd,
         )
-        self.stdout, self.stderr = queue.Queue(), queue.Queue()
+        self.stdout = queue.Queue()
+        self.stderr = queue.Queue()
         for stream, lines in (self.process.stdout, self.stdout), (self.process.stderr, self.stderr):
             threading.Thread(target=self._pump, args=(stream, lines), daemon=True).start()
 

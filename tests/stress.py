@@ -57,8 +57,11 @@ def operation(rng, token):
 
 
 def work(root, seed, operations):
-    rng, server = random.Random(seed), start(root)
-    acknowledged, faults, kills = [], [], 0
+    rng = random.Random(seed)
+    server = start(root)
+    acknowledged = []
+    faults = []
+    kills = 0
     for number in range(operations):
         token = f"w{seed}-{number}"
         tool, arguments = operation(rng, token)
@@ -77,7 +80,8 @@ def work(root, seed, operations):
             if not code and arguments.keys() & {"content", "body", "new"}:
                 acknowledged.append((arguments["name"], token, value["version"]))
         if doomed:
-            server, kills = start(root), kills + 1
+            server = start(root)
+            kills = kills + 1
     server.finish()
     return acknowledged, faults, kills
 

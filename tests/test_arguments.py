@@ -25,7 +25,8 @@ def test_a_list_has_a_block_for_each_element(server, root):
 
 
 def test_a_failure_carries_its_code_in_both_forms(server):
-    text, value = server.result("postit_read", name="x"), server.result("postit.read", name="x")
+    text = server.result("postit_read", name="x")
+    value = server.result("postit.read", name="x")
     assert text["isError"] and text["content"][0]["text"].startswith("not_found: ")
     assert value["isError"] and value["structuredContent"]["result"]["code"] == "not_found"
 

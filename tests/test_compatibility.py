@@ -24,7 +24,8 @@ def test_a_note_is_exactly_its_body(server, root):
 
 
 def test_size_limit(server):
-    full, over = "é" * (MIB // 2), "é" * (MIB // 2) + "x"
+    full = "é" * (MIB // 2)
+    over = "é" * (MIB // 2) + "x"
     assert server.value("create", name="n", body=full)["size"] == MIB
     assert server.value("topic_create", dir="t", description=full)["size"] == MIB
     assert server.code("create", name="m", body=over) == "too_large"

@@ -38,7 +38,8 @@ def stuck_in_a_write(serve, **options):
 
 def test_a_held_lock_stops_only_writers_and_dies_with_its_holder(serve, server, root):
     server.value("create", name="n", body="a")
-    holder, impatient = stuck_in_a_write(serve), serve(prelude="postit.LOCK_SECONDS = 0.1")
+    holder = stuck_in_a_write(serve)
+    impatient = serve(prelude="postit.LOCK_SECONDS = 0.1")
     assert impatient.rpc("initialize")["result"]
     assert impatient.value("read", name="n")["body"] == "a"
     assert impatient.code("append", name="n", content="x") == "busy"

@@ -54,11 +54,13 @@ def test_a_fault_at_any_call_loses_nothing(serve, root, tmp_path, kind, mode):
     flags = "--tools", "notes,kv", "--attach-from", tmp_path / "in", "--log", "off"
     prelude = f"sys.path.append({str(REPO / 'tests')!r})\nimport faults"
     tool, arguments = WRITES[kind]
-    healthy, faulty = serve(*flags), None
+    healthy = serve(*flags)
+    faulty = None
     healthy.value("create", name="n", body="## H\none")
     healthy.value("append", name="n", content="two")
     put(root, {"hand.md": "by hand", "t/TOPIC.md": "about"})
-    start, old = snapshot(root), notes(root)
+    start = snapshot(root)
+    old = notes(root)
     assert not healthy.result(tool, **arguments)["isError"]
     new = notes(root)
     reset(root, start)
@@ -95,7 +97,8 @@ def failing(call, error, times="float('inf')"):
 
 def test_a_file_held_open_is_retried_and_then_reported(serve, server, root):
     server.value("create", name="n", body="old")
-    denied, before = "PermissionError(13, 'Access is denied')", snapshot(root)
+    denied = "PermissionError(13, 'Access is denied')"
+    before = snapshot(root)
     assert (
         serve(prelude=failing("replace", denied)).code("overwrite", name="n", content="x")
         == "io_error"

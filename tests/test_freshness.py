@@ -35,7 +35,8 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify a
 
 def change_something(rng, root):
     folders = [root, *sorted(path for path in root.rglob("*") if path.is_dir())]
-    folder, other = rng.choice(folders), rng.choice(folders)
+    folder = rng.choice(folders)
+    other = rng.choice(folders)
     note = folder / f"n{rng.randrange(2, 5)}.md"
     text = " ".join(rng.choices(WORDS, k=5)).encode()
     deed = rng.choice(["write", "write", "save", "remove", "folder", "move", "remake", "swap"])
@@ -62,7 +63,8 @@ def change_something(rng, root):
 
 @pytest.mark.parametrize("way", WAYS if sys.platform == "linux" else ["sweeps"])
 def test_each_answer_is_that_of_a_fresh_process(serve, root, way):
-    rng, server = random.Random(7), serve("--log", "off", prelude=WAYS[way])
+    rng = random.Random(7)
+    server = serve("--log", "off", prelude=WAYS[way])
     put(root, {"n1.md": "alpha"})
     for _ in range(250 // THINNING):
         for _ in range(rng.randint(1, 3)):
@@ -82,7 +84,8 @@ def test_notices_spare_the_sweep_until_they_overflow_or_a_minute_passes(serve, r
     put(root, {"n.md": "old", "x.txt": "", "y.txt": ""})
     os.link(root / "n.md", tmp_path / "link")
     time.sleep(0.1)
-    server, sweeping = watching(), watching("postit.SWEEP_SECONDS = 0")
+    server = watching()
+    sweeping = watching("postit.SWEEP_SECONDS = 0")
     if postit.file_system_of(root) not in postit.LOCAL_FILE_SYSTEMS:
         pytest.skip("this file system gets no notices")
     (tmp_path / "link").write_bytes(b"new")  # which gives no notice

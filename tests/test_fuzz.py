@@ -58,10 +58,8 @@ def test_framing(server):
 
 
 def test_arguments(serve, root, tmp_path):
-    rng, server = (
-        random.Random(2),
-        serve("--tools", "notes,kv", "--attach-from", root, "--log", "off"),
-    )
+    rng = random.Random(2)
+    server = serve("--tools", "notes,kv", "--attach-from", root, "--log", "off")
     methods = [
         "initialize",
         "resources/list",
@@ -87,11 +85,13 @@ def test_arguments(serve, root, tmp_path):
 
 
 def test_markdown_and_front_matter(serve, root):
-    rng, server = random.Random(3), serve("--log", "off")
+    rng = random.Random(3)
+    server = serve("--log", "off")
     for _ in range(250 * ROUNDS // THINNING):
         text = rng.choice(["x", "---\n"]) + "".join(rng.choices(MARKDOWN, k=40))
         put(root, {"n.md": text})
-        outline, lines = server.value("ls", name="n")["note_mode"], text.split("\n")
+        outline = server.value("ls", name="n")["note_mode"]
+        lines = text.split("\n")
         assert (
             server.value("read_lines", name="n", start=1, end=outline["total_lines"])["lines"]
             == text
@@ -112,7 +112,8 @@ def test_markdown_and_front_matter(serve, root):
 
 
 def test_an_edit_of_any_bytes_keeps_the_rest_or_is_refused(serve, root):
-    rng, server = random.Random(5), serve("--log", "off")
+    rng = random.Random(5)
+    server = serve("--log", "off")
     pieces = [
         b"a",
         b"\n",
@@ -142,7 +143,8 @@ def test_an_import_takes_what_it_can_and_nothing_twice(root, tmp_path, capsys):
         assert status == 0 or not printed
         return json.loads(printed or "{}")
 
-    rng, source = random.Random(7), tmp_path / "memory.jsonl"
+    rng = random.Random(7)
+    source = tmp_path / "memory.jsonl"
     for number in range(40 * ROUNDS // THINNING):
         into = f"t{number}"
         names = [rng.choice(VALUES + MARKDOWN) for _ in range(4)]
@@ -158,7 +160,8 @@ def test_an_import_takes_what_it_can_and_nothing_twice(root, tmp_path, capsys):
 
 
 def test_history(serve, root):
-    rng, server = random.Random(4), serve("--log", "off")
+    rng = random.Random(4)
+    server = serve("--log", "off")
     notes = [server.value("create", name="m", body="one")]
     notes += [server.value("append", name="m", content=text) for text in ("two", "é")]
     server.value("rename", name="m", new_name="n")
@@ -200,7 +203,8 @@ def random_json(rng, depth=0):
 
 
 def test_json_configs():
-    rng, client = random.Random(5), postit.CLIENTS["cursor"]
+    rng = random.Random(5)
+    client = postit.CLIENTS["cursor"]
     for _ in range(400 * ROUNDS // THINNING):
         value, text = random_json(rng)
         servers = value.get("mcpServers", {})
@@ -230,7 +234,8 @@ def test_json_configs():
     ],
 )
 def test_a_damaged_config_is_refused_or_edited_soundly(client, sound):
-    rng, edited = random.Random(6), 0
+    rng = random.Random(6)
+    edited = 0
     for _ in range(600 * ROUNDS // THINNING):
         text = postit.decode(mutated(rng, sound.encode()))
         try:

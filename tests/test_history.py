@@ -191,7 +191,8 @@ def test_two_machines_never_write_the_same_file(serve, root, tmp_path):
     here = serve()
     here.value("create", name="n", body="base")
     put(other, snapshot(root))
-    there, synced = serve(root=other), snapshot(root)
+    there = serve(root=other)
+    synced = snapshot(root)
     here.value("append", name="n", content="here")
     there.value("append", name="n", content="there")
     changed = [
@@ -204,7 +205,8 @@ def test_two_machines_never_write_the_same_file(serve, root, tmp_path):
 
 
 def test_a_rename_takes_only_the_history_that_it_saw(serve, root, tmp_path):
-    here, there = serve(), serve(root=tmp_path / "other")
+    here = serve()
+    there = serve(root=tmp_path / "other")
     here.value("create", name="todo", body="ours")
     there.value("create", name="todo", body="theirs")
     there.value("rename", name="todo", new_name="done")

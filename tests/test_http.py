@@ -214,7 +214,8 @@ def test_the_agent_postit_command_serves_http_by_default(spawn, root):
 
 
 def test_bodies_and_their_limits(start):
-    web, chunked = start(), HEAD + b"Transfer-Encoding: chunked\r\n\r\n"
+    web = start()
+    chunked = HEAD + b"Transfer-Encoding: chunked\r\n\r\n"
     for data, status in [
         (
             chunked
@@ -257,10 +258,8 @@ def test_too_many_connections(start):
 
 def test_a_slow_client_and_a_runaway_regex_hold_up_nobody(start, root):
     put(root, {"n.md": "a" * 40 + "!"})
-    web, call = (
-        start("--log", "off", prelude="postit.REGEX_SECONDS = 8"),
-        json.dumps(tool_call("postit_search", pattern="(a+)+$")).encode(),
-    )
+    web = start("--log", "off", prelude="postit.REGEX_SECONDS = 8")
+    call = json.dumps(tool_call("postit_search", pattern="(a+)+$")).encode()
     with (
         web.open(b"POST"),
         web.open(HEAD + b"Content-Length: %d\r\n\r\n%s" % (len(call), call)) as runaway,
@@ -291,7 +290,8 @@ def test_status_shows_counts_and_nothing_of_any_note(start):
     web = start()
     web.value("create", name="hush/hush", body="hush", parents=True)
     note = web.value("append", name="hush/hush", content="hush")
-    body, page = web.fetch("GET", "/stats")[1], web.fetch("GET", "/")[1]
+    body = web.fetch("GET", "/stats")[1]
+    page = web.fetch("GET", "/")[1]
     stats = json.loads(body)
     assert [stats[key] for key in ("notes", "topics", "versions", "size")] == [1, 1, 2, 9]
     assert stats["last_write"] == pytest.approx(note["mtime"], abs=1) and stats["uptime"] >= 0
@@ -331,7 +331,8 @@ def test_each_request_may_name_its_project(start, root):
 
 
 def test_a_notification_with_an_unsupported_version_is_refused(start):
-    web, notification = start(), b'{"jsonrpc": "2.0", "method": "notifications/initialized"}'
+    web = start()
+    notification = b'{"jsonrpc": "2.0", "method": "notifications/initialized"}'
     assert web.status(body=notification, MCP_Protocol_Version="1900-01-01") == 400
     assert web.status(body=notification, MCP_Protocol_Version="2025-06-18") == 202
 

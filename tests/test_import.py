@@ -81,7 +81,7 @@ def test_a_source_that_holds_the_root_is_refused(root, tmp_path):
     assert run("--root", root, "import", tmp_path).returncode == 1 and snapshot(root) == {}
 
 
-@pytest.mark.parametrize("start, end", [("", "\n"), ("\ufeff", "\r\n\r\n")])
+@pytest.mark.parametrize("start, end", [("", "\n"), ("\ufeff", "\r\n\r\n"), ("", "\r")])
 def test_the_reference_servers_graph(server, root, tmp_path, start, end):
     lines = [*map(json.dumps, GRAPH), "{broken", '{"type": "entity", "name": 5}']
     put(tmp_path, {"memory.jsonl": start + end.join(lines)})
@@ -106,3 +106,12 @@ def test_one_bad_name_in_an_archive_stops_nothing(root, tmp_path):
     assert snapshot(root, own_files=False) == {"a.md": b"text", "z.md": b"text"}
     imported(root, tmp_path / "in.zip", "--into", "t")
     assert (root / "t/z.md").read_bytes() == b"text"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, file names ignore the locale")
+def test_a_name_that_the_locale_cannot_spell_gets_a_clear_error(root, tmp_path):
+    put(tmp_path, {"memory.jsonl": json.dumps({"type": "entity", "name": "Zoë"})})
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = run("--root", root, "import", tmp_path / "memory.jsonl", env=ascii_only, prelude="")
+    assert done.returncode == 1 and "Use a UTF-8 locale" in done.err
+    assert snapshot(root, own_files=False) == {}

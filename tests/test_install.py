@@ -136,7 +136,8 @@ def test_an_update_keeps_the_entrys_other_keys_and_turns_variables_into_flags(ho
 )
 def test_what_cannot_be_edited_safely_is_left_alone(home, client, config):
     put(home, {CLIENTS[client][0]: config})
-    before, done = snapshot(home), run("install", client, "--yes")
+    before = snapshot(home)
+    done = run("install", client, "--yes")
     assert done.returncode == 1 and "left alone" in done.err and "postit.py" in done.err
     assert run("uninstall", client, "--yes").returncode == 1
     assert snapshot(home) == before

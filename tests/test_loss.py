@@ -92,7 +92,8 @@ def test_a_big_log_is_exported_imported_and_pruned_in_little_memory(server, root
     """BIG_LOG_MB=1000 runs it at full size."""
     size = int(os.environ.get("BIG_LOG_MB", 100))
     grow_log(server, root, size)
-    archive, copy = tmp_path / "e.zip", tmp_path / "copy"
+    archive = tmp_path / "e.zip"
+    copy = tmp_path / "copy"
 
     def lightly(folder, *words):
         done = run("--root", folder, *words, prelude=PEAK)

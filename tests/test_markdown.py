@@ -160,3 +160,17 @@ def test_the_doctor_knows_conflict_copies(root):
         one["problem"].partition(".md")[0] for one in findings if one["kind"] == "sync conflict"
     ]
     assert sorted(named) == sorted(copies)
+
+
+def test_content_may_not_hide_sections_by_closing_a_stray_comment_mark(server, root):
+    note = b"%% todo\n\n## A\nx\n\n## B\ny\n"
+    put(root, {"n.md": note})
+    content = '```c\nprintf("100%%");\n```\n'  # whose closing fence would then open one
+    assert server.code("append", name="n", heading="A", content=content) == "invalid_argument"
+    assert (root / "n.md").read_bytes() == note
+
+
+def test_bare_carriage_returns_are_named_as_the_cause(server, root):
+    put(root, {"n.md": b"text\r## A\rx\r"})
+    assert "bare CR" in server.text("ls", name="n")
+    assert "bare CR" in server.error("write_section", name="n", heading="A", content="y")

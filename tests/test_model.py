@@ -60,18 +60,23 @@ class Model:
         if other in self.notes:
             return "no_op" if other == path else "already_exists"
         self.notice_hand_edit(path)
-        self.kept[other], self.kept[path] = sorted(self.kept[other] + self.kept[path]), []
+        self.kept[other] = sorted(self.kept[other] + self.kept[path])
+        self.kept[path] = []
         self.notes[other] = self.notes.pop(path)
         return self.record(other, self.notes[other])
 
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_operations_match_the_model_and_every_version_restores(serve, root, seed):
-    rng, model, servers = random.Random(seed), Model(), [serve("--log", "off") for _ in "12"]
+    rng = random.Random(seed)
+    model = Model()
+    servers = [serve("--log", "off") for _ in "12"]
     (root / "t").mkdir()
     tools = ["create", "append", "append", "overwrite", "edit", "rename", "delete", "restore"]
     for _ in range(1200 // THINNING):
-        path, other, text = rng.choice(PATHS), rng.choice(PATHS), "".join(rng.choices(PIECES, k=2))
+        path = rng.choice(PATHS)
+        other = rng.choice(PATHS)
+        text = "".join(rng.choices(PIECES, k=2))
         tool = rng.choice([*tools, "hand edit"])
         if tool == "hand edit":
             model.notes[path] = f"by hand {text}".encode()

@@ -115,7 +115,8 @@ def test_a_move_from_outside_leaves_another_projects_links_alone(server, root):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs leases, and a disk that minds case")
 def test_a_commit_that_fails_late_gives_each_note_its_own_text_back(serve, root):
     put(root, {"t/A.md": "upper", "t/a.md": "lower", "t/z.md": "held"})
-    before, server = notes(root), serve(prelude="postit.WRITER_SECONDS = 0.01")
+    before = notes(root)
+    server = serve(prelude="postit.WRITER_SECONDS = 0.01")
     with open(root / "t/z.md", "ab"):
         assert server.code("topic_delete", dir="t", recursive=True) == "conflict"
     assert notes(root) == before
@@ -197,7 +198,8 @@ def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(serve, serve
     put(root, VAULT)
     server.value("append", name="budget", content="")
     put(root, VAULT)
-    start, faulty = snapshot(root), None
+    start = snapshot(root)
+    faulty = None
     whole = {*notes(root).values(), *MOVED.values()}
     for count in itertools.count(1, THINNING * (1 if mode == "crash" else 7)):
         reset(root, start)

@@ -58,7 +58,8 @@ def test_read_only_holds_for_every_tool(serve, root, everything):
     def state():
         return snapshot(root), [path.stat().st_mtime_ns for path in sorted(root.rglob("*"))]
 
-    before, server = state(), serve(*everything, env={"POSTIT_READ_ONLY": "1"})
+    before = state()
+    server = serve(*everything, env={"POSTIT_READ_ONLY": "1"})
     listed = server.rpc("tools/list")["result"]["tools"]
     assert all(tool["annotations"]["readOnlyHint"] for tool in listed)
     for tool in postit.TOOLS.values():
@@ -115,7 +116,8 @@ def test_only_holds_for_every_tool(serve, server, root, everything, only):
 
     secret_picture = base64.b64encode(PNG + b"SECRET").decode()
     versions = [item["version"] for item in server.value("history", name="mine/n")]
-    before, confined = outside(), serve(*everything, "--only", only)
+    before = outside()
+    confined = serve(*everything, "--only", only)
     start = snapshot(root)
     for tool in postit.TOOLS.values():
         for arguments, name in itertools.product(
@@ -153,7 +155,8 @@ def test_only_takes_notes_and_deep_topics(serve, root):
 
 
 def test_only_says_where_a_new_project_may_write(serve):
-    server, notice = serve("--only", "shop"), "confined to: shop."
+    server = serve("--only", "shop")
+    notice = "confined to: shop."
     assert server.rpc("initialize")["result"]["instructions"].endswith(notice)
     assert server.text("brief").endswith(notice) and "front page" not in server.text("brief")
     assert server.error("create", name="deploy", body="").endswith(notice)
@@ -185,7 +188,8 @@ def test_core_is_small(serve):
 )
 def test_a_tool_left_out_cannot_be_called_and_is_never_mentioned(serve, root, tools):
     server = serve("--tools", tools, "--max-chars", 500)
-    on, heard = server.tool_names(), [server.rpc("initialize"), server.rpc("tools/list")]
+    on = server.tool_names()
+    heard = [server.rpc("initialize"), server.rpc("tools/list")]
     heard += [
         server.rpc("prompts/get", name=p["name"])
         for p in server.rpc("prompts/list")["result"]["prompts"]

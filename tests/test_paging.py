@@ -16,7 +16,8 @@ def pages(server, tool, budget, **arguments):
             yield text
             return
         yield text[: footer.start()]
-        tool, arguments = footer[1], json.loads(footer[2])
+        tool = footer[1]
+        arguments = json.loads(footer[2])
 
 
 def joined(server, tool, budget=20_000, **arguments):
@@ -33,7 +34,8 @@ def test_a_2_mb_note_with_a_500_kb_line(server, root):
 
 
 def test_sections_lines_and_old_versions_continue(serve, root):
-    server, body = serve("--max-chars", 1000), "## A\n" + "row\n" * 900
+    server = serve("--max-chars", 1000)
+    body = "## A\n" + "row\n" * 900
     put(root, {"n.md": "intro\n" + body})
     assert joined(server, "postit_read_section", 1000, name="n", heading="A") == body
     assert joined(server, "postit_read_lines", 1000, name="n", start=2, end=9999) == body

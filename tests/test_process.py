@@ -91,7 +91,8 @@ def test_an_unwritable_root_gives_errors_and_the_server_goes_on(serve, tmp_path)
 
 
 def test_a_code_page_does_not_touch_the_pipe(serve, root):
-    server, text = serve(prelude="", env={"PYTHONIOENCODING": "cp1252"}), "Ðá 東京 🙂\u2028"
+    server = serve(prelude="", env={"PYTHONIOENCODING": "cp1252"})
+    text = "Ðá 東京 🙂\u2028"
     server.ask(
         json.dumps(tool_call("postit_create", name="n", body=text), ensure_ascii=False).encode()
         + b"\n"

@@ -53,7 +53,8 @@ def test_each_kind_of_value(root, home, tmp_path):
 
 
 def test_another_projects_notes_are_only_counted(serve, root):
-    ours, theirs = serve("--project", "b"), serve("--project", "a")
+    ours = serve("--project", "b")
+    theirs = serve("--project", "a")
     theirs.value("create", name="hush", body="port SECRET [[/me]]")
     theirs.value("create", name="inbox/hush", body="SECRET")
     theirs.value("topic_write", dir="projects/a", description="port SECRET")

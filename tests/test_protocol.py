@@ -164,7 +164,8 @@ def test_resources(server, root):
 def test_resource_pages_join_to_the_whole(server, root):
     names = [f"n {number:03}" for number in range(450)]
     put(root, {f"{name}.md": "" for name in names})
-    seen, page = [], {"nextCursor": None}
+    seen = []
+    page = {"nextCursor": None}
     while "nextCursor" in page:
         page = server.rpc("resources/list", cursor=page["nextCursor"])["result"]
         assert len(page["resources"]) <= 201

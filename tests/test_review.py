@@ -39,7 +39,9 @@ def notes(root):
 
 
 def patched(old, diff):
-    lines, result, at = old.splitlines(keepends=True), [], 0
+    lines = old.splitlines(keepends=True)
+    result = []
+    at = 0
     for hunk in re.split(r"(?m)^@@ ", diff.replace("\n\\ No newline at end of file\n", "\0\n"))[1:]:
         head, *body = hunk.splitlines(keepends=True)
         start, count = re.match(r"-(\d+)(?:,(\d+))?", head).groups()
@@ -66,7 +68,8 @@ def test_each_record_says_who_wrote_it(server, root):
 
 
 def test_each_diff_leads_from_the_version_before(server):
-    rng, texts = random.Random(1), [""]
+    rng = random.Random(1)
+    texts = [""]
     server.value("create", name="n", body="")
     for _ in range(60):
         lines = texts[-1].split("\n")
@@ -104,7 +107,8 @@ def test_a_review_gives_one_net_change_a_note(server, root):
 
 def test_a_long_diff_is_bounded_and_says_how_to_go_on(server):
     server.value("create", name="n", body="".join(f"line {number}\n" for number in range(3000)))
-    text, seen = server.text("history", diff=True), ""
+    text = server.text("history", diff=True)
+    seen = ""
     assert len(text) <= 8000
     while call := re.search(r"Continue: postit_history (\{.*\})\]", text):
         text = server.text("history", **json.loads(call[1]))
@@ -132,7 +136,8 @@ def test_restore_goes_to_a_time_and_says_how_to_go_further(server):
         server.value("overwrite", name="n", content=content)
     moment = now()
     server.value("overwrite", name="n", content="5")
-    receipt, visited = server.text("restore", name="n", at=moment), ""
+    receipt = server.text("restore", name="n", at=moment)
+    visited = ""
     while True:
         visited += server.value("read", name="n")["body"]
         if "Further back" not in receipt:
@@ -238,7 +243,8 @@ def test_random_work_rolls_back_to_any_moment_and_forth_again(serve, root, seed)
         assert done.returncode == 0 and json.loads(done.out)["unsure"] == {}, done
         return json.loads(done.out)["undo"]
 
-    rng, server = random.Random(seed), serve("--log", "off")
+    rng = random.Random(seed)
+    server = serve("--log", "off")
     topics = ["t", "u", "t/v", "w"]
     put(root, {"t/p.png": PNG, "t/a.md": "[[b]] ![](p.png)"})
     moments = []

@@ -35,7 +35,8 @@ def lived_in(serve, root, tmp_path):
 
 
 def test_export_then_import_is_identical(lived_in, serve, root, tmp_path):
-    archive, copy = tmp_path / "backup.zip", tmp_path / "copy"
+    archive = tmp_path / "backup.zip"
+    copy = tmp_path / "copy"
     assert run("--root", root, "export", archive).returncode == 0
     assert run("--root", root, "export", archive).returncode == 1
     for _ in range(2):
@@ -54,7 +55,9 @@ def test_export_leaves_out_a_name_that_import_would_refuse(root, tmp_path):
 
 
 def test_import_keeps_a_differing_note_and_merges_history(lived_in, serve, root, tmp_path):
-    first, second, copy = tmp_path / "1.zip", tmp_path / "2.zip", tmp_path / "copy"
+    first = tmp_path / "1.zip"
+    second = tmp_path / "2.zip"
+    copy = tmp_path / "copy"
     run("--root", root, "export", first)
     run("--root", copy, "import", first)
     version = lived_in.value("append", name="old", content="later")["version"]
@@ -105,7 +108,8 @@ def test_prune_keeps_the_newest_versions_restorable(lived_in, root, keep):
         versions = [item["version"] for item in lived_in.value("history", name=name)]
         return [lived_in.value("history", name=name, at=at)["body"] for at in versions if at]
 
-    before, notes = {name: kept(name) for name in ("t/n", "old", "gone")}, snapshot(root, False)
+    before = {name: kept(name) for name in ("t/n", "old", "gone")}
+    notes = snapshot(root, False)
     assert run("--root", root, "prune", "--keep", keep).returncode == 0
     assert {name: kept(name) for name in before} == {
         name: texts[:keep] for name, texts in before.items()

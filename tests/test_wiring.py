@@ -58,7 +58,8 @@ def test_both_hooks_work_from_an_awkward_path(client, home, tmp_path):
     root = tmp_path / """it's "my" $HOME ${HOME} `id` notes"""
     app = repository(tmp_path / "app")
     assert run("install", client, "--full", "--yes", "--root", root).returncode == 0
-    [start], [recall] = handlers(home, client), handlers(home, client, 2)
+    [start] = handlers(home, client)
+    [recall] = handlers(home, client, 2)
     event = {"hook_event_name": HOOKS[client][1], "cwd": str(app)}
     assert "projects/app" in context_from(run_handler(start, event))
     put(root, {"projects/app/deploy.md": "Staging listens on port 6543."})
@@ -194,7 +195,8 @@ def test_it_starts_by_import_under_any_name_and_a_moved_file_blocks_nothing(home
 
 @posix_only("symlinks for ordinary users")
 def test_a_python_that_outlives_an_upgrade_is_chosen(home, tmp_path):
-    versioned, stable = tmp_path / "3.12.4/bin/python3", tmp_path / "stable/python3"
+    versioned = tmp_path / "3.12.4/bin/python3"
+    stable = tmp_path / "stable/python3"
     for link in versioned, stable:
         link.parent.mkdir(parents=True)
         link.symlink_to(os.path.realpath(sys.executable))
