@@ -565,7 +565,7 @@ HTML_BLOCKS = {  # how each kind starts, and what its last line holds
     rf"(?i)</?({'|'.join(HTML_BLOCK_TAGS.split())})( |/?>|$)": BLANK_LINE,
 }
 LINK_DEFINITION = (  # [label]: target "title"
-    r"\[(?!\^)(?P<label>[^\[\]\n]+)\]:[ \t]*"
+    r"\[(?!\^)(?P<label>[^\[\]\n]+)\]:[ \t]*(?:\r?\n[ \t]*)?"
     r"(?:<(?P<angled>[^<>\n]*)>|(?P<bare>\S+))"
     r"(?:[ \t]+[\"'(].*[\"')])?[ \t\r]*$"
 )
@@ -869,6 +869,7 @@ LINK_TOKEN = (
     r"(?:<(?P<angled>[^<>\n]+)>|(?P<bare>(?:[^()\s]|\([^()\s]*\)){1,2000}))"
     r"""(?:\s+(?:"[^"\n]*"|'[^'\n]*'))?\s*\))?"""
 )
+CONTAINER_MARKERS = r"(?:[ \t>]|[-*+] |[0-9]+[.)] )*"  # that a line of prose may still have
 YAML_ESCAPES = {"": "", "'": "''", '"': '\\"'}  # of a quote, inside such quotes
 YAML_ENTRY = r"(?m)^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t\]#]|-[ \t]|\r?$).*)*)"  # with lines that go on
 YAML_COMMENT = r"(?m)(?<!\S)#(?: .*|\r?$)|(?<=\n)#.*"  # but not a #tag
@@ -1009,7 +1010,7 @@ def find_links(text: str) -> list[Link]:
     for start, prose in [(0, text[:body]), *Blocks(text).visible()]:
         if "[" not in prose:
             continue
-        if definition := re.match(r"[ \t>]*" + LINK_DEFINITION, prose):
+        if definition := re.match(CONTAINER_MARKERS + LINK_DEFINITION, prose):
             style = "bare" if definition["bare"] else "angled"
             link = Link(definition[style], start + definition.start(style), style)
             definitions.setdefault(fold(definition["label"]), link)
@@ -3427,6 +3428,7 @@ DATE_SHAPES = {  # each with what its groups are; "?" is the day or the month, a
     rf"(?<!\d){YEAR}[-/._ ](\d\d?)(?!\d)(?:[-/._](\d\d?)(?!\d))?": "ymd",
     r"(?<!\d)((?:19|20)\d\d)(\d\d)(\d\d)(?:\d{4}|\d{6})?(?!\d)": "ymd",
     rf"(?<![\d.])(\d\d?)[-/._](\d\d?)[-/._]{YEAR}": "??y",
+    r"(?<![\w.])(\d\d)\.(\d\d?)\.\d\d(?!\.?\d)": "??",  # 14.3.26, but not the version 3.11.12
     rf"(?<![\d.])(\d\d?)[/.]{YEAR}": "my",
     r"(?<![\d./])(\d\d?)(?:/|\.(?=\d\d?\.(?!\d)))(\d\d?)(?!\d)": "??",
 }
@@ -3499,8 +3501,9 @@ def date_suffix(line: bytes) -> bytes:
     return b"".join(b" " + word.encode() for word in words)
 
 
-def with_date_words(line: re.Match[bytes]) -> bytes:
-    return line[0] + date_suffix(line[0][:400])
+def with_date_words(dated_line: bytes, data: bytes) -> bytes:
+    """Add their dates to the lines that a pattern matches."""
+    return re.sub(dated_line, lambda line: line[0] + date_suffix(line[0][:400]), data)
 
 
 # --- One note --------------------------------------------------------------------------
@@ -3559,26 +3562,30 @@ class Entry:
         path = self.file.rpartition(".")[0]
         if is_description(self.file):
             path = dir_of(self.file)
-        title = " ".join([path, *self.declared_names(data)])
-        body = 0
-        if data.startswith(b"---"):
-            body = front_matter_end(data.decode("latin-1"))  # where a character is a byte
-        head = b"%s\n%s" % (title.encode(), data[:body])
-        head = re.sub(rb"(?m)^[^\d\n]*\d.*", with_date_words, head)
-        rest = re.sub(rb"\n#[^\d\n]*\d.*", with_date_words, b"\n" + data[body:])
-        words = word_form(head + rest[1:])
+        titles = [path]
+        body_start = 0
+        if properties := self._properties(data):
+            titles += properties.names()
+            body_start = len(data.decode()[: properties.end].encode())
+        head = b"%s\n%s" % (" ".join(titles).encode(), data[:body_start])
+        head = with_date_words(rb"(?m)^[^\d\n]*\d.*", head)
+        body = with_date_words(rb"\n#[^\d\n]*\d.*", b"\n" + data[body_start:])
+        if re.search(rb"\n[=-][=-]", body):  # as looking at each line's next is slow
+            body = with_date_words(rb"\n(?!#)[^\d\n]*\d.*(?=\n[=-][=-]+\s)", body)
+        words = word_form(head + body[1:])
         self.length = len(words)
         return words
 
     @staticmethod
-    def declared_names(data: bytes) -> list[str]:
+    def _properties(data: bytes) -> Properties | None:
         if data.startswith(b"---") or b"::" in data[:200]:  # spares most notes the decoding
-            return Properties(data.decode()).names()
-        return []
+            return Properties(data.decode())
+        return None
 
     @cached_property
     def names(self) -> Sequence[str]:
-        return self.declared_names(self.data) or ()
+        properties = self._properties(self.data)
+        return properties.names() if properties else ()
 
     @cached_property
     def likeness_keys(self) -> tuple[str, str]:
@@ -3836,7 +3843,14 @@ class Resolver:
         return fold(path).removesuffix(".md")
 
     def target(self, link: Link, source: str) -> str | None:
-        path = link.path
+        """Failing its own spelling, by the one that an import gives a name such as `Why?`."""
+        if found := self._by_path(link.path, source):
+            return found
+        parts = [part if not part.strip(".") else safe_name(part) for part in link.path.split("/")]
+        imported = "/".join(parts)
+        return self._by_path(imported, source) if imported != link.path else None
+
+    def _by_path(self, path: str, source: str) -> str | None:
         if found := self.beside(path, source):
             return found
         key = self._key(path)
@@ -3914,11 +3928,14 @@ class Mender:
     `old/a`, `[[a]]` still finds it and stays, and `[[work/a]]` becomes `[[old/a]]`.
     """
 
-    def __init__(self, links: Resolver, moves: Mapping[str, str]) -> None:
+    def __init__(
+        self, links: Resolver, moves: Mapping[str, str], folders: Mapping[str, str]
+    ) -> None:
         # Whoever moves, a link means what it meant to the project that wrote it.
         self.before = Resolver(links.files, links.focus, own_first=True)
         self.after = self.before.after(moves)
         self.moves = moves
+        self.folders = folders  # that move as a whole
         self.vacated = set(map(dir_of, moves))
         self.unmended: set[str] = set()  # notes with a link whose style cannot spell its target
 
@@ -3962,16 +3979,26 @@ class Mender:
         return None
 
     def _rebased(self, link: Link, source: str, home: str) -> str | None:
-        """A `../` link to what is not known here, as it lies outside the root or the selection."""
-        if home == source or not link.path.startswith("../"):
+        """A link to no known file: to a folder, or by `../` out of the root or the selection."""
+        typed = link.path
+        inside = place_beside(typed, source)
+        root = "/top" * typed.count("..") + "/root"  # so deep that no `..` is lost above it
+        if link.style != "wiki" and inside in self.folders:
+            place = f"{root}/{self.folders[inside]}"
+        elif home != source and typed.startswith("../") and dir_of(inside) not in self.vacated:
+            place = f"{root}/{dir_of(source)}/{typed}"
+        else:
             return None
-        root = "/top" * link.path.count("../") + "/root"  # so deep that no `..` is lost above it
-        place = posixpath.normpath(f"{root}/{dir_of(source)}/{link.path}")
-        if dir_of(place).removeprefix(f"{root}/") in self.vacated:
+        if typed.startswith("/"):
+            path = place.removeprefix(root)
+        else:
+            path = posixpath.relpath(place, f"{root}/{dir_of(home)}")
+        if path == posixpath.normpath(typed):
             return None
-        path = posixpath.relpath(place, f"{root}/{dir_of(home)}")
-        if path == posixpath.normpath(link.path):
-            return None
+        if typed.startswith("./") and not path.startswith("."):
+            path = f"./{path}"
+        if typed.endswith("/"):
+            path = posixpath.join(path, "")
         return link.spelled(path)
 
     @staticmethod
@@ -5264,6 +5291,10 @@ CREDENTIALS = {  # known shapes only, as a warning that is often wrong gets igno
     "a registry token": r"(?:npm|hf)_[A-Za-z0-9]{34,}|pypi-AgE[\w-]{40,}",
     "a web token": r"eyJ(?<![\w-]eyJ)[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}",
     "a password in a URL": r"://[^\s/:@]{1,99}:(?![$<{*]|(?i:pass|password|pw)@)[^\s/@]{6,99}@",
+    "a secret after its name": (  # long, and with both cases and a digit, as no phrase is
+        r"(?i:secret|token|password|api.?key)\w{0,20}[\"']? ?[:=] ?[\"']?"
+        r"(?=[\w/+]{0,40}\d)(?=[\w/+]{0,40}[a-z])(?=[\w/+]{0,40}[A-Z])[A-Za-z0-9/+]{24,}"
+    ),
 }
 
 
@@ -6939,6 +6970,7 @@ class Move(Plan):
         self.store = session.store
         self.notes: dict[str, str] = {}  # from where, to where
         self.others: dict[str, str] = {}
+        self.folders: dict[str, str] = {}
         self.merged: dict[str, str] = {}  # descriptions that give way to the one that is there
         self.relinked: list[str] = []
         self.unmended: list[str] = []
@@ -6964,7 +6996,7 @@ class Move(Plan):
     def _mended(self) -> dict[str, tuple[Note, bytes]]:
         """Each note with a link to mend, and its new bytes."""
         view = self.session.view(whole=True)
-        mender = Mender(view.links, {**self.notes, **self.others, **self.merged})
+        mender = Mender(view.links, {**self.notes, **self.others, **self.merged}, self.folders)
         sources = set(mender.sources()) - self.merged.keys()
         view.require_complete()
         mended = {}
@@ -6984,6 +7016,9 @@ class Move(Plan):
 
     def receipt(self) -> str:
         text = ""
+        for old, new in itertools.islice(self.notes.items(), 1):  # all change hands alike
+            if project_of(old) != project_of(new):
+                text += self.session.places.whose(new)
         if self.relinked:
             text += f" Mended links in {counted(len(self.relinked), 'note')}."
         if self.unmended:
@@ -7499,13 +7534,13 @@ class TopicMove(Move):
         view, carried = whole_topic(session, dir)
         self.view = view
         self.target = self._target(new_dir)
-        self._folders = {view.dir: self.target}  # from where, to where
+        self.folders[view.dir] = self.target
         self._present: dict[str, dict[str, str]] = {}  # in each new folder, by folded name
         for subtopic in view.dirs:
-            parent = self._folders[dir_of(subtopic)]
+            parent = self.folders[dir_of(subtopic)]
             parts = [*split_dir(parent), base_of(subtopic)]
             found, exists = self.store.locate_dir(parts, spell=str)
-            self._folders[subtopic] = found if exists else self._vacant(subtopic)
+            self.folders[subtopic] = found if exists else self._vacant(subtopic)
         for file in sorted(view.texts.keys() - carried):
             there = self._occupant(file)
             if there and is_description(file):
@@ -7514,11 +7549,11 @@ class TopicMove(Move):
                 self.notes[file] = self._vacant(file)
         self.others = {file: self._vacant(file) for file in carried}
         filled = set(map(dir_of, [*view.texts, *carried, *view.dirs]))
-        for old, new in self._folders.items():
+        for old, new in self.folders.items():
             if self.store.missing_folders(new) and old not in filled:
                 self.others[old] = new  # an empty folder moves as it is
         self.work_out(mend_links=True)
-        self.changes += removals(self._folders)
+        self.changes += removals(self.folders)
 
     def _takes(self, place: str) -> bool:
         return is_within(place, self.view.dir)
@@ -7537,7 +7572,7 @@ class TopicMove(Move):
 
     def _occupant(self, place: str) -> str | None:
         """What has a place's name in its new folder, in any case."""
-        folder = self._folders[dir_of(place)]
+        folder = self.folders[dir_of(place)]
         if folder not in self._present:
             entries = entries_of(self.store.root / folder)
             self._present[folder] = {fold(entry): entry for entry in entries}
@@ -7545,7 +7580,7 @@ class TopicMove(Move):
         return join(folder, entry) if entry else None
 
     def _vacant(self, place: str) -> str:
-        new = join(self._folders[dir_of(place)], base_of(place))
+        new = join(self.folders[dir_of(place)], base_of(place))
         if there := self._occupant(place):
             cause = f"{quoted(self.store.path(there))} exists, so nothing was moved."
             raise PostitError("already_exists", f"{cause} Rename one of the two first.")
@@ -9557,10 +9592,14 @@ class DistinctNames:
 
     @staticmethod
     def _safe(parts: list[str]) -> tuple[str, str]:
-        stem, dot, suffix = parts[-1].rpartition(".")
-        if is_description(parts[-1]) and parts[-1] != TOPIC_FILE:  # a note about a topic
+        """A path without its suffix, and the suffix."""
+        *folders, name = parts
+        stem, dot, suffix = name.rpartition(".")
+        if is_description(name) and name != TOPIC_FILE:  # a note about a topic
             stem += "-note"
-        return "/".join(map(safe_name, [*parts[:-1], stem])), dot + suffix
+        if safe_name(name) != name:  # judged whole, as `Acme Inc..md` is fit and its stem is not
+            stem = safe_name(stem)
+        return "/".join([*map(safe_name, folders), stem]), dot + suffix
 
     def is_fit(self, parts: list[str]) -> bool:
         return "".join(self._safe(parts)) == "/".join(parts)
@@ -9769,6 +9808,7 @@ class Rollback(Plan):
         later = Since(self.store.history, moment)
         trails = self._covered(later.moved)
         files = {file for file in later.files if is_addressable(file) and self._covers(file)}
+        files -= self.doubts.keys()
         files.update(*trails)
         self._now = {file: self.store.load(file) for file in sorted(files)}
         self._then: dict[str, bytes | None] = {}  # what a place is still to be given
@@ -9791,12 +9831,21 @@ class Rollback(Plan):
 
     def _covered(self, trails: Trails) -> list[list[str]]:
         """A move counts if either end does. Records may come from anywhere, so they are checked."""
-        covered = [trail for trail in trails.all if any(map(self._covers, trail))]
-        for place in itertools.chain(*covered):
-            if not self.store.selection.allows(place):
+        covered = []
+        for trail in trails.all:
+            if not any(map(self._covers, trail)):
+                continue
+            if not all(map(self.store.selection.allows, trail)):
                 cause = "This would move a file from or to a place out of reach."
                 raise PostitError("forbidden", cause + self.store.selection.notice)
-        return [trail for trail in covered if all(map(self._is_inside, trail))]
+            is_ours = self.focus.project in map(project_of, trail)
+            has_another_owner = any(map(self.focus.is_foreign, trail))
+            if has_another_owner and not is_ours:  # what was done to it there is not ours to undo
+                for place in filter(self._covers, trail):
+                    self.doubts[place] = "another project has moved it; left"
+            elif all(map(self._is_inside, trail)):
+                covered.append(trail)
+        return covered
 
     @staticmethod
     def _is_inside(place: str) -> bool:
@@ -9888,7 +9937,7 @@ class Rollback(Plan):
         moves = {change.origin: change.file for change in self.changes if change.origin}
         if not moves:
             return
-        for file in Mender(view.links, moves).sources():
+        for file in Mender(view.links, moves, folders={}).sources():
             if file not in self._now:
                 self.doubts[file] = "it is not rolled back, and links to a note that moves back"
 
@@ -10705,6 +10754,11 @@ def open_config(client: Client, text: str) -> JsonDocument | TomlDocument:
     return TomlDocument(text) if client.is_toml else JsonDocument(text)
 
 
+def by_hand(edit: Callable[[str], str]) -> str:
+    addition = edit("")
+    return f"Add this by hand:\n{addition}" if addition else "Edit it by hand."
+
+
 class ConfigEdit(NamedTuple):
     file: Path
     old: bytes | None
@@ -10720,9 +10774,8 @@ class ConfigEdit(NamedTuple):
                 old, _ = read_file(real, 16 * MAX_READ)
             new = rewrite(old or b"", edit)
         except (ValueError, OSError, PostitError) as error:
-            addition = edit("")
-            by_hand = f"Add this by hand:\n{addition}" if addition else "Edit it by hand."
-            raise PostitError("conflict", f"{file} is left alone: {error}. {by_hand}") from None
+            cause = f"{file} is left alone: {error}."
+            raise PostitError("conflict", f"{cause} {by_hand(edit)}") from None
         if old is None and not new:
             return cls(real, None, None)
         return cls(real, old, new)
@@ -11131,23 +11184,29 @@ class ConfigPlan:
         return "".join(unique(self._edit(file, "") for file in self._steps))
 
     def edits(self, is_removal: bool) -> list[ConfigEdit]:
-        edits = []
+        """Refuses all if one cannot be made, and then says what to do to each file by hand."""
+        edits = {}
+        faults = []
         for file in self._steps:
-            change = partial(self._edit, file)
             try:
-                edit = ConfigEdit.plan(file, change)
-            except PostitError:
+                edit = ConfigEdit.plan(file, partial(self._edit, file))
+            except PostitError as error:
                 if file in self._needed:
-                    raise
+                    faults.append(error.message)
                 continue
-            if edit.new == edit.old:
-                continue
-            if is_removal:
-                has_entry = file in self._needed
-                client = self.client if has_entry else Client((), ())  # hooks are always JSON
-                edit = edit.as_before(client, change, may_go=not has_entry)
-            edits.append(edit)
-        return edits
+            if edit.new != edit.old:
+                edits[file] = self._tidied(file, edit) if is_removal else edit
+        if not faults:
+            return list(edits.values())
+        for file in edits:
+            advice = by_hand(partial(self._edit, file))
+            faults.append(f"{file} is left alone too. {advice}")
+        raise PostitError("conflict", "\n".join(faults))
+
+    def _tidied(self, file: Path, removal: ConfigEdit) -> ConfigEdit:
+        has_entry = file in self._needed
+        client = self.client if has_entry else Client((), ())  # hooks are always JSON
+        return removal.as_before(client, partial(self._edit, file), may_go=not has_entry)
 
 
 # --- Checking the wiring ---------------------------------------------------------------
@@ -11160,6 +11219,8 @@ def check_wiring() -> Iterator[Json]:
     """For each client here: the state of its entry and its hooks, and the fix."""
     users = Setup.found()
     yield from map(wiring_of, users)
+    if real_path(".") == real_path(Path.home()):  # where a project's configs are the user's
+        return
     seen = {setup.file for setup in users}
     for name, client in CLIENTS.items():
         setup = Setup(name, "project") if client.project else None
@@ -12053,10 +12114,12 @@ class InstallRequest:
 
     def remarks(self) -> list[str]:
         remarks = []
-        if self.earlier:
-            stays = all(group in self.flags.groups for group in EntryFlags(self.earlier).groups)
-            verb = "Kept" if stays else "Replaced"
-            remarks.append(f"{verb} flags: {' '.join(self.earlier)}")
+        earlier = EntryFlags(self.earlier)
+        changed = {group[0] for group in earlier.groups if group not in self.flags.groups}
+        if changed.difference(LASTING_FLAGS):
+            remarks.append(f"Replaced flags: {' '.join(self.earlier)}")
+        elif kept := earlier.words(*changed):
+            remarks.append(f"Kept flags: {' '.join(kept)}")
         done = "; ".join(PARTS[part] for part in self.parts)
         lacking = "; ".join(PARTS[part] for part in self.asked if part not in self.parts)
         if done:

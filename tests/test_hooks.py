@@ -101,6 +101,7 @@ def test_cursor_gets_its_own_shape(hook, tmp_path):
 
 def test_no_credential_is_shown_even_in_part(hook, root):
     key = "-----BEGIN PRIVATE KEY-----\nMIIEvQ\n-----END PRIVATE KEY-----"
+    key += f"\naws_secret_access_key = {'MIIEvq1/' * 5}"
     text = f"# {'x' * 40} staging port ghp_{'a1' * 18}\n{key}\nStaging port is open.\n"
     put(root, {"projects/app/deploy.md": text, "inbox/m.md": text, "TOPIC.md": text})
     for event in START, prompt(QUESTION):

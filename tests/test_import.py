@@ -115,3 +115,13 @@ def test_a_name_that_the_locale_cannot_spell_gets_a_clear_error(root, tmp_path):
     done = run("--root", root, "import", tmp_path / "memory.jsonl", env=ascii_only, prelude="")
     assert done.returncode == 1 and "Use a UTF-8 locale" in done.err
     assert snapshot(root, own_files=False) == {}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a disk that takes any name")
+def test_links_still_lead_to_a_note_whose_name_was_changed(server, root, tmp_path):
+    links = "[[Why?]] [q](./Q:%20A/x.md) [[Acme Inc.]]"
+    put(tmp_path / "vault", {"n.md": links, "Why?.md": "", "Q: A/x.md": "", "Acme Inc..md": ""})
+    renamed = imported(root, tmp_path / "vault")["renamed"]
+    assert renamed == {"Why?.md": "Why-", "Q: A/x.md": "Q- A/x"}
+    for name in *renamed.values(), "Acme Inc.":
+        assert server.value("ls", name=name)["note_mode"]["backlinks"] == ["n"]

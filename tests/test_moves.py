@@ -78,6 +78,8 @@ def test_a_topic_moves_with_all_in_it_and_release_1_0_follows(server, spawn, rel
             "[x](b/new%20%282%29.md#top) [y](<./b/new (2).md> 't')",
         ),
         ("[x]\n\n[x]: /a/plan.md", "[x]\n\n[x]: /b/new%20%282%29.md"),
+        ("[x]\n\n[x]:\n  a/plan.md", "[x]\n\n[x]:\n  b/new%20%282%29.md"),
+        ("[x]\n\n- [x]: a/plan.md", "[x]\n\n- [x]: b/new%20%282%29.md"),
         ('---\nup: "[[plan]]"\n---\n', '---\nup: "[[new (2)]]"\n---\n'),
         ("[[alias]] [[gone]]\n```\n[[plan]]\n```", "[[alias]] [[gone]]\n```\n[[plan]]\n```"),
         ("[[new (2)]]", "[[z/new (2)]]"),
@@ -243,3 +245,20 @@ def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(server, 
         }, count
     assert count > 50 and notes(root) == before
     assert json.loads(run("--root", root, "doctor", "--json").out)["ok"]
+
+
+def test_links_to_folders_are_mended_too(server, root):
+    put(root, {"a/n.md": "[o](../other/) [s](sub/) [up](../a/sub)", "a/sub": None})
+    put(root, {"other/n.md": "[a](../a/) [s](/a/sub)", "n.md": "[a](./a) [[a]]"})
+    server.value("topic_move", dir="a", new_dir="b/c")
+    assert (root / "b/c/n.md").read_bytes() == b"[o](../../other/) [s](sub/) [up](sub)"
+    assert (root / "other/n.md").read_bytes() == b"[a](../b/c/) [s](/b/c/sub)"
+    assert (root / "n.md").read_bytes() == b"[a](./b/c) [[a]]"
+
+
+def test_a_move_says_when_notes_become_the_projects_or_shared(serve, root):
+    put(root, {"user/n.md": ""})
+    server = serve("--project", "shop")
+    assert server.text("topic_move", dir="user", new_dir="people").endswith("this project's.")
+    assert server.text("rename", name="people/n", new_dir="/").endswith("by all projects.")
+    assert server.text("rename", name="n", new_name="m") == "Renamed n to m."

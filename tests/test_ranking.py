@@ -65,7 +65,7 @@ def test_inflected_attached_and_compound_words(server, root):
 
 SPELLINGS = [
     "March 4", "4th of March, 2026", "Mar. 4", "2026/3/4", "20260304", "4.3.2026", "am 4. März",
-    "le 4 mars", "el 4 de marzo de 2026", "4 марта", "٤ مارس", "2026年3月4日",
+    "le 4 mars", "el 4 de marzo de 2026", "4 марта", "٤ مارس", "2026年3月4日", "04.03.26",
 ]  # fmt: skip
 
 
@@ -76,6 +76,8 @@ SPELLINGS = [
         ("journals/2026_{:02}_{:02}", "Worked."),
         ("n{0}x{1}", "---\ndate: 2026-{0:02}-{1:02}\n---\nWorked."),
         ("n{0}x{1}", "# {1} {2} 2026\nWorked."),
+        ("n{0}x{1}", "Intro\r\n\r\n{1} {2} 2026\r\n===\r\nWorked."),
+        ("n{0}x{1}", "date:: [[{2} {1}th, 2026]]\n- Worked."),
     ],
 )
 def test_a_date_is_found_however_it_is_spelled(server, root, name, text):

@@ -167,7 +167,8 @@ def test_a_repeat_and_a_credential_are_saved_with_a_warning(server, root):
     assert receipt.count("\n") == 1 and "purge" in receipt and TOKEN not in receipt
     assert TOKEN in (root / "live.md").read_text()
     harmless = (
-        "postgres://user:${PASSWORD}@db, task-runner-for-the-long-nightly-build-jobs, sk-learn"
+        "postgres://user:${PASSWORD}@db, task-runner-for-the-long-nightly-build-jobs, sk-learn, "
+        "password: in-the-1password-vault-named-Prod, token = loadTokenFromTheEnvironmentFile()"
     )
     assert "\n" not in server.text("append", name="live", content=harmless)
     done = run("--root", root, "doctor", "--json")
@@ -276,3 +277,16 @@ def test_random_work_rolls_back_to_any_moment_and_forth_again(serve, root, seed)
             if undo and rng.random() < 0.5:
                 rollback(undo)
                 assert notes(root) == latest
+
+
+def test_rollback_leaves_what_another_project_has_adopted(server, root):
+    server.value("create", name="old/deploy", body="1", parents=True)
+    moment = now()
+    server.value("topic_move", dir="old", new_dir="projects/theirs")
+    server.value("overwrite", name="projects/theirs/deploy", content="2")
+    server.value("create", name="projects/ours/n", body="x", parents=True)
+    report = run("--root", root, "--project", "ours", "rollback", moment).out
+    assert "old/deploy: another project has moved it" in report
+    assert notes(root) == {"projects/theirs/deploy.md": b"2"}
+    run("--root", root, "--project", "theirs", "rollback", moment)
+    assert notes(root) == {"old/deploy.md": b"1"}

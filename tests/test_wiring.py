@@ -166,6 +166,7 @@ def test_a_broken_hook_file_stops_all_and_gives_the_text_to_paste(home):
     before = snapshot(home)
     done = run("install", "codex", "--full", "--yes")
     assert done.returncode == 1 and "UserPromptSubmit" in done.err and snapshot(home) == before
+    assert "config.toml is left alone too" in done.err and "[mcp_servers.postit]" in done.err
 
 
 def test_it_starts_by_import_under_any_name_and_a_moved_file_blocks_nothing(home, tmp_path, spawn):
@@ -252,3 +253,13 @@ def test_each_vs_code_profile_gets_an_entry_and_keeps_its_own_flags(home):
     for profile, flags in ("a", ["--only", "work"]), ("b", []):
         config = json.loads((user.parent / f"profiles/{profile}/mcp.json").read_bytes())
         assert config["servers"]["postit"]["args"][5:] == [*flags, "--project", "auto"]
+
+
+def test_the_doctor_takes_the_home_folder_for_no_project(home):
+    run("install", "claude-code", "--full", "--yes")
+    assert list(wiring(cwd=home)) == [("claude-code", "user")]
+
+
+def test_a_new_project_keeps_the_other_flags_and_says_so(root):
+    run("install", "zed", "--yes", "--root", root, "--project", "auto")
+    assert f"Kept flags: --root {root}\n" in run("install", "zed", "--yes", "--project", "shop").out
