@@ -32,6 +32,9 @@ Each section has one job and uses only the sections above it:
     Clients         their configs, their projects, and the hook
     Command line    `Postit`, the commands, and `main`
 
+postit can stand in for agent-postit, an earlier server, on its folders and for its callers.
+That is why tools also have dotted names and take `{"arg": ...}`, and why some JSON is as it is.
+
 To follow one write, read `append`, `revise`, `Store.commit` and `Commit.make`. To follow one
 question, read `recall`, `Catalogue.view` and `Ranking`.
 
@@ -86,7 +89,7 @@ Json = dict[str, Any]
 # ======================================================================================
 # Limits and errors
 #
-# Every limit that a user can meet, the one error class, and the helpers that word things.
+# The limits that sections share, the one error class, and the helpers that word things.
 # ======================================================================================
 
 MIB = 1 << 20
@@ -97,6 +100,7 @@ MAX_BATCH = 1_000
 MAX_NAME = 255  # bytes in a file name, on the strictest common file system
 MAX_DEPTH = 64  # of a new topic
 MAX_PATTERN = 4_000
+MAX_IGNORE_FILE = MIB // 16
 MAX_ATTACHMENT = 32 * MIB
 MAX_PICTURES = 8  # in one reply
 MAX_PICTURE_BYTES = 3 * MIB
@@ -347,7 +351,7 @@ def parse_time(text: str, what: str) -> float:
     typed = text.strip().lower()
     if match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([a-z]+)(?: ago)?", typed):
         count, typed_unit = match.groups()
-        for unit in "second", "minute", "hour", "day", "week", "year":  # so `m` is never a month
+        for unit in "second", "minute", "hour", "day", "week", "month", "year":  # `m` is a minute
             if typed_unit in (unit[0], unit, f"{unit}s"):
                 return time.time() - float(count) * SECONDS_IN[unit]
     if re.fullmatch(r"[0-9]{10}(\.[0-9]+)?", typed):
@@ -364,6 +368,7 @@ def parse_time(text: str, what: str) -> float:
 #
 # Nothing here touches the disk or knows a tool. Every function takes time in proportion
 # to its text, however hostile that is, and an edit keeps each byte that it does not replace.
+# To add a kind of link, see `find_links`.
 # ======================================================================================
 
 # --- Bytes and text --------------------------------------------------------------------
@@ -869,7 +874,7 @@ LINK_TOKEN = (
     r"(?:<(?P<angled>[^<>\n]+)>|(?P<bare>(?:[^()\s]|\([^()\s]*\)){1,2000}))"
     r"""(?:\s+(?:"[^"\n]*"|'[^'\n]*'))?\s*\))?"""
 )
-CONTAINER_MARKERS = r"(?:[ \t>]|[-*+] |[0-9]+[.)] )*"  # that a line of prose may still have
+LEADING_MARKERS = r"(?:[ \t>]|[-*+] |[0-9]+[.)] )*"  # that a line of prose may still have
 YAML_ESCAPES = {"": "", "'": "''", '"': '\\"'}  # of a quote, inside such quotes
 YAML_ENTRY = r"(?m)^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t\]#]|-[ \t]|\r?$).*)*)"  # with lines that go on
 YAML_COMMENT = r"(?m)(?<!\S)#(?: .*|\r?$)|(?<=\n)#.*"  # but not a #tag
@@ -1000,6 +1005,8 @@ def find_links(text: str) -> list[Link]:
     """Every link in the body or the properties, in order.
 
     A new kind of link is a named group in LINK_TOKEN, and a style that `Link` can read and spell.
+    Any style but "wiki" is resolved and mended as a path. Only `visible` text that has
+    brackets is looked at, so a kind without them must also lift the two tests for them below.
     """
     if "]" not in text:
         return []
@@ -1010,7 +1017,7 @@ def find_links(text: str) -> list[Link]:
     for start, prose in [(0, text[:body]), *Blocks(text).visible()]:
         if "[" not in prose:
             continue
-        if definition := re.match(CONTAINER_MARKERS + LINK_DEFINITION, prose):
+        if definition := re.match(LEADING_MARKERS + LINK_DEFINITION, prose):
             style = "bare" if definition["bare"] else "angled"
             link = Link(definition[style], start + definition.start(style), style)
             definitions.setdefault(fold(definition["label"]), link)
@@ -1221,6 +1228,8 @@ def closest_lines(text: str, old: str) -> str:
 
 TOPIC_FILE = "TOPIC.md"
 PROJECTS = "projects"
+INBOX = "inbox"
+KEY_VALUES = "kv"
 IGNORE_FILE = ".postitignore"
 ALWAYS_IGNORED = ("node_modules/", "logseq/bak/", "logseq/version-files/")
 HASHED_NAME = r"[0-9a-f]{32}\.[a-z0-9]{3,4}"
@@ -1254,7 +1263,7 @@ def is_within(place: str, dir: str) -> bool:
 
 
 def is_description(file: str) -> bool:
-    return base_of(file).lower() == "topic.md"
+    return base_of(file).lower() == TOPIC_FILE.lower()
 
 
 def unaddressable(entry: str) -> str:
@@ -1478,7 +1487,7 @@ class Focus:
         return self.ignores_file(file) or any(map(self.ignores_folder, above))
 
     def is_foreign(self, place: str) -> bool:
-        """Whether a place belongs to a project that is out of view."""
+        """Whether a place belongs to a project that is out of focus."""
         return bool(self.project) and project_of(place) not in self._shown
 
     def shows(self, file: str) -> bool:
@@ -1947,14 +1956,24 @@ class WriteLock:
 # ======================================================================================
 # History: every line that reads, writes, prunes or merges a log
 #
-# Format 1 is in the README. A log is only appended to, except by `erase` and `merge`, which
-# replace it whole. Older releases share these logs, so a new field must be optional.
+# A log has a line of JSON for each write, with the note as that left it. An append holds only
+# its own bytes, which go `at` an offset in the version that it `extends`. Shortened:
+#
+#   {"time": "2026-03-01T…Z", "action": "create", "path": "a.md", "version": "ca97…", "text": "a"}
+#   {"time": …, "action": "append", …, "version": "fb8e…", "extends": "ca97…", "at": 1, "text": "b"}
+#
+# The other actions are edit, write_section, overwrite, rename, delete and restore; "external"
+# for a hand edit; and the markers "moved" and "carried". The README lists every field.
+#
+# A log is only appended to, except by `erase` and `merge`, which replace it whole. Older
+# releases share these logs, so a new field must be optional.
 # ======================================================================================
 
 HISTORY_FORMAT = 1
 HISTORY_FOLDER = f"{OWN_FOLDER}/history-v{HISTORY_FORMAT}"
 END_OF_TIME = "~"  # sorts after every record's time
 CLOCK_SLACK = 1_000_000  # microseconds by which a time may run ahead to keep its order
+RECORD_STEP = 2  # microseconds between records, which leaves one free for a hand edit
 
 
 class Note(NamedTuple):
@@ -2008,7 +2027,7 @@ class Record(NamedTuple):
     size: int
     origin: str | None  # of a rename
     destination: str | None  # of the marker that a move leaves under the old name
-    extends: str | None
+    extends: str | None  # the version that an append adds to
     seen: tuple[tuple[str, str], ...]  # by a rename: each machine's last time under `origin`
     by: str | None
     moment: float  # when it was written, which is `time` unless a clock was once ahead
@@ -2570,14 +2589,11 @@ class Recorder:
         return {**fields, "to": change.file}
 
     def _after(self, heads: Iterable[Record]) -> int:
-        """A time later than every known record, so that order survives clocks that disagree.
-
-        One microsecond is left free before it, for a hand edit.
-        """
+        """A time later than every known record, so that order survives clocks that disagree."""
         now = self.clock
         for head in heads:
             microseconds = round(epoch_seconds(head.time) * 1e6)
-            now = max(now, microseconds + 2)
+            now = max(now, microseconds + RECORD_STEP)
         return now
 
     def _keep_old(self, change: Change, old: Note, heads: list[Record], now: int) -> str | None:
@@ -3036,7 +3052,7 @@ class Store:
             cause = f"{quoted(self.path(file))} cannot be read: {cause_of(error)}."
             raise PostitError("unreadable", f"{cause} Check the file.") from error
 
-    def load(self, file: str) -> Note | None:
+    def read_if_present(self, file: str) -> Note | None:
         """As `read`, for a place that has not just been located."""
         return self.read(file) if self.has(file) else None
 
@@ -3132,8 +3148,9 @@ class Store:
     def _clock(self) -> int:
         """Finer than a file system's, which would tie notes written in a burst."""
         now = time.time_ns() // 1000
-        if 0 <= self._last_time + 2 - now <= CLOCK_SLACK:
-            now = self._last_time + 2
+        earliest = self._last_time + RECORD_STEP
+        if now <= earliest <= now + CLOCK_SLACK:
+            now = earliest
         self._last_time = now
         return now
 
@@ -3422,14 +3439,22 @@ MONTHS = """january januar janvier enero gennaio janeiro januari январь ي
 DAY = r"(\d\d?)(?:st|nd|rd|th|er|-го|º|\.)?(?![\d:])"
 YEAR = r"((?:19|20)\d\d)(?!\d)"
 BETWEEN = r"[ _-]{0,3}(?:of |de |the )?"
-DATE_SHAPES = {  # each with what its groups are; "?" is the day or the month, and <3> is March
+DATE_SHAPES = {  # each with what its groups are; "?" is the day or the month
+    # 4th of <3>, 2026 or <3> 4, where <3> has taken the place of March
     rf"(?:(?<![\d:]){DAY}{BETWEEN})?<(\d\d?)>\.?(?:{BETWEEN}{DAY})?(?:,?{BETWEEN}{YEAR})?": "dmdy",
+    # 2026年3月4日
     r"(?<!\d)(?:(\d{4}) ?[年년] ?)?(\d\d?) ?[月월] ?(?:(\d\d?) ?[日号일])?": "ymd",
+    # 2026-03-04 or 2026/3
     rf"(?<!\d){YEAR}[-/._ ](\d\d?)(?!\d)(?:[-/._](\d\d?)(?!\d))?": "ymd",
+    # 20260304, perhaps with a time
     r"(?<!\d)((?:19|20)\d\d)(\d\d)(\d\d)(?:\d{4}|\d{6})?(?!\d)": "ymd",
+    # 4.3.2026
     rf"(?<![\d.])(\d\d?)[-/._](\d\d?)[-/._]{YEAR}": "??y",
-    r"(?<![\w.])(\d\d)\.(\d\d?)\.\d\d(?!\.?\d)": "??",  # 14.3.26, but not the version 3.11.12
+    # 14.3.26, but not the version 3.11.12
+    r"(?<![\w.])(\d\d)\.(\d\d?)\.\d\d(?!\.?\d)": "??",
+    # 3/2026
     rf"(?<![\d.])(\d\d?)[/.]{YEAR}": "my",
+    # 3/4 or 4.3.
     r"(?<![\d./])(\d\d?)(?:/|\.(?=\d\d?\.(?!\d)))(\d\d?)(?!\d)": "??",
 }
 
@@ -3531,7 +3556,7 @@ class Entry:
     @property
     def data(self) -> bytes:
         """UTF-8, whatever the file is."""
-        return self.reader.load(self, keep=True) if self.kept is None else self.kept
+        return self.reader.as_utf8(self, keep=True) if self.kept is None else self.kept
 
     @property
     def text(self) -> str:
@@ -3558,7 +3583,7 @@ class Entry:
     def words(self) -> bytes:
         """Line 0 is what the note is called, so every other line keeps its number. There, in
         properties and in headings, a date says what the note or its section is about."""
-        data = self.kept or self.reader.load(self, keep=False)  # recall needs few notes' text
+        data = self.kept or self.reader.as_utf8(self, keep=False)  # recall needs few notes' text
         path = self.file.rpartition(".")[0]
         if is_description(self.file):
             path = dir_of(self.file)
@@ -3642,7 +3667,7 @@ class Reader:
             entry.signature = ()
         return data
 
-    def load(self, entry: Entry, keep: bool) -> bytes:
+    def as_utf8(self, entry: Entry, keep: bool) -> bytes:
         """A file that cannot be read counts as empty for this call, and spoils nothing."""
         try:
             data = self.raw(entry)
@@ -3679,7 +3704,7 @@ class Reader:
 
 class Lexicon:
     """The words of some notes. It looks through them all, which for one call is cheaper than
-    building postings. `Lookup` gives the same answers from those."""
+    building postings. `IndexedLexicon` gives the same counts from those."""
 
     def __init__(self, entries: Mapping[str, Entry]) -> None:
         self.entries = entries
@@ -3758,7 +3783,7 @@ class Postings:
         return {self.entries[number] for number in numbers}
 
 
-class Lookup(Lexicon):
+class IndexedLexicon(Lexicon):
     """Postings, narrowed to the entries of one view."""
 
     def __init__(self, postings: Postings, entries: Mapping[str, Entry]) -> None:
@@ -4122,9 +4147,12 @@ class Catalogue:
 
     def focus(self, dir: str, project: Project | None) -> Focus:
         path = self.store.prefix + IGNORE_FILE
+        info = look_at(path)
         globs = b""
-        if is_file(look_at(path)):
-            globs, _ = read_file(path, MIB // 16)
+        if info and is_file(info):
+            if info.st_size > MAX_IGNORE_FILE:
+                raise too_large(IGNORE_FILE, info.st_size, MAX_IGNORE_FILE, "Shorten it.")
+            globs, _ = read_file(path, MAX_IGNORE_FILE)
         return Focus(dir, project, decode(globs), self.store.selection.folders)
 
     def view(
@@ -4184,7 +4212,7 @@ class Catalogue:
         is_recent = time.monotonic() - shelf.swept < SWEEP_SECONDS
         if watched == (info.st_dev, info.st_ino) and is_recent:
             for name in changed:
-                self._refile(shelf, name)
+                self._reshelve(shelf, name)
             shelf.identity = watched
         else:
             if self._notices:  # before the sweep, so that no change falls between
@@ -4209,11 +4237,11 @@ class Catalogue:
                 try:
                     info = item.stat(follow_symlinks=False)
                 except OSError as error:
-                    self._file_fault(shelf, place, error)
+                    self._shelve_fault(shelf, place, error)
                     continue
                 entry = earlier.get(place)
                 if entry is None or entry.signature != signature(info):
-                    self._file(shelf, place, info)
+                    self._shelve(shelf, place, info)
                 else:
                     kind = shelf.notes if place in notes else shelf.descriptions
                     kind[place] = earlier.pop(place)
@@ -4221,18 +4249,18 @@ class Catalogue:
             self.reader.forget(entry)
         shelf.swept = time.monotonic()
 
-    def _refile(self, shelf: Shelf, name: str) -> None:
+    def _reshelve(self, shelf: Shelf, name: str) -> None:
         place = join(shelf.dir, name)
         if entry := shelf.notes.pop(place, None) or shelf.descriptions.pop(place, None):
             self.reader.forget(entry)
         for kind in shelf.dirs, shelf.others, shelf.hidden, shelf.skipped:
             kind.pop(place, None)
         try:
-            self._file(shelf, place, os.lstat(self.store.prefix + place))
+            self._shelve(shelf, place, os.lstat(self.store.prefix + place))
         except OSError as error:
-            self._file_fault(shelf, place, error)
+            self._shelve_fault(shelf, place, error)
 
-    def _file(self, shelf: Shelf, place: str, info: os.stat_result) -> None:
+    def _shelve(self, shelf: Shelf, place: str, info: os.stat_result) -> None:
         """Put a place on its shelf, by what kind of thing it is."""
         name = base_of(place)
         selection = self.store.selection
@@ -4257,7 +4285,7 @@ class Catalogue:
         else:
             shelf.notes[place] = Entry(place, info, self.reader)
 
-    def _file_fault(self, shelf: Shelf, place: str, error: OSError) -> None:
+    def _shelve_fault(self, shelf: Shelf, place: str, error: OSError) -> None:
         is_visible = not base_of(place).startswith(".") and self.store.selection.allows(place)
         if is_visible and error.errno != errno.ENOENT:
             shelf.skipped[place] = Skip.of(error)
@@ -4360,7 +4388,7 @@ class View:
         if not at_once:  # a scan would hold all their words at the same time
             at_once = sum(entry.size for entry in entries.values()) > MAX_CACHED
         if postings := self.catalogue.postings(entries.values(), at_once):
-            return Lookup(postings, entries)
+            return IndexedLexicon(postings, entries)
         return Lexicon(entries)
 
     def that_may_hold(self, needed: Iterable[list[str]]) -> Collection[Entry]:
@@ -4385,8 +4413,8 @@ class View:
 # ======================================================================================
 # Search: regex search, recall, repeats, credentials, diffs and the brief
 #
-# Each takes a view or a text, and gives plain values. The same notes give the same answer,
-# whether a process is fresh or has postings.
+# Each takes a view or a text, and gives plain values. Search and recall answer alike whether a
+# process is fresh or has postings. The check for repeats picks better candidates with postings.
 # ======================================================================================
 
 TextOf = Callable[[Entry], str]  # a note's text as it may be shown
@@ -4578,7 +4606,7 @@ def search_notes(view: View, pattern: Pattern, scope: str, most: int) -> list[Hi
 
 
 def match_here(pattern: Pattern, jobs: Iterable[Job], most: int) -> list[Hit]:
-    """What REGEX_CHILD does, for plain words, which cannot run away."""
+    """What REGEX_CHILD does: for plain words, which cannot run away, or where no child starts."""
     search = pattern.compiled().search
     hits: list[Hit] = []
     for file, name, text in jobs:
@@ -4785,6 +4813,7 @@ def query_terms(query: str, or_stop_words: bool = True) -> list[Term]:
     terms = []
     fillers = []
     form = word_form(query.encode()).decode()
+    # Neighbouring CJK characters have two spaces between them there.
     for word, following in re.findall(r"([^ \n]+)(?=(?:  ([^ \n]) )?)", form):
         if word in stop_words():
             fillers.append(Term.verbatim(word))
@@ -4800,6 +4829,10 @@ def query_terms(query: str, or_stop_words: bool = True) -> list[Term]:
         terms = fillers
     distinct = {term.needles: term for term in terms}
     return list(distinct.values())[:MAX_TERMS]
+
+
+def asks(text: str) -> bool:
+    return "?" in text or "？" in text or "؟" in text
 
 
 def bm25(count: float, length: float, slope: float = B) -> float:
@@ -4907,7 +4940,7 @@ class Evidence:
         for above, line_no, below in zip([nowhere, *filled], filled, [*filled[1:], nowhere]):
             worths = dict(self.by_line.get(line_no, {}))
             if line_no not in titles:
-                follows_question = above != nowhere and "?" in lines[above - 1]
+                follows_question = above != nowhere and asks(lines[above - 1])
                 is_answer = follows_question or above in titles
                 self._inherit(worths, above, FROM_A_QUESTION if is_answer else FROM_ABOVE)
                 self._inherit(worths, below, FROM_BELOW)
@@ -5228,7 +5261,7 @@ def sentences_to_ask(prompt: str) -> list[str]:
     ranks = {}
     for index, query in enumerate(queries):
         to_an_end = min(index, len(queries) - 1 - index)
-        ranks[query] = ("?" not in query, to_an_end)
+        ranks[query] = (not asks(query), to_an_end)
     return sorted(queries, key=ranks.__getitem__)[:PROMPT_SENTENCES]
 
 
@@ -5525,12 +5558,14 @@ class Brief:
 #
 # To add a tool, write a function under `@tool`, and give any new argument a row in
 # ARGUMENTS, and in WRITTEN_TEXTS if it ends up in a note. Its signature is its schema, and
-# the parameters before the `*` are also the positional arguments of its shell command.
-# Only this section and those below name tools.
+# the parameters before the `*` are also the positional arguments of its shell command. It
+# returns a `Reply`, and changes notes only through `revise` or `Session.commit`. `append` is
+# a short example. Only this section and those below name tools.
 # ======================================================================================
 
 # --- Declaring -------------------------------------------------------------------------
 
+ADDS = 0  # hints, by which clients decide what to ask their user about
 READ_ONLY = 1
 DESTRUCTIVE = 2
 IDEMPOTENT = 4
@@ -5577,7 +5612,7 @@ STAND_INS = {"body": "content", "content": "body"}
 ANY_JSON = "value"  # declared a string for strict providers, yet taken as it comes
 WRITTEN_TEXTS = ("body", "content", "new", "description", "value", "caption")
 CORE_TOOLS = ("brief", "recall", "read", "create", "append", "edit", "delete", "restore")
-MAIN_TOOLS = ("brief", "recall", "read", "create", "append", "edit")  # for --always-load
+ALWAYS_LOADED = ("brief", "recall", "read", "create", "append", "edit")  # for --always-load
 
 
 class Reply(NamedTuple):
@@ -5620,6 +5655,11 @@ class Tool(NamedTuple):
     @property
     def only_reads(self) -> bool:
         return bool(self.hints & READ_ONLY)
+
+    @property
+    def warns_apart(self) -> bool:
+        """Whether its text is bare JSON, so that a warning on a write cannot be a part of it."""
+        return self.group == "kv" and not self.only_reads
 
     @property
     def traits(self) -> Json:
@@ -5849,7 +5889,7 @@ class Places:
     `deploy`. The one that exists is meant. If both do, the caller has to choose.
     """
 
-    AT_THE_ROOT = (PROJECTS, "kv", "attachments")
+    AT_THE_ROOT = (PROJECTS, KEY_VALUES, "attachments")
 
     def __init__(self, catalogue: Catalogue, project: Project | None) -> None:
         self.catalogue = catalogue
@@ -5910,7 +5950,7 @@ class Places:
             return own
         if shared.exists and not is_new:
             return shared
-        if not folders or fold(folders[0]) == "inbox":  # a message is for this project's next run
+        if not folders or fold(folders[0]) == INBOX:  # a message is for this project's next run
             return own
         in_shared_topic = self.store.locate_dir(folders[:1]).exists
         return shared if in_shared_topic else own
@@ -6061,7 +6101,7 @@ class Session(NamedTuple):
         commit = self.commit(plan)
         return plans[-1], commit
 
-    def path(self, file: str) -> str:
+    def typed_path(self, file: str) -> str:
         """For a text reply, where each path must work as typed."""
         return self.places.as_typed(self.store.path(file))
 
@@ -6120,9 +6160,10 @@ class Page:
         return clip(text, self.room(READ_CHARS)) + self.remarks
 
     def room(self, usual: int) -> int:
-        """A shell gets all of a reply, except that the brief stays brief."""
-        if self.menu.in_shell and usual != BRIEF_CHARS:
-            return sys.maxsize
+        """A shell gets all of a reply."""
+        return sys.maxsize if self.menu.in_shell else self.bounded_room(usual)
+
+    def bounded_room(self, usual: int) -> int:
         return self.menu.budget(usual) - len(self.remarks)
 
     def footer(self, left: str, tool: str, arguments: Json) -> str:
@@ -6173,11 +6214,11 @@ class Page:
 
     def title(self, note: Note, *details: str) -> str:
         facts = [*filter(None, details), age(note.info.st_mtime), f"version {note.version}"]
-        return f"{self.session.path(note.file)} ({', '.join(facts)})"
+        return f"{self.session.typed_path(note.file)} ({', '.join(facts)})"
 
     def note_passage(self, note: Note, start: int, end: int, *details: str) -> str:
         title = self.title(note, *details)
-        path = self.session.path(note.file)
+        path = self.session.typed_path(note.file)
         return self.passage(title, note.text, (start, end), "postit_read", name=path)
 
     def preview_line(self, item: Json) -> str:
@@ -6219,7 +6260,7 @@ def looking_in(
     if not faults:
         return reply
     remark = f"Skipped {len(faults):,} unreadable: {name_a_few(faults, 3, 120)}."
-    return reply._replace(remarks=[remark])
+    return reply._replace(remarks=[*reply.remarks, remark])
 
 
 @tool(
@@ -6246,7 +6287,7 @@ def brief(session: Session, dir: str | None = None) -> Reply:
 def inboxes_of(session: Session, topics: list[str]) -> Iterator[View]:
     store = session.store
     for topic in unique(topics):
-        inbox = join(topic, "inbox")
+        inbox = join(topic, INBOX)
         if store.selection.reaches(inbox):
             found, exists = store.locate_dir(split_dir(inbox))
             if exists:
@@ -6295,7 +6336,7 @@ class BriefText:
         if not (pages or lists or value["total_inbox"]):
             return self._empty()
         title = self._title()
-        budget = self.page.room(BRIEF_CHARS)
+        budget = self.page.bounded_room(BRIEF_CHARS)
         room = budget - len(title)
         reserved = sum(min(part.size, budget // 4) for part in pages)
         reserved += sum(min(part.size, max(budget // 12, 110)) for part in lists)
@@ -6526,7 +6567,7 @@ def search_text(hits: list[Hit], more: bool, nothing: str, page: Page) -> str:
         most = sys.maxsize
 
     def result(hit: Hit) -> str:
-        lines = [page.session.path(hit.file)]
+        lines = [page.session.typed_path(hit.file)]
         for line_no, line, column in hit.lines[:most]:
             lines.append(f"{line_no}: {cut_around(line, column, 160)}")
         if len(hit.lines) > most:
@@ -6599,7 +6640,9 @@ def folder_items(view: View) -> list[Json]:
     start = len(f"{view.dir}/") if view.dir else 0
     items: list[Json] = []
     for dir in view.dirs:
-        text = topic_preview(store, dir)
+        text = description_of(store, dir)
+        if text:
+            text = (Properties(text).text("description") or text)[:80]
         topic = {"has_topic": text is not None, "topic_preview": text}
         items.append({"type": "dir", "name": dir[start:], **topic})
     for file, entry in view.notes.items():
@@ -6608,13 +6651,12 @@ def folder_items(view: View) -> list[Json]:
     return sorted(items, key=lambda item: item["name"])
 
 
-def topic_preview(store: Store, dir: str) -> str | None:
+def description_of(store: Store, dir: str) -> str | None:
     """From the store, as a view of one level has not entered the folder."""
     with suppress(PostitError, OSError):
         file, exists = store.locate("TOPIC", dir)
         if exists and (note := store.read(file)):
-            text = Properties(note.text).text("description") or note.text
-            return text[:80]
+            return note.text
     return None
 
 
@@ -6625,7 +6667,8 @@ def folder_text(view: View, items: list[Json], recursive: bool, page: Page) -> s
     def line(item: Json) -> str:
         path = places.as_typed(join(above, item["name"]))
         if item["type"] == "dir":
-            return sentences(f"{path}/", preview(item["topic_preview"] or "", 100))
+            description = description_of(view.store, join(view.dir, item["name"]))
+            return sentences(f"{path}/", preview(description or "", 80))
         return f"{path} ({size_text(item['size'])}, {age(item['mtime'])})"
 
     reach = "Below" if recursive else "Directly in"
@@ -6767,7 +6810,7 @@ def not_reserved(located: Located) -> Located:
 
 def check_unchanged(session: Session, file: str, note: Note | None, version: str | None) -> None:
     if version and (note is None or version.strip().lower() != note.version):
-        cause = f"{quoted(session.path(file))} has changed since version {quoted(version)}."
+        cause = f"{quoted(session.typed_path(file))} has changed since version {quoted(version)}."
         raise PostitError("conflict", f"{cause} Read it again, then redo the change.")
 
 
@@ -6788,7 +6831,7 @@ class Saved(NamedTuple):
     def receipt(self, verb: str) -> str:
         old = self.old
         note = self.note
-        path = self.session.path(note.file)
+        path = self.session.typed_path(note.file)
         text = f"{verb} {path} ({size_text(len(note.data))}, version {note.version})."
         if old and len(note.data) * 2 < len(old.data):
             text += f" It shrank by more than half, from {size_text(len(old.data))}."
@@ -6822,7 +6865,7 @@ def revise(
 
 @tool(
     "postit.create",
-    0,
+    ADDS,
     "Save something worth remembering as a new note, one subject to a note. If a note on it "
     "exists, update that instead. #tags and [[links]] work.",
 )
@@ -6833,7 +6876,9 @@ def create(
         file, exists = not_reserved(session.places.note(name, dir, is_new=True))
         if exists:
             advice = "Add to it with postit_append. Change it with postit_edit."
-            raise PostitError("already_exists", f"{quoted(session.path(file))} exists.", advice)
+            raise PostitError(
+                "already_exists", f"{quoted(session.typed_path(file))} exists.", advice
+            )
         check_new(base_of(file), "invalid_name")
         session.places.make_room(dir_of(file), parents, "To make it, set parents=true.")
         return [Change("create", file, None, within_limit(body.encode()))]
@@ -6867,13 +6912,15 @@ def likeness_remarks(session: Session, file: str) -> str:
     view = session.view()
     new = view.notes.get(file, new)  # this view's own entry, which its lexicon knows
     if other := repeated_note(new, lambda: view.lexicon(view.notes)):
-        text += f"\nIt mostly repeats {session.path(other.file)}; keep the fact in one of them."
+        text += (
+            f"\nIt mostly repeats {session.typed_path(other.file)}; keep the fact in one of them."
+        )
     return text
 
 
 @tool(
     "postit.append",
-    0,
+    ADDS,
     "Add text to the end of an existing note, or of one of its sections.",
     heading="Add at the end of this section",
 )
@@ -7028,7 +7075,7 @@ class Move(Plan):
 
 def name_paths(session: Session, files: Sequence[str], most: int = 10) -> str:
     """Spelling a path as typed looks at the disk, so the rest are only counted."""
-    named = map(session.path, files[:most])
+    named = map(session.typed_path, files[:most])
     return name_a_few([*named, *files[most:]], most)
 
 
@@ -7082,7 +7129,7 @@ def rename(
     note = commit.notes[target]
 
     def text(page: Page) -> str:
-        done = f"Renamed {session.store.path(origin)} to {session.path(target)}."
+        done = f"Renamed {session.store.path(origin)} to {session.typed_path(target)}."
         if not links and (stale := strayed_links(session, note._replace(file=origin), target)):
             return f"{done} Still linking to the old name: {name_paths(session, stale)}."
         return done + move.receipt()
@@ -7106,7 +7153,7 @@ def destination(session: Session, file: str, new_name: str | None, new_dir: str 
     if target == file:
         raise PostitError("no_op", f"{quoted(store.path(file))} already has that name and topic.")
     if exists:
-        cause = f"{quoted(session.path(target))} exists."
+        cause = f"{quoted(session.typed_path(target))} exists."
         raise PostitError("already_exists", f"{cause} Pick another name.")
     check_new(base_of(target), "invalid_name")
     return target if new_name else join(dir_of(target), base_of(file))
@@ -7123,7 +7170,7 @@ def delete(session: Session, name: str, *, dir: str | None = None) -> Reply:
 
     def text(page: Page) -> str:
         undo = page.menu.say("postit_restore brings it back.")
-        receipt = sentences(f"Deleted {session.path(old.file)}.", undo)
+        receipt = sentences(f"Deleted {session.typed_path(old.file)}.", undo)
         if stale := strayed_links(session, old, None):
             receipt += " Links to it now lead elsewhere or nowhere in: "
             receipt += f"{name_paths(session, stale)}."
@@ -7306,7 +7353,7 @@ class Review:
         room = page.room(LIST_CHARS) // 3
         if len(diff) <= room:
             return diff
-        name = page.session.path(self.file) or page.as_typed(item["path"])
+        name = page.session.typed_path(self.file) or page.as_typed(item["path"])
         call = {"name": name, "diff": True}
         if self.file or self.since is None:
             call["at"] = item["version"] or iso_time(round(item["time"] * 1e6))
@@ -7323,7 +7370,7 @@ class Review:
         value = {**address(self.store, past.file), **item, "body": body[offset:]}
 
         def text(page: Page) -> str:
-            path = self.session.path(past.file)
+            path = self.session.typed_path(past.file)
             title = f"{path} (as of {age(record.moment)}, version {record.version or '-'})"
             call: Json = {"name": path, "at": record.version or at}
             if self.with_diffs:
@@ -7344,7 +7391,7 @@ class Review:
 
 class Restoration(Plan):
     def __init__(self, session: Session, past: Lineage, at: str | None) -> None:
-        old = session.store.load(past.file)
+        old = session.store.read_if_present(past.file)
         current = old.version if old else None
         others = (record.version for record in past if record.version not in (None, current))
         wanted = at or next(others, None)
@@ -7353,7 +7400,7 @@ class Restoration(Plan):
         data = recorded_text(session, past, wanted)[1] if wanted else None
         if data is None or (old and old.data == data):
             cause = "is already at that version" if at else "has no other recorded text"
-            raise PostitError("no_op", f"{quoted(session.path(past.file))} {cause}.")
+            raise PostitError("no_op", f"{quoted(session.typed_path(past.file))} {cause}.")
         self.remarks = damage_remarks(past.damaged)
         self.changes = [Change("restore", past.file, old, data)]
 
@@ -7378,7 +7425,7 @@ def restore(session: Session, name: str, at: str | None = None, *, dir: str | No
         receipt = saved.receipt("Restored")
         with suppress(OSError, PostitError):  # the note is restored, and the reply must say so
             if version := version_before(session.store.lineage(note.file), note.version):
-                call = {"name": session.path(note.file), "at": version}
+                call = {"name": session.typed_path(note.file), "at": version}
                 receipt += f" Further back: {session.menu.call_text('postit_restore', call)}"
         return receipt
 
@@ -7407,7 +7454,7 @@ class TopicCreation(Plan):
         data = within_limit(description.encode())
         self.topic, exists = session.places.topic(dir, is_new=True)
         self.file = store.locate("TOPIC", self.topic).place
-        self.present = store.load(self.file)
+        self.present = store.read_if_present(self.file)
         self.changes = []
         if not exists:
             lacks_a_parent = len(store.missing_folders(self.topic)) > 1
@@ -7446,7 +7493,7 @@ def topic_create(session: Session, dir: str, description: str, *, parents: bool 
 def topic_read(session: Session, dir: str | None = None) -> Reply:
     topic, exists = session.places.topic(dir)
     file = session.store.locate("TOPIC", topic).place
-    note = session.store.load(file)
+    note = session.store.read_if_present(file)
 
     def text(page: Page) -> str:
         if note:
@@ -7471,7 +7518,7 @@ def topic_write(
         topic = session.places.topic(dir).place
         file = session.store.locate("TOPIC", topic).place
         session.places.make_room(dir_of(file), False, "Make it with topic_create.")
-        old = session.store.load(file)
+        old = session.store.read_if_present(file)
         check_unchanged(session, file, old, if_version)
         data = replace_text(old.data if old else b"", description)
         return [Change("overwrite" if old else "create", file, old, within_limit(data))]
@@ -7645,6 +7692,7 @@ def portable_name(parts: list[str]) -> str:
     def escape(match: re.Match[str]) -> str:
         return "".join(f"%{byte:02x}" for byte in match[0].encode())
 
+    # The first letter of a name that Windows keeps for a device, as the `c` of `con`.
     device = r"^.(?=(?<=c)on$|(?<=p)rn$|(?<=a)ux$|(?<=n)ul$|(?<=c)om\d$|(?<=l)pt\d$)"
     name = "+".join(re.sub(rf"[^a-z0-9_@-]|{device}", escape, part) for part in parts)
     if len(name) <= 100:
@@ -7665,7 +7713,7 @@ def key_path(project_id: str, key: str) -> str:
     project = parts("project_id", project_id, (3,), "org:user:workflow, such as acme:ana:deploy")
     name = parts("key", key, (2, 3), "kind:name or kind:id:name, such as user:123:last_login")
     folders = [portable_name([part]) for part in project]
-    return "/".join(["kv", *folders, portable_name(name)])
+    return "/".join([KEY_VALUES, *folders, portable_name(name)])
 
 
 def stored_value(path: str, data: bytes) -> Any:
@@ -7677,8 +7725,8 @@ def stored_value(path: str, data: bytes) -> Any:
     return value
 
 
-def json_reply(value: Json) -> Reply:
-    return Reply(value, lambda page: compact(value))
+def json_reply(value: Json, remarks: Sequence[str] = ()) -> Reply:
+    return Reply(value, lambda page: compact(value), remarks)
 
 
 @tool(
@@ -7697,11 +7745,12 @@ def put_memory(session: Session, project_id: str, key: str, value: Any) -> Reply
 
     def plan() -> list[Change]:
         file = session.store.locate(path).place
-        old = session.store.load(file)
+        old = session.store.read_if_present(file)
         return [Change("overwrite" if old else "create", file, old, within_limit(data))]
 
-    stamp = updated_at(Saved.by(session, plan).note)
-    return json_reply({"ok": True, "project_id": project_id, "key": key, "updated_at": stamp})
+    saved = Saved.by(session, plan)
+    done = {"ok": True, "project_id": project_id, "key": key, "updated_at": updated_at(saved.note)}
+    return json_reply(done, saved.remarks)
 
 
 def updated_at(note: Note) -> str:
@@ -7711,7 +7760,7 @@ def updated_at(note: Note) -> str:
 @tool("get_memory", READS, "Get the JSON value stored under a key.", group="kv")
 def get_memory(session: Session, project_id: str, key: str) -> Reply:
     path = key_path(project_id, key)
-    note = session.store.load(session.store.locate(path).place)
+    note = session.store.read_if_present(session.store.locate(path).place)
     value = {
         "found": note is not None,
         "project_id": project_id,
@@ -7738,7 +7787,7 @@ def get_memory_history(session: Session, project_id: str, key: str, *, limit: in
 
 def all_texts(store: Store, file: str) -> Iterator[tuple[str, bytes | None]]:
     """Each with its time, newest first, and None where it is damaged."""
-    note = store.load(file)
+    note = store.read_if_present(file)
     past = store.lineage(file)
     newest = next((record.version for record in past if record.version), None)
     if note and note.version != newest:  # a hand edit
@@ -7800,7 +7849,7 @@ def read_attachable(folders: Sequence[Path], typed: str) -> bytes:
 
 @tool(
     "postit.attach",
-    0,
+    ADDS,
     "Copy a local picture, sound, clip or PDF into memory, and link it at the end of a note.",
     group="attach",
 )
@@ -8099,7 +8148,7 @@ def what_goes_where(session: Session) -> str:
 
 def instructions(session: Session) -> str:
     selection = session.store.selection
-    has_inbox = selection.allows(join(session.places.home(), "inbox/"))
+    has_inbox = selection.allows(join(session.places.home(), f"{INBOX}/"))
     inbox = INBOX_INSTRUCTIONS if has_inbox else ""
     text = INSTRUCTIONS.format(where=what_goes_where(session), inbox=inbox)
     text = session.menu.say(text) + selection.notice
@@ -8266,7 +8315,7 @@ class Protocol:
                 "openWorldHint": traits["open_world"],
             },
         }
-        if self.always_load and tool.command in MAIN_TOOLS:
+        if self.always_load and tool.command in ALWAYS_LOADED:
             listed["_meta"] = {"anthropic/alwaysLoad": True}
         return listed
 
@@ -8291,7 +8340,7 @@ class Protocol:
         code = "io_error"  # for the log, should postit itself fail
         try:
             reply, text = session.run(tool, arguments, as_text)
-            result = self._result(reply, text if as_text else None)
+            result = self._result(tool, reply, text if as_text else None)
             code = ""
         except PostitError as error:
             code = error.code
@@ -8307,13 +8356,15 @@ class Protocol:
         return self.session._replace(by=name or self.client)
 
     @staticmethod
-    def _result(reply: Reply, text: str | None) -> Json:
+    def _result(tool: Tool, reply: Reply, text: str | None) -> Json:
         if text is None:
             result = json_result(reply.value)
             if reply.remarks:
                 result["_meta"] = {"postit/remarks": list(reply.remarks)}
         else:
             result = {"content": [text_block(text)]}
+            if tool.warns_apart:
+                result["content"] += map(text_block, reply.remarks)
         result["content"] += itertools.starmap(picture_block, reply.pictures)
         return result
 
@@ -8536,7 +8587,7 @@ SLOW_SECONDS = 0.25  # a ping overtakes a call that has taken this long
 BACKLOG_BYTES = 2 * MAX_MESSAGE
 
 
-class Letter:
+class Pending:
     """A message that has been read and is not answered yet."""
 
     def __init__(self, message: Any, size: int) -> None:
@@ -8555,8 +8606,8 @@ class StdioServer:
 
         self.protocol = protocol
         self.is_writing = is_writing
-        self.turns: SimpleQueue[Letter | None] = SimpleQueue()
-        self.unanswered: deque[Letter] = deque()
+        self.turns: SimpleQueue[Pending | None] = SimpleQueue()
+        self.unanswered: deque[Pending] = deque()
         self.received = 0
         self.answered = 0
         self.output = threading.Lock()
@@ -8567,10 +8618,10 @@ class StdioServer:
         for job in self._listen, self._stop_when_unheard:
             threading.Thread(target=job, daemon=True).start()
         with suppress(OSError):  # the client left
-            while not self.is_stopping and (letter := self.turns.get()):
-                self._answer(letter)
+            while not self.is_stopping and (pending := self.turns.get()):
+                self._answer(pending)
                 self.unanswered.popleft()
-                self.answered += letter.size
+                self.answered += pending.size
         on_stop_signal(lambda: None)  # leaving already; a late signal must not interrupt that
 
     def _stop(self) -> None:
@@ -8590,10 +8641,10 @@ class StdioServer:
             if any(events & closed for _, events in watch.poll()):
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
-    def _answer(self, letter: Letter) -> None:
-        if not letter.claim.acquire(blocking=False):
+    def _answer(self, pending: Pending) -> None:
+        if not pending.claim.acquire(blocking=False):
             return
-        _, pieces = self.protocol.answer_in_pieces(letter.message)
+        _, pieces = self.protocol.answer_in_pieces(pending.message)
         start, rest = gathered(pieces)
         if not start:
             return
@@ -8609,25 +8660,25 @@ class StdioServer:
             with suppress(OSError), open(0, "rb", 1 << 16, closefd=False) as stream:
                 while line := stream.readline(MAX_MESSAGE + 1):
                     if len(line) > MAX_MESSAGE and not line.endswith(b"\n"):
-                        self._receive(Letter(self._overlong(line, stream), 0))
+                        self._receive(Pending(self._overlong(line, stream), 0))
                     elif not line.isspace():
-                        self._receive(Letter(parse_message(line), len(line)))
+                        self._receive(Pending(parse_message(line), len(line)))
                     while self.received - self.answered > BACKLOG_BYTES:
                         time.sleep(0.01)
         finally:
             self.turns.put(None)
 
-    def _receive(self, letter: Letter) -> None:
-        method = letter.message.get("method") if isinstance(letter.message, dict) else None
+    def _receive(self, pending: Pending) -> None:
+        method = pending.message.get("method") if isinstance(pending.message, dict) else None
         if method == "notifications/cancelled":
-            self._cancel(letter.message.get("params"))
+            self._cancel(pending.message.get("params"))
         elif method == "ping":
-            self._hurry(letter)
-        self.received += letter.size
-        self.unanswered.append(letter)
-        self.turns.put(letter)
+            self._hurry(pending)
+        self.received += pending.size
+        self.unanswered.append(pending)
+        self.turns.put(pending)
 
-    def _hurry(self, ping: Letter) -> None:
+    def _hurry(self, ping: Pending) -> None:
         """Answer a ping out of turn, should what is ahead of it prove slow."""
         with suppress(IndexError, RuntimeError):  # nothing is ahead of it, or no thread is left
             delay = self.unanswered[0].arrived + SLOW_SECONDS - time.monotonic()
@@ -8643,11 +8694,11 @@ class StdioServer:
         def is_meant(message: object) -> bool:
             return isinstance(message, dict) and message.get("id") == id
 
-        for letter in self.unanswered.copy():
-            if is_meant(letter.message):
-                letter.claim.acquire(blocking=False)
-            elif isinstance(letter.message, list):
-                for request in filter(is_meant, letter.message):
+        for pending in self.unanswered.copy():
+            if is_meant(pending.message):
+                pending.claim.acquire(blocking=False)
+            elif isinstance(pending.message, list):
+                for request in filter(is_meant, pending.message):
                     del request["id"]  # which leaves a notification, and those are not run
 
     @staticmethod
@@ -8868,7 +8919,8 @@ class Site:
         try:
             stats, figures = self.survey()
         except (OSError, PostitError) as error:
-            cause = getattr(error, "strerror", "no root")  # the full message names a path
+            # Not the whole message, which names a path.
+            cause = error.code if isinstance(error, PostitError) else error.strerror
             raise Refusal(500, f"The notes cannot be counted: {cause}.") from None
         uptime = round(time.monotonic() - self.started, 3)
         if path == "/stats":
@@ -9308,6 +9360,14 @@ class Incoming(NamedTuple):
     mtime_ns: int
 
 
+def is_archive(source: Path) -> bool:
+    import zipfile
+
+    if source.is_dir():
+        return False
+    return source.suffix.lower() == ".zip" or zipfile.is_zipfile(source)
+
+
 class Import:
     """Adds what a source holds. It replaces nothing, so a second run does nothing."""
 
@@ -9338,14 +9398,12 @@ class Import:
         }
 
     def take(self, source: Path) -> None:
-        import zipfile
-
         if self.store.read_only and not self.dry_run:
             raise PostitError("forbidden", "The notes are opened read-only.")
         self.store.missing_folders(self.into)
         if source.is_dir():
             self._take_files(self._in_folder(source))
-        elif source.suffix.lower() == ".zip" or zipfile.is_zipfile(source):
+        elif is_archive(source):
             self._take_archive(source)
         else:
             graph = KnowledgeGraph(source, self.omitted)
@@ -9371,7 +9429,8 @@ class Import:
         except PostitError as error:
             if error.code in ("busy", "unreadable"):  # the rest would fail too
                 raise
-            self.omitted.add(name, error.message)
+            may_pass = error.code in ("conflict", "io_error")
+            self.omitted.add(name, error.message, is_failure=may_pass)
 
     def _is_here(self, file: str, data: bytes, path: str) -> bool:
         """Count a file that exists already, as the same or as differing."""
@@ -9810,7 +9869,7 @@ class Rollback(Plan):
         files = {file for file in later.files if is_addressable(file) and self._covers(file)}
         files -= self.doubts.keys()
         files.update(*trails)
-        self._now = {file: self.store.load(file) for file in sorted(files)}
+        self._now = {file: self.store.read_if_present(file) for file in sorted(files)}
         self._then: dict[str, bytes | None] = {}  # what a place is still to be given
         for file in self._now:
             self._look_back(file, moment)
@@ -10098,7 +10157,7 @@ class Doctor:
     def _repeats(self, view: View, notes: dict[str, Entry]) -> Iterator[Finding]:
         """Two projects may well hold the same fact, and two keys the same value."""
         path = self.store.path
-        notes = {file: entry for file, entry in notes.items() if not file.startswith("kv/")}
+        notes = {file: notes[file] for file in notes if not is_within(file, KEY_VALUES)}
         lexicon = view.lexicon(notes, for_many=True)
         reported: set[frozenset[Entry]] = set()
         for entry in notes.values():
@@ -10122,8 +10181,11 @@ class Doctor:
 # ======================================================================================
 # Clients: a row for each, edits to their configs, and the hook
 #
-# To add a client, add a row to CLIENTS. An edit leaves every other byte of a config as it
-# is, or else it leaves the whole file alone. What a user typed stays text in every shell.
+# To add a client, add a row to CLIENTS, and any new `{folder}` to `config_folders`. If it also
+# runs another client's hooks, `Event.sender` must tell the two apart.
+#
+# An edit leaves every other byte of a config as it is, or else it leaves the whole file alone.
+# What a user typed stays text in every shell.
 # ======================================================================================
 
 ENTRY_NAME = "postit"
@@ -10161,13 +10223,13 @@ class Client(NamedTuple):
     legacy: str = ""  # a file that is read instead, but is not to be made
     successor: str = ""  # its newer name, whose row applies where their config is one file
     profiles: str = ""  # folders beside the user's file, each with a file of its own
-    home: str = ""  # a folder that shows the client to be there, if its config's does not
+    sign: str = ""  # a folder that shows the client to be there, if its config's does not
     auto: tuple[str, str] = ("auto", "auto")  # `--project` in the user's file, and in a project's
     variable: str = ""  # a regex for what the client expands in an entry
     hooks: Hooks | None = None
     allowing: Mapping[str, Any] = {}  # keys of the entry that `--allow` sets
     allow_rule: str = ""  # or a rule that it adds beside the hooks, with --always-load
-    to_do: Mapping[str, str] = {}  # what is left for the user after each part
+    to_do: Mapping[str, str] = {}  # what is left for the user, by the option of `install`
 
 
 BRACED_VARIABLE = r"\$\{\w+(?::-[^}\"`$\\]*)?\}"
@@ -10177,7 +10239,7 @@ CLIENTS = {
         project=(".mcp.json",),
         type="stdio",
         legacy="{claude}/.config.json",
-        home="{claude}",
+        sign="{claude}",
         variable=BRACED_VARIABLE,
         hooks=Hooks(
             "{claude}/settings.json",
@@ -10355,10 +10417,10 @@ class Setup:
         setups: dict[Path, Setup] = {}
         for name in CLIENTS:
             setup = cls(name, "user")
-            home = setup.file.parent
-            if setup.client.home:
-                [home] = config_paths(setup.client.home)
-            if setup.file.exists() or home.exists():
+            sign = setup.file.parent
+            if setup.client.sign:
+                [sign] = config_paths(setup.client.sign)
+            if setup.file.exists() or sign.exists():
                 setups.setdefault(setup.file, setup)
         return list(setups.values())
 
@@ -11402,10 +11464,12 @@ class Event:
 
     def sender(self, installed_for: str) -> str:
         """Cursor, VS Code and Devin also run the hooks that are installed for Claude Code."""
+        if installed_for not in ("claude-code", ""):
+            return installed_for
         if "workspace_roots" in self.fields or self.name[:1].islower():
             return "cursor"
-        if installed_for != "claude-code":
-            return installed_for
+        if not installed_for:
+            return ""
         if os.environ.get("DEVIN_PROJECT_DIR"):
             return "devin"
         return "vscode" if "timestamp" in self.fields else installed_for
@@ -11570,7 +11634,7 @@ HTTP_FLAGS = {
 FLAGS = {**STORE_FLAGS, **HTTP_FLAGS}
 OPTIONS = {
     "json": Flag("", "print the JSON value"),
-    "yes": Flag("", "do not ask"),
+    "yes": Flag("", "do not ask; let export replace a file"),
     "dry-run": Flag("", "show what would change"),
     "scope": Flag("user|project", "whose config; default user"),
     "full": Flag("", "--project auto and the next three, as far as the client can"),
@@ -11724,7 +11788,7 @@ class Invocation:
             output(text, coloured=is_diff and not self.variables.get("NO_COLOR"))
 
     def confirm(self, question: str) -> None:
-        """Ask where there is someone to answer."""
+        """Ask where there is someone to answer. Scripts rely on going ahead without --yes."""
         if not self.switch("yes") and is_terminal(0):
             os.write(2, f"{printable(question)} [y/N] ".encode(errors="replace"))
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -11936,8 +12000,9 @@ def run_tool(tool: Tool, line: Invocation) -> int:
         elif session.store.read_only and not tool.only_reads:
             cause = "is switched off by --read-only"
         raise PostitError("forbidden", f"{tool.command} {cause}.")
-    reply, text = session.run(tool, tool_arguments(tool, line), as_text=not line.switch("json"))
-    if line.switch("json") and reply.remarks:
+    as_json = line.switch("json")
+    reply, text = session.run(tool, tool_arguments(tool, line), as_text=not as_json)
+    if reply.remarks and (as_json or tool.warns_apart):
         tell(" ".join(reply.remarks))
     line.show(reply.value, text, is_diff=line.switch("diff"))
     return 0
@@ -12208,7 +12273,7 @@ def install(line: Invocation) -> int:
     return 0
 
 
-@command("uninstall [CLIENT]", INSTALL_OPTIONS, "Remove all that install added.")
+@command("uninstall [CLIENT]", INSTALL_OPTIONS, "Remove all that any install added.")
 def uninstall(line: Invocation) -> int:
     if not line.words:
         return list_clients(line)
@@ -12271,7 +12336,7 @@ def rollback(line: Invocation) -> int:
     else:
         line.confirm("\n".join([*rollback_lines(plan), "Go on?"]))
         plan, commit = session.carry_out(make_plan)  # anew, as the answer may have taken long
-        undo = iso_time(commit.clock - 2)  # before its first record
+        undo = iso_time(commit.clock - RECORD_STEP)  # before its first record
         again = shlex.join([undo, *typed_dir, *scope_flags(line, session)])
         ending = f"Made {counted(len(plan.steps()), 'change')}. To undo: postit rollback {again}"
     report = {
@@ -12328,7 +12393,7 @@ def import_(line: Invocation) -> int:
     session = line.unconfined_session()
     source = absolute(line.words[0])
     dry_run = line.switch("dry-run")
-    into = "" if source.suffix.lower() == ".zip" else session.places.home()
+    into = "" if is_archive(source) else session.places.home()
     if "into" in line.given:
         into = session.places.topic(line.value("into")).place
     with Progress("Read") as progress:

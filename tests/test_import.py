@@ -125,3 +125,10 @@ def test_links_still_lead_to_a_note_whose_name_was_changed(server, root, tmp_pat
     assert renamed == {"Why?.md": "Why-", "Q: A/x.md": "Q- A/x"}
     for name in *renamed.values(), "Acme Inc.":
         assert server.value("ls", name=name)["note_mode"]["backlinks"] == ["n"]
+
+
+def test_an_export_of_any_name_keeps_its_paths_in_a_project(root, tmp_path):
+    run("--root", tmp_path / "old", "create", "n", "x")
+    run("--root", tmp_path / "old", "export", tmp_path / "backup")
+    assert imported(root, tmp_path / "backup", "--project", "shop")["skipped"] == {}
+    assert snapshot(root, own_files=False) == {"n.md": b"x"}

@@ -81,3 +81,10 @@ def test_other_names_are_refused_with_an_example(kv, root):
         assert "user:123:last_login" in kv("put_memory", key, value=1)["message"]
     assert "org:user:workflow" in kv("get_memory", project_id="a:b")["message"]
     assert snapshot(root) == {}
+
+
+def test_a_credential_is_stored_with_a_warning_beside_the_json(serve):
+    server = serve("--tools", "kv")
+    result = server.result("put_memory", project_id="a:b:c", key="k:l", value="ghp_" + "a1" * 18)
+    stored, warning = (block["text"] for block in result["content"])
+    assert json.loads(stored)["ok"] is True and "credential" in warning

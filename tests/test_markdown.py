@@ -174,3 +174,13 @@ def test_bare_carriage_returns_are_named_as_the_cause(server, root):
     put(root, {"n.md": b"text\r## A\rx\r"})
     assert "bare CR" in server.text("ls", name="n")
     assert "bare CR" in server.error("write_section", name="n", heading="A", content="y")
+
+
+def test_a_listing_previews_a_description_past_its_front_matter(server, root):
+    put(root, {"t/TOPIC.md": f"---\ncreated: {'x' * 90}\n---\nDay job"})
+    assert server.text("ls").endswith("\nt/ Day job")
+
+
+def test_an_ignore_file_past_the_limit_is_named(server, root):
+    put(root, {".postitignore": "x\n" * 40_000})
+    assert server.error("brief").startswith("too_large: .postitignore is 80,000 bytes")

@@ -69,6 +69,11 @@ def test_nothing_is_unused():
     assert once <= declared | {"agent_postit", "__all__"}
 
 
+def test_tools_and_the_command_line_share_no_name():
+    assert not postit.TOOL_COMMANDS.keys() & postit.COMMANDS.keys()
+    assert not set(map(postit.dashed, postit.ARGUMENTS)) & postit.FLAGS.keys()
+
+
 def test_each_section_keeps_what_it_owns():
     def users(pattern):
         found = [no for no, line in enumerate(LINES) if re.search(pattern, line)]
