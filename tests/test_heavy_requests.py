@@ -1,0 +1,48 @@
+"""A slow call, a big batch or a deep path does not stop the server from answering."""
+
+import sys
+
+import pytest
+from harness import put, request, snapshot, tool_call
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+
+
+def test_a_ping_and_a_cancellation_are_heard_during_a_slow_call(serve, root, tmp_path):
+    put(root, {"a.md": "", "b.md": "", "c.md": ""})
+    prelude = (
+        "import time\n"
+        "def slow(*arguments):\n"
+        f"    while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)\n"
+        "    return []\n"
+        "postit.search_notes = slow"
+    )
+    server = serve(prelude=prelude)
+    server.send(tool_call("postit_search", id="slow", pattern="x"))
+    server.send(tool_call("postit_delete", id="a", name="a"))
+    server.send([tool_call("postit_delete", id=name, name=name) for name in "bc"])
+    for id in "ab":
+        server.send(
+            {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}
+        )
+    assert server.ask(request("ping", id="ping"))["id"] == "ping"
+    (tmp_path / "go").touch()
+    assert server.receive()["id"] == "slow"
+    assert [reply["id"] for reply in server.receive()] == ["c"]
+    assert snapshot(root, own_files=False) == {"a.md": b"", "b.md": b""}
+
+
+@linux_only
+def test_a_big_batch_is_answered_in_little_memory(serve, root):
+    put(root, {"n.md": "x" * 1_000_000})
+    server = serve(
+        prelude="import resource\nresource.setrlimit(resource.RLIMIT_AS, (250 << 20,) * 2)"
+    )
+    replies = server.ask([tool_call("postit.read", id=id, name="n") for id in range(150)])
+    sizes = {one["id"]: one["result"]["structuredContent"]["result"]["size"] for one in replies}
+    assert sizes == dict.fromkeys(range(150), 1_000_000)
+
+
+def test_a_deep_path_is_refused_by_its_limit(server, root):
+    error = server.error("create", name="a/" * 1000 + "n", body="", parents=True)
+    assert error.startswith("invalid_path") and "64" in error and snapshot(root) == {}
