@@ -119,10 +119,64 @@ def test_each_part_of_the_signature_is_enough_alone(serve, root, tmp_path, field
     assert server.paths("search", pattern="newer") == ["n"]
 
 
-def test_a_note_read_within_a_tick_of_its_change_is_read_again(serve, root):
+# A prelude in which the disk's clock stands at STAMP, and the system's is ELAPSED later.
+STOPPED_CLOCKS = """
+import time
+
+class Stamped:
+    st_mtime_ns = st_ctime_ns = STAMP
+    st_mtime = st_ctime = STAMP / 1e9
+    def __init__(self, real): self.real = real
+    def __getattr__(self, name): return getattr(self.real, name)
+
+class Listed:
+    def __init__(self, real): self.real = real
+    def __getattr__(self, name): return getattr(self.real, name)
+    def stat(self, **options): return Stamped(self.real.stat(**options))
+
+class Listing:
+    def __init__(self, folder, scandir=os.scandir): self.real = scandir(folder)
+    def __enter__(self): return self
+    def __exit__(self, *error): self.real.close()
+    def __iter__(self): return self
+    def __next__(self): return Listed(next(self.real))
+
+def stamping(stat):
+    return lambda *arguments, **options: Stamped(stat(*arguments, **options))
+
+os.stat, os.fstat, os.lstat = map(stamping, [os.stat, os.fstat, os.lstat])
+os.scandir = Listing
+time.time_ns = lambda: STAMP + ELAPSED
+time.time = lambda: time.time_ns() / 1e9
+"""
+MILLISECOND = 10**6
+EVEN_SECOND = 1_700_000_000 * 10**9
+
+
+@pytest.mark.parametrize(
+    "stamp, elapsed, expected",
+    [
+        pytest.param(EVEN_SECOND + 1_234_567, 10 * MILLISECOND, "new", id="a kernel's tick"),
+        pytest.param(EVEN_SECOND, 1_900 * MILLISECOND, "new", id="FAT's two seconds"),
+        pytest.param(EVEN_SECOND, 60_000 * MILLISECOND, "old", id="control"),
+    ],
+)
+def test_a_note_read_within_a_tick_of_its_change_is_read_again(
+    serve, root, stamp, elapsed, expected
+):
+    """Both texts have one size, inode and time, so `stat` cannot tell them apart.
+
+    No real disk does that a minute later. The control shows that the first text is kept, and
+    that nothing else gives the change away: without that, the other cases could not fail.
+    """
     put(root, {"n.md": "old"})
-    frozen = f"\nimport time\ntime.time = lambda: {(root / 'n.md').stat().st_mtime}"
-    server = serve(prelude=with_stat([]) + frozen)
-    assert server.paths("search", pattern="old") == ["n"]
+    server = serve(prelude=f"STAMP = {stamp}\nELAPSED = {elapsed}\n{STOPPED_CLOCKS}")
+
+    def found_line():
+        [hit] = server.value("search", pattern="old|new")
+        return hit["body_matches"][0]["line"]
+
+    for _ in range(3):  # as a text may be kept only once it is asked for again
+        assert found_line() == "old"
     put(root, {"n.md": "new"})
-    assert server.paths("search", pattern="new") == ["n"]
+    assert found_line() == expected
