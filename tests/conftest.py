@@ -6,7 +6,8 @@ from harness import Server, command_line, released_script
 
 CONFIG_VARIABLES = (
     "XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "LOCALAPPDATA",
-    "CLAUDE_PROJECT_DIR", "DEVIN_PROJECT_DIR", "NO_COLOR",
+    "CLAUDE_PROJECT_DIR", "DEVIN_PROJECT_DIR", "NO_COLOR", "XDG_CACHE_HOME", "COPILOT_HOME",
+    "COPILOT_PROJECT_DIR", "COPILOT_CLI", "QWEN_HOME", "QWEN_PROJECT_DIR",
 )  # fmt: skip
 
 
@@ -60,7 +61,17 @@ def server(serve):
 
 
 @pytest.fixture
-def released(root, tmp_path_factory):
-    """The command line of release 1.0.0, on the same root as `server`."""
-    script = released_script(tmp_path_factory.mktemp("release"))
-    return [sys.executable, "-I", "-S", str(script), "--root", str(root)]
+def release(root, tmp_path_factory):
+    """Gives the command line of a release, such as "1.1.0", on the same root as `server`."""
+
+    def release(version):
+        script = released_script(tmp_path_factory.mktemp("release"), version)
+        return [sys.executable, "-I", "-S", str(script), "--root", str(root)]
+
+    return release
+
+
+@pytest.fixture
+def released(release):
+    """The command line of release 1.0.0."""
+    return release("1.0.0")
