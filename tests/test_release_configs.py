@@ -1,0 +1,180 @@
+"""What release 1.1.0 installed still runs, and can be upgraded and removed.
+
+data/release-1.1.0/installed-SYSTEM.json holds, by scope and client, the lines of each file that
+this wrote in an empty home or project:
+
+    postit install CLIENT --full --scope SCOPE --root @ROOT@ --suffixes txt
+
+Only the paths are changed, to @PYTHON@, @SCRIPT@ and @ROOT@.
+"""
+
+import json
+import re
+import shlex
+import sys
+
+import pytest
+from harness import (
+    REPO,
+    SCRIPT,
+    WINDOWS,
+    context_from,
+    posix_only,
+    put,
+    repository,
+    run,
+    run_handler,
+    snapshot,
+)
+
+SYSTEM = "windows" if WINDOWS else "posix"
+INSTALLED = json.loads((REPO / f"tests/data/release-1.1.0/installed-{SYSTEM}.json").read_bytes())
+START_EVENTS = {"SessionStart", "sessionStart"}
+PROMPT_EVENTS = {"UserPromptSubmit", "BeforeAgent", "beforeSubmitPrompt"}
+NOTES = {  # the answer is in view only with all of --root, --suffixes and --project
+    "TOPIC.md": "Prefers tabs.",
+    "projects/app/deploy.txt": "Staging listens on port 6543.",
+    "projects/other/deploy.txt": "Staging listens on port 1111.",
+}
+SETUPS = [(scope, client) for scope, clients in INSTALLED.items() for client in clients]
+SETUPS_WITH_HOOKS = [
+    # On Windows, only Claude Code's hooks run with no shell.
+    pytest.param(
+        scope, client, marks=[] if client == "claude-code" else posix_only("a POSIX shell")
+    )
+    for scope, client in SETUPS
+    if "--client" in str(INSTALLED[scope][client])
+]
+
+
+def filled(text, paths):
+    """A path is a whole string in an entry, and one word of a line in a hook."""
+    for placeholder, path in paths.items():
+        word = str(path).replace("'", "''") if WINDOWS else shlex.quote(str(path))
+        text = text.replace(f'"{placeholder}"', json.dumps(str(path)))
+        text = text.replace(placeholder, json.dumps(word)[1:-1])
+    return text
+
+
+def place_on_this_system(name):
+    if sys.platform == "darwin":
+        return re.sub(r"^\.config/(?=Claude/|Code/)", "Library/Application Support/", name)
+    return name
+
+
+def members(value):
+    """Every key with its value, at any depth of a JSON value."""
+    if isinstance(value, dict):
+        yield from value.items()
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from members(item)
+
+
+class Configs:
+    """One client's config files in one scope."""
+
+    def __init__(self, scope, client, home, app, root):
+        self.scope = scope
+        self.client = client
+        self.app = app
+        self.root = root
+        self.folder = home if scope == "user" else app
+
+    def put_as_released(self, script):
+        paths = {"@PYTHON@": sys.executable, "@SCRIPT@": script, "@ROOT@": self.root}
+        for name, lines in INSTALLED[self.scope][self.client].items():
+            put(self.folder, {place_on_this_system(name): filled("\n".join(lines), paths)})
+
+    def run(self, verb, *options):
+        done = run(verb, self.client, "--scope", self.scope, "--yes", *options, cwd=self.app)
+        assert done.returncode == 0, done.err
+
+    def texts(self):
+        files = snapshot(self.folder).items()
+        suffixes = ".json", ".toml"
+        return {name: data.decode() for name, data in files if data and name.endswith(suffixes)}
+
+    def _members(self):
+        for name, text in self.texts().items():
+            if name.endswith(".json"):
+                yield from members(json.loads(text))
+            else:
+                keys = re.findall(r"(?m)^(\w+) = (.*)", text)
+                yield "postit", {key: json.loads(value) for key, value in keys}
+
+    def entry_command(self):
+        [entry] = [value for key, value in self._members() if key == "postit"]
+        return [entry["command"], *entry["args"]] if "args" in entry else entry["command"]
+
+    def handlers(self):
+        """postit's, by event."""
+        found = {}
+        for key, items in self._members():
+            is_event = key not in ("hooks", "args", "command") and isinstance(items, list)
+            if is_event and "postit.py" in str(items):
+                found.setdefault(key, [])
+                found[key] += [handler for item in items for handler in item.get("hooks", [item])]
+        return found
+
+    def context_for(self, events, **fields):
+        """What the client's hook for one of these events adds to the conversation."""
+        handlers = self.handlers()
+        [name] = events & handlers.keys()
+        [handler] = handlers[name]
+        event = {"hook_event_name": name, "cwd": str(self.app), **fields}
+        if self.client == "cursor":
+            event["workspace_roots"] = [str(self.app)]
+        return context_from(run_handler(handler, event))
+
+
+@pytest.fixture
+def configs(scope, client, home, root, tmp_path):
+    put(root, NOTES)
+    return Configs(scope, client, home, repository(tmp_path / "app"), root)
+
+
+def flags_after(script, command):
+    return command[command.index(str(script)) + 1 :]
+
+
+@pytest.mark.parametrize("scope, client", SETUPS)
+def test_an_entry_still_starts_a_server(configs, spawn):
+    configs.put_as_released(SCRIPT)
+    server = spawn(configs.entry_command(), cwd=configs.app)
+    found = server.paths("search", pattern="Staging")
+    assert "projects/app/deploy.txt" in found
+    assert len(found) == (2 if configs.client == "claude-desktop" else 1)  # it has no project
+
+
+@pytest.mark.parametrize("state", ["as released", "upgraded"])
+@pytest.mark.parametrize("scope, client", SETUPS_WITH_HOOKS)
+def test_the_hooks_give_the_front_page_and_the_answering_note(configs, state):
+    configs.put_as_released(SCRIPT)
+    if state == "upgraded":
+        configs.run("install", "--full")
+    assert "Prefers tabs." in configs.context_for(START_EVENTS, source="startup")
+    answer = configs.context_for(PROMPT_EVENTS, prompt="Which port does staging listen on?")
+    assert "6543" in answer and "1111" not in answer
+
+
+@pytest.mark.parametrize("scope, client", SETUPS)
+def test_an_upgrade_keeps_the_flags_and_leaves_one_handler_for_each_event(configs, tmp_path):
+    old_script = tmp_path / "outdated/postit.py"
+    configs.put_as_released(old_script)
+    old_flags = flags_after(old_script, configs.entry_command())
+    old_events = configs.handlers().keys()
+    configs.run("install", "--full")
+    assert flags_after(SCRIPT, configs.entry_command()) == old_flags
+    counts = {event: len(handlers) for event, handlers in configs.handlers().items()}
+    assert counts == dict.fromkeys([*old_events, *counts], 1)
+    assert [name for name, text in configs.texts().items() if "outdated" in text] == []
+
+
+@pytest.mark.parametrize("scope, client", SETUPS)
+def test_uninstall_removes_all_of_it(configs):
+    configs.put_as_released(SCRIPT)
+    assert configs.entry_command()
+    configs.run("uninstall")
+    assert [name for name, text in configs.texts().items() if "postit" in text] == []
