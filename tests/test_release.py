@@ -1,28 +1,67 @@
-"""What release 1.0.0 stored opens whole, and that release can share a folder with this one.
+"""What each release stored opens whole, and each can share a folder with this version.
 
-Everything in data/release-1.0.0 was written by 1.0.0. history.json is what it read back.
+Everything in data/release-VERSION was written by that release:
+
+    notes, export.zip   a folder with its history, and the export of it
+    history.json        what the release read back from that history
+    before-moves.json   a moment in it, and the files then, with bytes as Latin-1 (from 1.1.0)
+    values.json         calls on that folder, in order, and their JSON values (from 1.1.0)
+    installed-*.json    see test_release_configs.py (from 1.1.0)
 """
 
+import hashlib
 import json
+import os
 import random
 import subprocess
+import time
 
 import pytest
-from harness import REPO, THINNING, put, run, snapshot, versions_of
+from harness import (
+    PATIENCE,
+    PNG,
+    RELEASES,
+    REPO,
+    THINNING,
+    command_line,
+    dotted,
+    put,
+    run,
+    snapshot,
+    versions_of,
+)
 
-DATA = REPO / "tests/data/release-1.0.0"
-HISTORY = json.loads((DATA / "history.json").read_bytes())
+DATA = {version: REPO / f"tests/data/release-{version}" for version in RELEASES}
+NOT_EXPORTED = {"team/ops/racks.png"}  # of pictures, an export holds only the attachments
+VARYING_FIELDS = {"mtime", "updated_at", "server_version", "store_root"}
+
+
+def stored(version, name):
+    return json.loads((DATA[version] / name).read_bytes())
+
+
+def put_stored_folder(root, version):
+    """git keeps no mtimes, so the notes get some that put them in a fixed order."""
+    files = snapshot(DATA[version] / "notes")
+    put(root, files)
+    for number, name in enumerate(sorted(files)):
+        mtime = 1_700_000_000 + number
+        os.utime(root / name, (mtime, mtime))
 
 
 @pytest.mark.parametrize("source", ["folder", "export"])
-def test_what_the_release_stored_opens_whole(serve, root, source):
+@pytest.mark.parametrize("version", RELEASES)
+def test_what_a_release_stored_opens_whole(serve, root, version, source):
+    files = snapshot(DATA[version] / "notes")
     if source == "folder":
-        put(root, snapshot(DATA / "notes"))
+        put(root, files)
     else:
-        assert run("--root", root, "import", DATA / "export.zip").returncode == 0
-    assert snapshot(DATA / "notes").items() <= snapshot(root).items()
+        assert run("--root", root, "import", DATA[version] / "export.zip").returncode == 0
+        put(root, {name: files[name] for name in NOT_EXPORTED & files.keys()})
+    assert files.items() <= snapshot(root).items()
     server = serve("--tools", "notes,kv")
-    assert {name: versions_of(server, name) for name in HISTORY} == HISTORY
+    history = stored(version, "history.json")
+    assert {name: versions_of(server, name) for name in history} == history
     assert json.loads(server.text("get_memory", project_id="a:b:c", key="k:v"))["value"] == {"n": 1}
     assert json.loads(run("--root", root, "doctor", "--json").out)["findings"] == []
     server.value("restore", name="gone")
@@ -31,27 +70,226 @@ def test_what_the_release_stored_opens_whole(serve, root, source):
     assert (root / "menu.md").read_bytes() == b"caf\xe9\r\n"
 
 
-def test_both_releases_write_one_folder_and_read_all_its_history(server, spawn, released, root):
+def test_the_moves_and_the_rollback_of_release_1_1_can_be_rolled_back(root):
+    put_stored_folder(root, "1.1.0")
+    before = stored("1.1.0", "before-moves.json")
+    assert run("--root", root, "rollback", before["time"]).returncode == 0
+    texts = {
+        name: data.decode("latin-1")
+        for name, data in snapshot(root, own_files=False).items()
+        if data is not None and not name.startswith("attachments/")
+    }
+    assert texts == before["files"]
+
+
+# --- JSON values -----------------------------------------------------------------------
+
+
+def value_of(server, tool, arguments):
+    """The key-value tools give theirs as text."""
+    if "_memory" in tool:
+        return json.loads(server.text(tool, **arguments))
+    return server.value(tool, **arguments)
+
+
+def differences(old, new, place=""):
+    """Each way in which `new` is more than `old` with added fields."""
+    if type(old) is not type(new):
+        yield f"{place} was {old!r}, and is {new!r}"
+    elif isinstance(old, dict):
+        for key in old:
+            if key not in new:
+                yield f"{place}.{key} is gone"
+            elif key not in VARYING_FIELDS or type(old[key]) is not type(new[key]):
+                yield from differences(old[key], new[key], f"{place}.{key}")
+    elif isinstance(old, list) and len(old) == len(new):
+        for index, (old_item, new_item) in enumerate(zip(old, new)):
+            yield from differences(old_item, new_item, f"{place}[{index}]")
+    elif old != new:
+        yield f"{place} was {old!r}, and is {new!r}"
+
+
+def test_only_an_added_field_or_another_time_is_no_difference():
+    old = {"items": [{"size": 1, "mtime": 1.5}]}
+    assert not list(differences(old, {"items": [{"size": 1, "mtime": 2.5, "a": 0}], "b": 0}))
+    for items in (
+        [],
+        old["items"] * 2,
+        [{"size": 1}],
+        [{"size": 2, "mtime": 1.5}],
+        [{"size": True, "mtime": 1.5}],
+        [{"size": 1, "mtime": "1.5"}],
+    ):
+        assert list(differences(old, {"items": items})), items
+
+
+@pytest.mark.parametrize("project", ["", "shop"])
+def test_the_values_of_release_1_1_only_gain_fields(serve, root, tmp_path, project):
+    put_stored_folder(root, "1.1.0")
+    put(tmp_path, {"pictures/photo.png": PNG})
+    flags = ["--tools", "notes,kv", "--attach-from", tmp_path / "pictures"]
+    if project:
+        flags += ["--project", project]
+    server = serve(*flags)
+    calls = [call for call in stored("1.1.0", "values.json") if call["project"] == project]
+    found = []
+    for call in calls:
+        value = value_of(server, call["tool"], call["arguments"])
+        found += differences(call["value"], value, f"{call['tool']}({call['arguments']})")
+    assert calls and found == []
+
+
+def test_every_tool_of_release_1_1_has_a_stored_value():
+    values = {call["tool"]: call["value"] for call in stored("1.1.0", "values.json")}
+    assert set(map(dotted, values)) == {tool["name"] for tool in values["capabilities"]["tools"]}
+
+
+# --- Sharing a folder ------------------------------------------------------------------
+
+
+def exit_status(command, *words):
+    return subprocess.run([*command, *words], capture_output=True, timeout=PATIENCE).returncode
+
+
+def write_at_random(rng, root, writers, names, label):
+    """One call by one of the servers, at times after a hand edit. Returns the text it left."""
+    name = rng.choice(names)
+    tool, arguments = rng.choice([
+        *[(tool, {"content": f"é {label}\n"}) for tool in ("create", "append", "overwrite")],
+        ("append", {"content": f"{label}\n"}),
+        ("rename", {"new_name": rng.choice(names)}),
+        (rng.choice(["delete", "restore"]), {}),
+    ])  # fmt: skip
+    if rng.random() < 0.1:
+        put(root, {f"{name}.md": f"by hand {label}"})
+    result = rng.choice(writers).result(f"postit.{tool}", name=name, **arguments)
+    return result["structuredContent"]["result"].get("body")
+
+
+def all_changes(server):
+    changes = server.value("history", dir="/", limit=9999)
+    return [[item[key] for key in ("time", "action", "path", "version")] for item in changes]
+
+
+def texts_read_alike(server, old, names):
+    """The texts in these notes' histories, which both servers must read alike."""
+    histories = [versions_of(server, name) for name in names]
+    assert histories == [versions_of(old, name) for name in names]
+    assert all_changes(server) == all_changes(old)
+    return {text for history in histories for _, _, text in history}
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_both_releases_write_one_folder_and_read_all_its_history(
+    server, spawn, release, root, version
+):
     rng = random.Random(1)
+    released = release(version)
     old = spawn(released)
     names = ["a", "b", "c", "d"]
     written = set()
     for number in range(250 // THINNING):
-        name = rng.choice(names)
-        tool, arguments = rng.choice([
-            *[(tool, {"content": f"é {number}\n"}) for tool in ("create", "append", "overwrite")],
-            ("append", {"content": f"{number}\n"}),
-            ("rename", {"new_name": rng.choice(names)}),
-            (rng.choice(["delete", "restore"]), {}),
-        ])  # fmt: skip
-        if rng.random() < 0.1:
-            put(root, {f"{name}.md": f"by hand {number}"})
-        result = rng.choice([server, old]).result(f"postit.{tool}", name=name, **arguments)
-        written.add(result["structuredContent"]["result"].get("body"))
+        written.add(write_at_random(rng, root, [server, old], names, number))
     for name in names:
         server.result("postit_create", name=name, body="")
-    histories = [versions_of(server, name) for name in names]
-    assert histories == [versions_of(old, name) for name in names]
-    assert written <= {text for history in histories for _, _, text in history}
-    assert subprocess.run([*released, "doctor"], capture_output=True).returncode == 0
+    assert written <= texts_read_alike(server, old, names)
+    assert exit_status(released, "doctor") == 0
+    assert run("--root", root, "doctor").returncode == 0
+
+
+def change_a_topic_at_random(rng, root, writer, topics):
+    topic, other = rng.sample(topics, 2)
+    deed = rng.choice(["move", "move", "move", "describe", "delete", "empty", "picture"])
+    if deed == "move":
+        writer.result("topic_move", dir=topic, new_dir=other)
+    elif deed == "describe":
+        writer.result("topic_create", dir=topic, description="A topic", parents=True)
+    elif deed == "delete":
+        writer.result("topic_delete", dir=topic, recursive=True)
+    elif deed == "empty":
+        put(root, {f"{topic}/empty": None})
+    else:
+        put(root, {f"{topic}/{rng.randrange(1000)}.png": PNG})
+
+
+def version_of(text):
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def moment_after_a_write(server):
+    """By the clock of the history, which may be finer than this process's."""
+    mark = server.value("topic_write", dir="/", description=str(time.time_ns()))
+    return f"{mark['mtime'] + 1e-5:.6f}"
+
+
+def test_this_version_and_release_1_1_both_move_topics_and_roll_back(server, spawn, release, root):
+    rng = random.Random(1)
+    released = release("1.1.0")
+    current = command_line("--root", root)
+    writers = [server, spawn(released)]
+    topics = ["s", "t", "u"]
+    names = [f"{topic}/{name}" for topic in topics for name in "ab"]
+    written = set()
+
+    def write_and_move(label):
+        for number in range(12):
+            put(root, dict.fromkeys(rng.sample(topics, 2)))
+            written.add(write_at_random(rng, root, writers, names, f"{label}.{number}"))
+            if number % 3 == 0:
+                change_a_topic_at_random(rng, root, rng.choice(writers), topics)
+
+    for turn, command in enumerate([released, current] * max(4 // THINNING, 1)):
+        write_and_move(f"kept {turn}")
+        moment = moment_after_a_write(server)
+        write_and_move(f"undone {turn}")
+        rng.choice(writers).value("create", name="regretted", body="x")
+        assert exit_status(command, "rollback", moment) == 0
+        assert not (root / "regretted.md").exists()
+    for name in names:
+        server.result("postit_create", name=name, body="", parents=True)
+    texts_read_alike(*writers, names)
+    versions = {version for _, _, _, version in all_changes(server)}
+    assert {version_of(text) for text in written if text is not None} <= versions
+    assert exit_status(released, "doctor") == 0
+    assert exit_status(current, "doctor") == 0
+
+
+def write_every_kind_of_record(serve, root, tmp_path):
+    """Whatever may bring a new field or marker into history."""
+    put(root, {"a/c.png": PNG, "b/c.png": PNG + b"b", "a/empty": None, "bare": None})
+    put(root, {".postitignore": "hidden\n", "hidden.md": "Ignored."})
+    server = serve()
+    shop = serve("--project", "shop")
+    for name in "a/n", "b/n", "old/n":
+        server.value("create", name=name, body=f"Was {name}.\n", parents=True)
+    shop.value("create", name="cache", body="[[/a/n]]\n")
+    moment = moment_after_a_write(server)
+    server.value("delete", name="old/n")
+    for dir, new_dir in ("old", "new"), ("bare", "x/bare"), ("a", "r"), ("b", "a"), ("r", "b"):
+        server.value("topic_move", dir=dir, new_dir=new_dir)
+    server.value("topic_create", dir="brief", description="Soon gone")
+    server.value("topic_delete", dir="brief")
+    server.value("topic_delete", dir="new")
+    shop.value("append", name="cache", content="More.\n")
+    shop.value("rename", name="cache", new_name="caching")
+    assert run("--root", root, "rollback", moment).returncode == 0
+    shop.value("append", name="cache", content="Again.\n")
+    assert run("--root", root, "--project", "shop", "rollback", moment).returncode == 0
+    server.value("topic_move", dir="a", new_dir="moved/a")
+    put(tmp_path, {"vault/imported.md": "![](p.png)", "vault/p.png": PNG})
+    for source in tmp_path / "vault", DATA["1.0.0"] / "export.zip":
+        assert run("--root", root, "import", source).returncode == 0
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_release_reads_all_that_this_version_writes(
+    serve, spawn, release, root, tmp_path, version
+):
+    write_every_kind_of_record(serve, root, tmp_path)
+    released = release(version)
+    names = ["moved/a/n", "b/n", "old/n", "projects/shop/cache", "imported", "work/deploy"]
+    texts = texts_read_alike(serve(), spawn(released), names)
+    assert {"Was a/n.\n", "Was b/n.\n", "Was old/n.\n", "[[/a/n]]\nAgain.\n"} <= texts
+    for words in ["doctor"], ["prune", "--keep", "1"], ["doctor"]:
+        assert exit_status(released, *words) == 0, words
     assert run("--root", root, "doctor").returncode == 0
