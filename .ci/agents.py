@@ -1,98 +1,79 @@
 """Real coding agents against a mock model on loopback, set up by `install --full` alone.
 
-    python agents.py POSTIT.py [CLIENT ...]
-
-The clients must be on PATH. Each runs in a scratch home, with a dummy key.
+The clients must be on PATH. Each check runs in a scratch home, with a dummy key.
 """
 
-import json
-import os
-import subprocess
+import argparse
+import shutil
 import sys
 import tempfile
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
+from agent_checks import CHECKS
+from agent_clients import CLIENTS
+from agent_machine import Machine
 from mock_model import MockModel
 
-MAIN_TOOLS = ["brief", "recall", "read", "create", "append", "edit"]
-QUESTION = "Which port does staging listen on?"
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("script", type=Path, metavar="POSTIT.py")
+    parser.add_argument("clients", nargs="*", metavar="CLIENT", help=", ".join(CLIENTS))
+    parser.add_argument("-k", default="", metavar="TEXT", help="only checks with this in the name")
+    parser.add_argument("--jobs", type=int, default=3, help="how many checks run at once")
+    parser.add_argument("--keep", action="store_true", help="keep the files of a failed check")
+    arguments = parser.parse_intermixed_args()
+    for name in arguments.clients:
+        if name not in CLIENTS:
+            parser.error(f"unknown client {name}; choose from {', '.join(CLIENTS)}")
+    return arguments
 
 
-def claude_code(url, home):
-    env = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy"}
-    return ["claude", "-p"], {**env, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+def run_check(check, client_name, arguments):
+    """Whether the check passed, and its report."""
+    started = time.monotonic()
+    folder = Path(tempfile.mkdtemp(prefix="postit-agent-")).resolve()
+    problem = ""
+    with MockModel() as model:
+        try:
+            check(Machine(client_name, arguments.script.resolve(), folder, model))
+        except Exception:
+            problem = traceback.format_exc()
+    if problem and arguments.keep:
+        requests = [*model.requests, *model.subagent_requests]
+        (folder / "requests.jsonl").write_text("".join(f"{each.text}\n" for each in requests))
+        problem += f"Its files and last requests are in {folder}\n"
+    else:
+        shutil.rmtree(folder, ignore_errors=True)  # a client's child may still be writing
+    seconds = time.monotonic() - started
+    verdict = "FAILED" if problem else "ok"
+    report = f"{verdict:6} {client_name:11} {check.__name__} ({seconds:.0f} s)\n{problem}"
+    return not problem, report
 
 
-def codex(url, home):
-    write(
-        home / ".codex/config.toml",
-        'model_provider = "mock"\n[analytics]\nenabled = false\n'
-        "[features]\napps = false\nplugins = false\n"
-        f'[model_providers.mock]\nname = "mock"\nbase_url = "{url}/v1"\n'
-        'env_key = "MOCK_KEY"\nwire_api = "responses"\n',
-    )
-    # The last flag stands for the user's trusting the hooks, which `install` asks them to do.
-    flags = ["--skip-git-repo-check", "--trust", "--dangerously-bypass-hook-trust"]
-    return ["codex", "exec", *flags], {"MOCK_KEY": "dummy"}
-
-
-def gemini(url, home):
-    settings = {
-        "security": {"auth": {"selectedType": "gemini-api-key"}},
-        "privacy": {"usageStatisticsEnabled": False},
-        "general": {"enableAutoUpdate": False},
-    }
-    write(home / ".gemini/settings.json", json.dumps(settings))
-    env = {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "dummy"}
-    return ["gemini", "-m", "gemini-2.5-pro", "-p"], {**env, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
-
-
-CLIENTS = {"claude-code": claude_code, "codex": codex, "gemini": gemini}
-
-
-def write(file, text):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(text)
-
-
-def check(name, script, scratch, model):
-    def run(words, folder):
-        done = subprocess.run(
-            words, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=180
-        )
-        assert done.returncode == 0, done
-
-    def session(repository, prompt, calls=()):
-        """The first request that offers the model any tool."""
-        model.start(calls)
-        run([*command, prompt], scratch / repository)
-        return model.requests[0]
-
-    home = scratch / "home"
-    root = scratch / "it's $HOME ${HOME} notes"
-    command, variables = CLIENTS[name](model.url, home)
-    env = {"PATH": os.environ["PATH"], "HOME": str(home), **variables}
-    for repository in "shop", "blog":
-        subprocess.run(["git", "init", "-q", scratch / repository], check=True)
-    write(root / "projects/shop/TOPIC.md", "Sells teapots.")
-    run([sys.executable, script, "install", name, "--full", "--yes", "--root", root], scratch)
-
-    save = "postit_create", {"name": "deploy", "body": "Staging listens on port 5432."}
-    edit = "postit_edit", {"name": "deploy", "old": "5432", "new": "6543"}
-    first = session("shop", "Remember the port.", [save, edit])
-    assert "Sells teapots." in first.conversation, "no brief in the first request"
-    missing = [tool for tool in MAIN_TOOLS if f"postit_{tool}" not in first.tools]
-    assert not missing, f"not in the first request: {missing}"
-    assert (root / "projects/shop/deploy.md").read_text() == "Staging listens on port 6543."
-
-    assert "line 1)" in session("shop", QUESTION).conversation, "the question brought no note"
-    elsewhere = session("blog", QUESTION).conversation
-    assert "projects/blog" in elsewhere and "port 6543" not in elsewhere, "a leak"
-    print(f"{name}: brief, tools, save, edit and recall work, and stay in their project")
+def main():
+    arguments = parse_arguments()
+    chosen = [
+        (check, name)
+        for name in arguments.clients or CLIENTS
+        for check, names in CHECKS.items()
+        if name in names and arguments.k in check.__name__
+    ]
+    if not chosen:
+        sys.exit("No check matches.")
+    passes = 0
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        runs = [pool.submit(run_check, check, name, arguments) for check, name in chosen]
+        for run in as_completed(runs):
+            passed, report = run.result()
+            passes += passed
+            print(report, end="", flush=True)
+    print(f"{passes} of {len(chosen)} checks passed")
+    sys.exit(passes < len(chosen))
 
 
 if __name__ == "__main__":
-    with MockModel() as model:
-        for name in sys.argv[2:] or CLIENTS:
-            with tempfile.TemporaryDirectory() as scratch:
-                check(name, os.path.abspath(sys.argv[1]), Path(scratch), model)
+    main()

@@ -1,0 +1,171 @@
+"""What must hold in a real agent after one `install --full`. Each check gets a fresh machine.
+
+Checks look for their own markers, and so do not depend on postit's wording. A note's marker ends
+the note, out of a preview's reach: it arrives only if a hook quotes the note.
+"""
+
+from agent_clients import CLIENTS, codex_delegation, write
+from mock_model import Call
+
+MAIN_TOOLS = ["brief", "recall", "read", "create", "append", "edit"]
+RULE = "Always glaze the teapots in cobalt blue."
+SHARED_RULE = "Never serve the oolong lukewarm."
+GREETING = "Good morning, marmot."
+
+PADDING = (
+    "This was settled after a long afternoon of trial and error, and is written down so that "
+    "nobody has to go through all of that a second time. It has held ever since, on every laptop."
+)
+QUESTION = "Which port does the staging database listen on?"
+ANSWER_MARKER = "quokka7291"
+ANSWER = f"The staging database listens on port 6543. {PADDING} Ticket {ANSWER_MARKER}.\n"
+
+ERROR = "error: linker cannot find libkiln, undefined symbol kiln_fire"
+REMEDY_MARKER = "narwhal4418"
+REMEDY = f"On `{ERROR}`, run make vendor. {PADDING} Ticket {REMEDY_MARKER}.\n"
+
+CHECKS = {}  # each check, and the clients that it applies to
+
+
+def check(*client_names):
+    def register(function):
+        CHECKS[function] = client_names
+        return function
+
+    return register
+
+
+def install_with_notes(machine):
+    machine.write_note("TOPIC", f"{SHARED_RULE}\n")
+    machine.write_note("projects/shop/TOPIC", f"{RULE}\n")
+    machine.write_note("projects/shop/staging-database", ANSWER)
+    machine.write_note("projects/shop/linker-libkiln", REMEDY)
+    machine.install()
+
+
+def assert_count(request, text, expected):
+    found = request.text.count(text)
+    assert found == expected, f"{text!r} is in the request {found} times, and not {expected}"
+
+
+@check(*CLIENTS)
+def start_text_comes_once(machine):
+    install_with_notes(machine)
+    first = machine.ask(GREETING)[0]
+    assert_count(first, RULE, 1)
+    assert_count(first, ANSWER_MARKER, 0)  # else the marker would prove nothing in other checks
+    missing = [tool for tool in MAIN_TOOLS if f"postit_{tool}" not in first.tools]
+    assert not missing, f"tools not in the first request: {missing}"
+
+
+@check(*CLIENTS)
+def save_and_edit_need_no_approval(machine):
+    machine.install()
+    save = Call("postit_create", {"name": "deploy", "body": "Deploy on Monday."})
+    edit = Call("postit_edit", {"name": "deploy", "old": "Monday", "new": "Tuesday"})
+    last = machine.ask("Save the day of the deploy.", [save, edit])[-1]
+    note = machine.root / "projects/shop/deploy.md"
+    assert note.exists(), f"nothing was saved: {last.text[-600:]}"
+    assert note.read_text() == "Deploy on Tuesday.", f"nothing was edited: {last.text[-600:]}"
+
+
+@check(*CLIENTS)
+def question_brings_its_note(machine):
+    install_with_notes(machine)
+    assert_count(machine.ask(QUESTION)[0], ANSWER_MARKER, 1)
+
+
+@check(*CLIENTS)
+def another_repository_gets_none(machine):
+    install_with_notes(machine)
+    first = machine.ask(QUESTION, repository="blog")[0]
+    assert_count(first, SHARED_RULE, 1)  # so the hooks did run
+    for private in RULE, ANSWER_MARKER, "port 6543", "staging-database":
+        assert_count(first, private, 0)
+
+
+@check(*CLIENTS)
+def only_a_failed_command_brings_its_note(machine):
+    install_with_notes(machine)
+    write(machine.folder / "shop/build.sh", f'echo "{ERROR}" >&2\nexit "$1"\n')
+    calls = [machine.client.shell(f"sh build.sh {status}") for status in (0, 3)]
+    before, passed, failed, *_ = machine.ask(GREETING, calls, machine.client.shell_flags)
+    assert passed.text.count(ERROR) > before.text.count(ERROR), f"no output: {passed.text[-600:]}"
+    assert_count(passed, "linker-libkiln", before.text.count("linker-libkiln"))
+    assert_count(passed, REMEDY_MARKER, 0)
+    assert_count(failed, REMEDY_MARKER, 1)
+
+
+@check(*CLIENTS)
+def resume_keeps_one_start_text_and_the_prompts(machine):
+    install_with_notes(machine)
+    machine.ask(GREETING)
+    resumed = machine.resume("Carry on.")
+    assert GREETING in resumed.text, "the earlier prompt is gone"
+    assert_count(resumed, RULE, 1)
+
+
+@check(*CLIENTS)
+def missing_python_blocks_no_prompt(machine):
+    install_with_notes(machine)
+    machine.python.unlink()
+    first = machine.ask(GREETING)[0]
+    assert GREETING in first.text, "the prompt did not reach the model"
+    assert RULE not in first.text, "the hook still ran, so `install` named another Python"
+
+
+@check(*(name for name, client in CLIENTS.items() if client.delegate))
+def subagent_has_the_rules(machine):
+    install_with_notes(machine)
+    first = machine.delegate(machine.client.delegate)
+    assert_count(first, RULE, 1)
+    for marker in ANSWER_MARKER, REMEDY_MARKER:
+        assert_count(first, marker, 0)  # Copilot hands the index to the prompt hook as a prompt
+
+
+@check("codex")
+def forked_subagent_has_the_rules_once(machine):
+    install_with_notes(machine)
+    assert_count(machine.delegate(codex_delegation("all")), RULE, 1)
+
+
+@check("claude-code")
+def appended_rule_comes_whole_among_600_notes(machine):
+    machine.write_note("projects/shop/TOPIC", f"{RULE}\n")
+    for number in range(600):
+        machine.write_note(f"projects/shop/batch-{number}", f"Batch {number} is fired. {PADDING}")
+    machine.install()
+    rule = (
+        "Before any release, pack each teapot in straw, weigh the crate twice, write the weight "
+        "on its lid in chalk, and have a second person read it back; if the two figures differ by "
+        "more than ten grams, unpack the crate and start again, however late in the day it is."
+    )
+    append = Call("postit_append", {"name": "projects/shop/TOPIC", "content": rule})
+    machine.ask("Add my rule on packing.", [append])
+    first = machine.ask(GREETING)[0]
+    assert_count(first, rule, 1)
+    assert_count(first, RULE, 1)
+
+
+@check("claude-code")
+def repeated_question_brings_its_note_once(machine):
+    install_with_notes(machine)
+    assert_count(machine.ask(QUESTION)[0], ANSWER_MARKER, 1)
+    again = machine.resume(QUESTION)
+    assert_count(again, QUESTION, 2)
+    assert_count(again, ANSWER_MARKER, 1)
+
+
+@check("claude-code")
+def repository_notes_are_listed_and_recalled(machine):
+    write(machine.folder / "shop/docs/adr/0001-staging-database.md", ANSWER)
+    write(machine.folder / "shop/docs/adr/0002-linker.md", REMEDY)
+    machine.git("add", ".")
+    machine.git("commit", "-q", "-m", "Record two decisions")
+    machine.install("--repo-notes", "auto")
+    assert "repo:docs/adr" in machine.ask(GREETING)[0].text, "the start text lists no record"
+    asked = machine.ask(QUESTION)[0]
+    assert_count(asked, ANSWER_MARKER, 1)
+    assert_count(asked, REMEDY_MARKER, 0)
+    changes = machine.git("status", "--porcelain")
+    assert not changes, f"the checkout changed:\n{changes}"

@@ -1,0 +1,88 @@
+"""A user's machine in a scratch folder: a home, two repositories, a memory and one agent."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+
+from agent_clients import CLIENTS, write
+
+TIMEOUT_SECONDS = 180
+
+
+class Machine:
+    def __init__(self, client_name, script, folder, model):
+        self.client_name = client_name
+        self.client = CLIENTS[client_name]
+        self.script = script
+        self.folder = folder
+        self.model = model
+        self.home = folder / "home"
+        self.root = folder / "it's $HOME ${HOME} notes"  # no config or shell may expand this
+        self.python = folder / "python3"  # a link, so that a check can take it away
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.home),
+            "TMPDIR": str(folder / "tmp"),
+            **self.client.configure(model.url, self.home),
+        }
+        self.home.mkdir(exist_ok=True)
+        (folder / "tmp").mkdir()
+        self.python.symlink_to(os.path.realpath(sys.executable))
+        for repository in "shop", "blog":
+            self.run(["git", "init", "-q", repository], folder)
+
+    def run(self, words, folder):
+        """The output of a command that must succeed."""
+        # A file and not a pipe, which a client's lingering child would hold open.
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            process = subprocess.Popen(
+                words,
+                cwd=folder,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+            try:
+                outcome = process.wait(TIMEOUT_SECONDS)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)  # npm's launchers start the real program
+                process.wait()
+                outcome = "a timeout"
+            log.seek(0)
+            output = log.read()
+        assert outcome == 0, f"{words[0]} ended with {outcome}:\n{output[-2000:]}"
+        return output
+
+    def git(self, *words):
+        identity = ["-c", "user.name=Kim", "-c", "user.email=kim@example.com"]
+        return self.run(["git", *identity, *words], self.folder / "shop")
+
+    def write_note(self, path, text):
+        write(self.root / f"{path}.md", text)
+
+    def install(self, *flags):
+        words = ["install", self.client_name, "--full", "--yes", "--root", self.root, *flags]
+        self.run([self.python, self.script, *words], self.folder)
+
+    def ask(self, prompt, calls=(), flags=(), repository="shop"):
+        """The requests of a session in which the model makes these calls, one a turn."""
+        self.model.start(calls)
+        words = [*self.client.command, *flags, self.client.prompt_flag, prompt]
+        output = self.run(words, self.folder / repository)
+        requests = self.model.requests
+        assert len(requests) > len(calls), f"only {len(requests)} requests came:\n{output[-2000:]}"
+        return requests
+
+    def resume(self, prompt):
+        """The first request on going on with the last session."""
+        return self.ask(prompt, flags=self.client.resume_flags)[0]
+
+    def delegate(self, calls):
+        """The first request of the subagent that these calls start."""
+        self.ask("Hand this over.", calls)
+        assert self.model.subagent_requests, "no subagent started"
+        return self.model.subagent_requests[0]
