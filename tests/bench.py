@@ -2,6 +2,7 @@
 
     python tests/bench.py [--notes 1000,10000,100000] [--release FILE] [--peer 'COMMAND']
     python tests/bench.py recall|prompts|repeats FOLDER
+    python tests/bench.py agents SET.json
     python tests/bench.py linear
 
 FILE is an earlier postit.py. A peer is any stdio server that speaks agent-postit's calls; it
@@ -263,14 +264,14 @@ if __name__ == "__main__":
     parser.add_argument("--release")
     parser.add_argument("--peer")
     modes = parser.add_subparsers(dest="mode")
-    for mode in "recall", "prompts", "repeats":
-        modes.add_parser(mode).add_argument("folder")
+    for mode in "recall", "prompts", "repeats", "agents":
+        modes.add_parser(mode).add_argument("sets")
     modes.add_parser("linear")
     arguments = parser.parse_args()
     if arguments.mode == "linear":
         linear()
     elif arguments.mode:
-        getattr(bench_quality, arguments.mode)(arguments.folder)
+        getattr(bench_quality, arguments.mode)(arguments.sets)
     else:
         for count in arguments.notes.split(","):
             speed(int(count), arguments.release, arguments.peer)

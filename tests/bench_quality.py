@@ -1,8 +1,9 @@
 """How well recall, the prompt hook and the repeat warning do on labelled sets.
 
 Each set is a JSON file: {"notes": {path: text}, "questions": [{"dir", "query", "relevant":
-[path], "evidence": [line]}]}, where evidence is optional. Weights are chosen on the even
-questions, so the odd ones are held out.
+[path], "evidence": [line]}]}, where evidence is optional. Recall's weights are chosen on the even
+questions, so the odd ones are held out. For the hooks, each `dir` is a project, and a question
+with nothing relevant should bring little.
 """
 
 import json
@@ -78,16 +79,83 @@ def recall(folder):
         print(f"{name + ' longest reply, bytes':<30}{longest:7}")
 
 
+def prompt_hook(root, prompt, *flags, cwd=None):
+    event = {"hook_event_name": "UserPromptSubmit", "prompt": prompt, "cwd": cwd}
+    return hook(root, event, *flags)
+
+
+def names_any(text, paths):
+    return any(line.startswith(f"{path} (") for line in text.split("\n") for path in paths)
+
+
+def indexed(start_text):
+    """The paths that an index names: each topic's line, and the names indented under it."""
+    topic = ""
+    for line in start_text.partition("its topic and its name):\n")[2].split("\n"):
+        if line.startswith("  "):
+            yield topic + line.strip().partition(": ")[0]
+        else:
+            topic = line.partition(": ")[0]
+
+
+def hook_figures(data, scratch, in_checkouts=False):
+    """On a set of coding agents' notes, in the root or else in each repository's own folder."""
+    root = Path(scratch, "root")
+    root.mkdir()
+    places = {}
+    for path, text in data["notes"].items():
+        project, _, name = path.partition("/")
+        Path(scratch, project, ".git").mkdir(parents=True, exist_ok=True)
+        if in_checkouts:
+            write_notes(Path(scratch, project, "docs/solutions"), {name: text})
+        else:
+            write_notes(root / "projects", {path: text})
+        places[path] = f"repo:docs/solutions/{name}" if in_checkouts else f"projects/{path}"
+    flags = ["--repo-notes", "auto"] if in_checkouts else ["--project", "auto"]
+    folders = {one["dir"]: str(Path(scratch, one["dir"])) for one in data["questions"]}
+    listed = set()
+    for project, folder in folders.items():
+        text = hook(root, {"hook_event_name": "SessionStart", "cwd": folder}, *flags)
+        listed.update((project, place) for place in indexed(text))
+    notes = [path for path in places if not path.endswith("/MEMORY")]  # tables of contents
+    answerable = []
+    silent = []
+    for one in data["questions"]:
+        text = prompt_hook(root, one["query"], *flags, cwd=folders[one["dir"]])
+        if one["relevant"]:
+            right = [places[path] for path in one["relevant"]]
+            answerable.append((names_any(text, right), len(text)))
+        else:
+            silent.append(len(text))
+    return {
+        "notes named at the start": mean((p.partition("/")[0], places[p]) in listed for p in notes),
+        "prompts with a right note named": mean(is_right for is_right, _ in answerable),
+        "characters, answerable prompt": mean(size for _, size in answerable),
+        "characters, silent prompt": mean(silent),
+    }
+
+
+def agents(file):
+    """Every start and every prompt runs a real hook."""
+    data = json.loads(Path(file).read_bytes())
+    columns = []
+    for in_checkouts in False, True:
+        with tempfile.TemporaryDirectory() as scratch:
+            columns.append(hook_figures(data, scratch, in_checkouts))
+    print(f"{'':<34}{'in the root':>12}{'in checkouts':>14}")
+    for label in columns[0]:
+        print(f"{label:<34}{columns[0][label]:12.3f}{columns[1][label]:14.3f}")
+
+
 def prompts(folder):
     """Each of LoCoMo's conversations is a project. Every prompt starts a real hook."""
 
     def shown(prompt, project):
-        event = {"hook_event_name": "UserPromptSubmit", "prompt": prompt}
-        return hook(scratch, event, "--project", project)
+        return prompt_hook(scratch, prompt, "--project", project)
 
     def is_answered(question, prompt):
-        text = shown(prompt, question["dir"])
-        return any(f"projects/{path} (" in text for path in question["relevant"])
+        paths = [f"projects/{path}" for path in question["relevant"]]
+        return names_any(shown(prompt, question["dir"]), paths)
 
     rng = random.Random(1)
     sets = load(folder)
@@ -98,24 +166,28 @@ def prompts(folder):
         for name in "docs", "cranfield":
             write_notes(Path(scratch, "projects", name), sets[name]["notes"])
         amid = "Thanks, the build passes now. {}\n{}\nKeep the answer short."
-        figures = {
+        answered = {
             "a right note": (is_answered(one, one["query"]) for one in questions),
             "a right note, amid other sentences": (
                 is_answered(one, amid.format(rng.choice(foreign), one["query"]))
                 for one in questions
             ),
-            "output for small talk": (
-                shown(text, f"c{n}") for text in SMALL_TALK for n in range(5)
-            ),
-            "output for other sets' questions": (
-                shown(text, f"c{rng.randrange(5)}") for text in foreign
-            ),
-            "output for LoCoMo's, in other sets": (
+        }
+        for label, outcomes in answered.items():
+            print(f"{label:<36}{mean(outcomes):7.3f}", flush=True)
+        unwanted = {
+            "small talk": (shown(text, f"c{n}") for text in SMALL_TALK for n in range(5)),
+            "other sets' questions": (shown(text, f"c{rng.randrange(5)}") for text in foreign),
+            "LoCoMo's, in other sets": (
                 shown(one["query"], rng.choice(["docs", "cranfield"])) for one in questions
             ),
         }
-        for label, outcomes in figures.items():
-            print(f"{label:<40}{mean(map(bool, outcomes)):7.3f}", flush=True)
+        for label, outcomes in unwanted.items():
+            texts = list(outcomes)
+            quoted = mean("\n  " in text for text in texts)
+            print(
+                f"{label:<36}{mean(map(bool, texts)):7.3f} named, {quoted:.3f} quoted", flush=True
+            )
 
 
 def repeats(folder):

@@ -30,12 +30,18 @@ def prompt(text, name="UserPromptSubmit"):
     return {"hook_event_name": name, "prompt": text}
 
 
+def quotes(done):
+    return "\n  " in (context_from(done) or "")
+
+
 def test_the_start_gives_the_brief_and_names_tools_as_the_model_sees_them(hook, root):
     before = snapshot(root)
     done = hook({**START, "source": "compact"}, "--client", "gemini")
     text = context_from(done)
     assert json.loads(done.out) == {
-        "hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text}
+        "hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text},
+        "systemMessage": "postit gave 9 notes. The rules in /TOPIC changed in the last day: "
+        "`postit history --since 1d --diff` shows how.",
     }
     assert "Prefers tabs." in text and "6543" in text and "1111" not in text
     assert "mcp_postit_postit_recall" in text and snapshot(root) == before
@@ -66,16 +72,16 @@ def test_the_very_first_note_is_found(tmp_path):
 def test_a_notes_whole_name_is_enough_and_its_routine_properties_are_not(hook, root):
     put(root, {"cache.md": "---\nname: Redis\ntype: project\n---\nEvicts after five minutes."})
     assert "6543" in context_from(hook(prompt("How do I deploy?")))
-    assert context_from(hook(prompt("What is the name of this type?"))) is None
+    assert not quotes(hook(prompt("What is the name of this type?")))
 
 
-def test_a_question_that_is_mostly_about_something_else_brings_nothing(hook):
-    assert context_from(hook(prompt("which port does zork use for staging?")))
+def test_a_question_that_is_mostly_about_something_else_brings_no_quotation(hook):
+    assert quotes(hook(prompt("which port does zork use for staging?")))
     for asked in (
         "which port does Zork use for staging?",
         "staging port fees, cranes, ships, tides?",
     ):
-        assert context_from(hook(prompt(asked))) is None
+        assert not quotes(hook(prompt(asked)))
 
 
 def test_small_talk_brings_nothing_even_where_a_note_holds_it(hook, root):

@@ -71,7 +71,8 @@ def test_each_entry_starts_a_working_server(client, home, tmp_path, spawn):
     before = snapshot(home)
     again = run("install", client, "--json", "--root", "my nötes", cwd=tmp_path)
     assert json.loads(again.out)["changed"] is False and snapshot(home) == before
-    assert [found["client"] for found in json.loads(run("install", "--json").out)] == [client]
+    found = [found["client"] for found in json.loads(run("install", "--json").out)]
+    assert found == (["vscode", "copilot"] if client == "vscode" else [client])
     run("uninstall", client, "--yes")
     assert b"postit" not in (home / user_file).read_bytes()
     local = run("install", client, "--scope", "project", "-y", cwd=tmp_path)

@@ -68,7 +68,7 @@ def test_the_client_table():
     rows = {name: row[1:] for row in table("| Client |") for name in re.findall(r"[\w-]+", row[0])}
     assert rows.keys() == postit.CLIENTS.keys()
     for name, client in postit.CLIENTS.items():
-        can = [client.hooks, client.hooks, client.allowing or client.allow_rule]
+        can = [client.hooks, client.hooks, client.allowing or client.grant]
         assert list(map(bool, rows[name][1:4])) == list(map(bool, can))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 
 from harness import put, tool_call
@@ -65,7 +66,8 @@ def test_a_result_points_at_its_best_lines(server, root):
     ]
     assert (len(best), best[0]["heading"], best[0]["line_no"]) == (1, "Staging", 5)
     assert server.text("recall", query="6543") == (
-        "deploy (just now, line 5, under Staging)\n  Staging listens on port 6543."
+        "deploy (just now, whole note)\n  # Deploy\n  We use blue-green.\n  ## Staging\n"
+        "  Staging listens on port 6543."
     )
     assert server.paths("recall", query="pinned written", dir="versions") == [
         "versions/new",
@@ -152,11 +154,12 @@ def test_brief(server, root):
     put(root, {"TOPIC.md": "Prefers tabs.", "work/TOPIC.md": "Day job", "work/ops/a.md": "Alpha"})
     server.value("create", name="inbox/next", body="Finish the migration.", parents=True)
     server.value("create", name="solo", body="Alone")
-    assert server.text("brief") == (
-        "Memory: 3 notes, 3 topics.\n\nFront page:\nPrefers tabs.\n\n"
+    assert server.text("brief").partition("\n\n")[2] == (
+        "Memory: 3 notes.\n\n"
+        "The user's standing rules. Follow them, unless the user now says otherwise.\n"
+        "For every project (/TOPIC):\nPrefers tabs.\n\n"
         "Inbox (delete each once handled):\n- inbox/next (just now): Finish the migration.\n\n"
-        "Topics:\n- inbox (1)\n- work (1): Day job\n- work/ops (1)\n\n"
-        "Recent:\n- solo (just now): Alone\n- work/ops/a (just now): Alpha"
+        "Notes (a note's path is its topic and its name):\n/\n  solo: Alone\nwork/ops/\n  a: Alpha"
     )
     scoped = server.text("brief", dir="work")
     assert "Day job" in scoped and "migration" in scoped and "solo" not in scoped
@@ -171,10 +174,15 @@ def test_the_brief_fits_at_any_size_and_counts_the_rest(serve, root):
     serve().value("create", name="newest", body="x")
     for max_chars, budget in (20_000, 4000), (5000, 1000), (500, 500):
         text = serve("--max-chars", max_chars).text("brief")
-        assert budget / 2 < len(text) <= budget and "- newest" in text
-        for title, total in ("Front page", 900), ("Inbox", 50), ("Topics", 401), ("Recent", 401):
-            _, *lines, rest = text[text.index(title) :].split("\n\n")[0].split("\n")
-            assert len(lines) + int(rest[1:].split()[0]) == total
+        assert budget / 2 < len(text) <= budget and "451 notes" in text
+        lines_left = int(re.search(r"front line\n\[(\d+) more", text)[1])
+        assert text.count("front line") + lines_left == 900
+    (root / "TOPIC.md").unlink()
+    text = serve().text("brief")
+    assert text.count("- inbox/m") + int(re.search(r"\[(\d+) more", text)[1]) == 50
+    index, _, rest = text.partition("its name):")[2].partition("Not listed:")
+    assert index.startswith("\n/\n  newest")
+    assert index.count("\n  ") + sum(map(int, re.findall(r"(\d+) in ", rest))) == 401
 
 
 def test_the_wire_is_compact(server, root):

@@ -18,7 +18,7 @@ LINES = SOURCE.splitlines()
 BANNERS = [no + 1 for no, line in enumerate(LINES) if line.startswith("# ====")][::2]
 SECTIONS = [
     "Limits and errors", "Markdown", "Names", "Files", "History", "Store", "Catalogue", "Search",
-    "Tools", "Protocol", "Transports", "Upkeep", "Clients", "Command line",
+    "Tools", "Protocol", "Transports", "Upkeep", "Clients", "Hooks", "Command line",
 ]  # fmt: skip
 
 

@@ -242,7 +242,8 @@ MSIX = "AppData/Local/Packages/Claude_x1/LocalCache/Roaming/Claude/claude_deskto
 def test_the_config_that_a_client_really_reads(home, client, file, env):
     put(home, {file: "{}"})
     run("install", client, "--yes", env={name: str(home / at) for name, at in env.items()})
-    assert list(files(home)) == [file] and b"postit.py" in (home / file).read_bytes()
+    written = files(home).keys() - {".copilot/mcp-config.json"}  # which VS Code reads too
+    assert written == {file} and b"postit.py" in (home / file).read_bytes()
 
 
 def test_each_vs_code_profile_gets_an_entry_and_keeps_its_own_flags(home):
