@@ -72,7 +72,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, AnyStr, NamedTuple, Optional, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, AnyStr, Literal, NamedTuple, Optional, TypeVar, cast
 
 if TYPE_CHECKING:
     import socket
@@ -417,8 +417,10 @@ def sniff(data: bytes) -> tuple[bytes, str, str]:
     A file is "mixed" if only some lines are Windows-1252, as when a shell has added them.
     """
     mark = next(filter(data.startswith, BYTE_ORDER_MARKS))
-    body = data[len(mark) :]
     codec = BYTE_ORDER_MARKS[mark]
+    if mark and data.startswith(mark * 2):  # a tool has added its own before one that was there
+        mark *= 2
+    body = data[len(mark) :]
     with suppress(UnicodeDecodeError):
         return mark, codec, body.decode(codec)
     if codec != "utf-8":
@@ -885,7 +887,8 @@ LINK_TOKEN = (
     r"""(?:\s+(?:"[^"\n]*"|'[^'\n]*'))?\s*\))?"""
 )
 LEADING_MARKERS = r"(?:[ \t>]|[-*+] |[0-9]+[.)] )*"  # that a line of prose may still have
-YAML_ESCAPES = {"": "", "'": "''", '"': '\\"'}  # of a quote, inside such quotes
+SERENA_LINK = r"(?<!`)`mem:([^`\n]+)`(?!`)"
+QUOTE_ESCAPES = {"": "", "'": "''", '"': '\\"', "`": "`"}  # of a quote, inside such quotes
 YAML_ENTRY = r"(?m)^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t\]#]|-[ \t]|\r?$).*)*)"  # with lines that go on
 YAML_COMMENT = r"(?m)(?<!\S)#(?: .*|\r?$)|(?<=\n)#.*"  # but not a #tag
 LOGSEQ_ENTRY = r"(?m)^(?:- |  )?([\w-]+)::(.*)"
@@ -983,7 +986,7 @@ class Link(NamedTuple):
     target: str  # as spelled, without brackets, anchor or label
     start: int
     style: str  # "wiki" for [[x]], "bare" for [label](x), or "angled" for [label](<x>)
-    quote: str = ""  # around a wiki link in front matter, where YAML's escapes apply
+    quote: str = ""  # around a wiki link: YAML's in front matter, or the backtick of `mem:x`
 
     @property
     def end(self) -> int:
@@ -995,7 +998,7 @@ class Link(NamedTuple):
         from urllib.parse import unquote
 
         if self.style == "wiki":
-            return self.target.replace(YAML_ESCAPES[self.quote], self.quote)
+            return self.target.replace(QUOTE_ESCAPES[self.quote], self.quote)
         return unquote(re.sub(r"\\([^\w\s]|_)", r"\1", self.target))
 
     def spelled(self, path: str) -> str | None:
@@ -1003,9 +1006,9 @@ class Link(NamedTuple):
         from urllib.parse import quote
 
         if self.style == "wiki":
-            if re.search(r"[\[\]|#]", path):
+            if re.search(r"[\[\]|#]", path) or (self.quote == "`" and "`" in path):
                 return None
-            return path.replace(self.quote, YAML_ESCAPES[self.quote])
+            return path.replace(self.quote, QUOTE_ESCAPES[self.quote])
         unsafe = r"[%#<>\\\"'`]"
         if self.style == "bare":
             unsafe += r"|[()\[\]:\s]"
@@ -1017,10 +1020,21 @@ class Link(NamedTuple):
 def find_links(text: str) -> list[Link]:
     """Every link in the body or the properties, in order.
 
-    A new kind of link is a named group in LINK_TOKEN, and a style that `Link` can read and spell.
-    Any style but "wiki" is resolved and mended as a path. Only `visible` text that has
-    brackets is looked at, so a kind without them must also lift the two tests for them below.
+    A new kind of link is a function that yields `Link`s, as these two do. The style "wiki" is
+    resolved and mended as a name, and any other as a path.
     """
+    local = filter(None, map(local_target, [*bracket_links(text), *serena_links(text)]))
+    return sorted(local, key=attrgetter("start"))
+
+
+def serena_links(text: str) -> Iterator[Link]:
+    """Serena writes a name as inline code, which for any other link would hide it."""
+    for start, end in Blocks(text).prose if "`mem:" in text else ():
+        for found in re.finditer(SERENA_LINK, text[start:end]):
+            yield Link(found[1], start + found.start(1), "wiki", "`")
+
+
+def bracket_links(text: str) -> list[Link]:
     if "]" not in text:
         return []
     links: list[Link] = []
@@ -1040,11 +1054,9 @@ def find_links(text: str) -> list[Link]:
                 labels.add(fold(token[style]))
                 continue
             before = prose[token.start() - 1]
-            quote = before if start < body and before in YAML_ESCAPES else ""
+            quote = before if start < body and before in QUOTE_ESCAPES else ""
             links.append(Link(token[style], start + token.start(style), style, quote))
-    links += [link for label, link in definitions.items() if label in labels]
-    local = filter(None, map(local_target, links))
-    return sorted(local, key=attrgetter("start"))
+    return links + [link for label, link in definitions.items() if label in labels]
 
 
 def link_tokens(prose: str) -> Iterator[tuple[str, re.Match[str]]]:
@@ -1133,7 +1145,18 @@ def is_contents(body: str) -> bool:
 
 
 def append_text(text: str, content: str, heading: str | None = None) -> str:
-    """Add at the end of a section, or of the note; a board's settings stay last."""
+    """Add at the end of a section, or of the note. Content that starts with `---` would make a
+    heading of the line above it, so there a blank line comes between."""
+    edited = added_at_the_end(text, content, heading)
+    if re.match(r" {0,3}(?:=+|-+)[ \t]*(?:\r?\n|\Z)", content):
+        with_gap = added_at_the_end(text, f"\n{content}", heading)
+        if len(Blocks(with_gap).headings) < len(Blocks(edited).headings):
+            return with_gap
+    return edited
+
+
+def added_at_the_end(text: str, content: str, heading: str | None) -> str:
+    """A board's settings stay last."""
     if heading is None and "kanban:settings" not in text:
         return splice_lines(text, len(text), len(text), content)
     blocks = Blocks(text)
@@ -1309,6 +1332,10 @@ def dirs_upward(dir: str) -> Iterator[str]:
     while dir:
         yield dir
         dir = dir_of(dir)
+
+
+def dirs_above(places: Iterable[str]) -> set[str]:
+    return {dir for place in places for dir in dirs_upward(dir_of(place))}
 
 
 def is_within(place: str, dir: str) -> bool:
@@ -1511,7 +1538,7 @@ class Focus:
         folder_patterns = []
         file_patterns = []
         for glob in self._globs(ignore_file):
-            pattern = fnmatch.translate(glob.rstrip("/"))
+            pattern = fnmatch.translate(re.sub(r"\[[^\[\]]+\]", self._in_order, glob.rstrip("/")))
             if any(re.match(pattern, place) for place in asked_for):
                 continue
             folder_patterns.append(pattern)
@@ -1521,6 +1548,12 @@ class Focus:
         self.ignores_files = bool(file_patterns)
         self._folders = re.compile("|".join(folder_patterns) or never)
         self._files = re.compile("|".join(file_patterns) or never)
+
+    @staticmethod
+    def _in_order(members: re.Match[str]) -> str:
+        """A class without backward ranges, such as `k-i`, which Python 3.9 cannot compile."""
+        inside = re.sub(r"(.)-(.)", lambda span: span[0] * (span[1] <= span[2]), members[0][1:-1])
+        return f"[{inside}]"
 
     @staticmethod
     def _globs(ignore_file: str) -> Iterator[str]:
@@ -1725,6 +1758,16 @@ def read_file(path: str | Path, limit: int) -> tuple[bytes, os.stat_result]:
     raise too_large(quoted(Path(path).name), size, limit, "Split the file.")
 
 
+def fingerprint(path: Path) -> str:
+    """What tells a file from another of its name, on any machine: its size and its start."""
+    info = path.lstat()
+    start = b""
+    if is_file(info):
+        with suppress(OSError), opened(path, os.O_RDONLY) as descriptor:
+            start = b"%d %s" % (info.st_size, os.read(descriptor, MIB))
+    return version_of(b"%d %s" % (stat.S_IFMT(info.st_mode), start))
+
+
 def is_open_for_writing(path: Path) -> bool:
     """Linux tells, by refusing a read lease. Network file systems refuse one for other reasons."""
     if sys.platform == "linux":
@@ -1801,22 +1844,25 @@ def sync_folders(folders: Iterable[Path]) -> None:
             os.close(descriptor)
 
 
-def make_folders(base: Path, dir: str, undo: ExitStack | None = None) -> None:
-    """Make private folders below `base`, never passing through a link."""
-    place = str(base)
+def make_folders(base: Path, dir: str, undo: ExitStack | None = None) -> list[str]:
+    """Make private folders below `base`, never passing through a link. Returns those made."""
+    made = []
+    place = ""
     for part in filter(None, dir.split("/")):
-        place += f"/{part}"
-        if is_folder(look_at(place)):
+        place = join(place, part)
+        if is_folder(look_at(f"{base}/{place}")):
             continue
-        folder = Path(place)
+        folder = Path(f"{base}/{place}")
         with suppress(FileExistsError):
             folder.mkdir(0o700)
+            made.append(place)
             if undo:
                 undo.callback(quietly, folder.rmdir)
             give_to_folders_owner(folder)
             sync_folders([folder.parent])
         if not is_folder(look_at(folder)):
             raise PostitError("forbidden", f"{quoted(part)} is a file or a link, not a folder.")
+    return made
 
 
 def make_path(folder: Path, mode: int = 0o777) -> None:
@@ -2024,12 +2070,16 @@ class WriteLock:
 # The other actions are edit, write_section, overwrite, rename, delete and restore; "external"
 # for a hand edit; and the markers "moved" and "carried". The README lists every field.
 #
+# A record that brings a file to a place also lists the folders that it `made`. Folders that
+# come or go without a file are listed in a marker under the name FOLDERS, which no note can have.
+#
 # A log is only appended to, except by `erase` and `merge`, which replace it whole. Older
 # releases share these logs, so a new field must be optional.
 # ======================================================================================
 
 HISTORY_FORMAT = 1
 HISTORY_FOLDER = f"{OWN_FOLDER}/history-v{HISTORY_FORMAT}"
+FOLDERS = f"{OWN_FOLDER}/folders.log"
 END_OF_TIME = "~"  # sorts after every record's time
 CLOCK_SLACK = 1_000_000  # microseconds by which a time may run ahead to keep its order
 RECORD_STEP = 2  # microseconds between records, which leaves one free for a hand edit
@@ -2052,27 +2102,43 @@ class Note(NamedTuple):
 
 
 class Change(NamedTuple):
-    """One step of a commit: `old` gives way to `data` at `file`. No data is a delete.
+    """One step of a commit. Its `kind` says what happens on disk, and which fields are set:
 
-    Most actions are those of history. Three have no text to record: "carry" moves a file
-    that is no note, "attach" adds one, and "rmdir" removes a folder if it is empty.
+    add       a note at `file`, with `data`
+    replace   the note `old` by `data`
+    remove    the note `old`
+    move      the note `old` from `origin` to `file`
+    carry     a file that is no note from `origin` to `file`; history gets its `fingerprint`
+    attach    a file that is no note, with `data`; history gets nothing
+    mkdir     the folder `file`
+    rmdir     the folder `file`, if it is empty by then
     """
 
-    action: str
+    kind: Literal["add", "replace", "remove", "move", "carry", "attach", "mkdir", "rmdir"]
     file: str
+    action: str = ""  # what history calls it, where it is a note's
     old: Note | None = None
     data: bytes | None = None
-    origin: str = ""  # of a rename or a carry
+    origin: str = ""
     mtime_ns: int | None = None  # for a new file that is not to be dated now
+    fingerprint: str = ""
+
+    @classmethod
+    def writing(cls, action: str, file: str, old: Note | None, data: bytes) -> Change:
+        return cls("replace" if old else "add", file, action, old, data)
+
+    @classmethod
+    def deleting(cls, old: Note) -> Change:
+        return cls("remove", old.file, "delete", old)
 
     @classmethod
     def moving(cls, old: Note, file: str, data: bytes, action: str = "edit") -> list[Change]:
         """The steps that give a note a place and a text, of which either may be as it is."""
         steps = []
         if data != old.data:
-            steps.append(cls(action, old.file, old, data))
+            steps.append(cls.writing(action, old.file, old, data))
         if file != old.file:
-            steps.append(cls("rename", file, old._replace(data=data), data, old.file))
+            steps.append(cls("move", file, "rename", old._replace(data=data), data, old.file))
         return steps
 
 
@@ -2092,6 +2158,9 @@ class Record(NamedTuple):
     moment: float  # when it was written, which is `time` unless a clock was once ahead
     mtime: float  # when its text was made: earlier than `moment`, for a hand edit
     is_new: bool  # whether there was no file before it
+    made: tuple[str, ...] | None  # folders; None where a release before 1.2 did not say
+    removed: tuple[str, ...]
+    fingerprint: str | None  # of a carried file
     log: Path
     end: int
 
@@ -2155,6 +2224,9 @@ def parse_record(line: bytes, log: Path, end: int) -> tuple[Record, Json] | None
             moment=moment,
             mtime=float(fields.get("mtime", moment)),
             is_new=fields["action"] == "create" or "revives" in fields,
+            made=tuple(map(as_text, fields["made"])) if "made" in fields else None,
+            removed=tuple(map(as_text, fields.get("removed", ()))),
+            fingerprint=as_optional_text(fields.get("fingerprint")),
             log=log,
             end=end,
         )
@@ -2491,19 +2563,6 @@ class History:
         recent = [head for head in by_name.values() if head.moment >= since]
         return sorted(recent, key=attrgetter("moment", "file"), reverse=True)
 
-    def half_moved_from(self, file: str, version: str) -> str | None:
-        """The origin of a move of this text to `file` that was recorded, and then cut short.
-
-        A finished move has left a marker under the old name, as late as the rename itself.
-        """
-        rename = self.newest(file)
-        if not (rename and rename.origin and rename.version == version):
-            return None
-        last_at_origin = self.newest(rename.origin)
-        if last_at_origin and last_at_origin.time < rename.time:
-            return rename.origin
-        return None
-
     def latest(
         self, wanted: Callable[[Record], bool], count: int, since: float
     ) -> tuple[list[Record], int]:
@@ -2613,39 +2672,65 @@ class Recorder:
         self._unsynced: list[Path] = []
         self._has_new_log = False
         self._markers: list[Json] = []
+        self._made: list[str] = []  # folders that no record of a file will list
+        self._removed: list[str] = []
+        self._last_carry = 0
 
-    def add(self, change: Change) -> None:
-        """Record a change before it is made, and any hand edit that it would bury."""
+    def add(self, change: Change, made: list[str]) -> None:
+        """Record a change before it is made, with the folders that were made for it."""
+        if change.kind == "carry":
+            self._add_carry(change, made)
+        elif change.kind == "rmdir":
+            self._removed.append(change.file)
+        elif change.kind in ("mkdir", "attach"):
+            self._made += made
+        else:
+            self._add_note(change, made)
+
+    def _add_carry(self, change: Change, made: list[str]) -> None:
+        """Each is later than the last, as one file may take the place that another has left."""
+        heads = self.history.heads(change.file) + self.history.heads(change.origin)
+        self._last_carry = max(self._after(heads), self._last_carry + RECORD_STEP)
+        marker = self._marker("carried", change.origin, change.file, self._last_carry)
+        self._append({**marker, "fingerprint": change.fingerprint, "made": made}, None)
+
+    def add_folders(self) -> None:
+        """It passes for a carried file's, as older releases know to pass over those."""
+        if self._made or self._removed:
+            now = self._after(self.history.heads(FOLDERS))
+            marker = self._marker("carried", FOLDERS, FOLDERS, now)
+            self._append({**marker, "made": self._made, "removed": self._removed}, None)
+
+    def _add_note(self, change: Change, made: list[str]) -> None:
+        """With any hand edit that the change would bury."""
         old = change.old
         heads = self.history.heads(change.file)
-        if change.origin:
+        if change.kind == "move":
             heads += self.history.heads(change.origin)
         now = self._after(heads)
-        if change.action == "carry":
-            self._append(self._marker("carried", change, now), None)
-            return
         base = self._keep_old(change, old, heads, now) if old else None
         data = change.data
         fields = record_fields(change.action, change.file, data, now, self.clock)
         if self.by:
             fields["by"] = self.by
-        if change.action == "restore" and not old:
+        if change.kind in ("add", "move"):
+            fields["made"] = made
+        if change.kind == "add" and change.action == "restore":
             fields["revives"] = True
-        if change.origin:
+        if change.kind == "move":
             left_behind = self.history.heads(change.origin)  # by now, with any hand edit
             fields["from"] = change.origin
             fields["seen"] = {head.machine: head.time for head in left_behind}
-            self._markers.append(self._marker("moved", change, now))
+            self._markers.append(self._marker("moved", change.origin, change.file, now))
         may_extend = old and change.action == "append" and base == old.version
         if old and data and may_extend and (inserted := insertion(old.data, data)):
             fields["extends"] = base
             fields["at"], data = inserted
         self._append(fields, data)
 
-    def _marker(self, action: str, change: Change, now: int) -> Json:
+    def _marker(self, action: str, origin: str, destination: str, now: int) -> Json:
         """What a move leaves under the old name."""
-        fields = record_fields(action, change.origin, None, now, self.clock)
-        return {**fields, "to": change.file}
+        return {**record_fields(action, origin, None, now, self.clock), "to": destination}
 
     def _after(self, heads: Iterable[Record]) -> int:
         """A time later than every known record, so that order survives clocks that disagree."""
@@ -2781,6 +2866,20 @@ class Lineage:
     def before(self, record: Record) -> Record | None:
         return next((other for other in self if other.time < record.time), None)
 
+    def unfinished_move(self) -> Record | None:
+        """A recent move to this name that was recorded, and then cut short. A finished one has
+        left a marker under the old name."""
+        recent = itertools.islice(self.filed(self.file), 100)
+        rename = next((record for record in recent if record.origin), None)
+        if not (rename and rename.origin):
+            return None
+        for record in self.filed(rename.origin):
+            if record.time < rename.time:
+                break
+            if record.destination:
+                return None
+        return rename
+
     def filed(self, file: str) -> Iterator[Record]:
         """All that is filed under a name, whichever note it belongs to."""
         most = self.SHARED_RECORDS
@@ -2874,6 +2973,8 @@ class State(NamedTuple):
                 return cls(after)
             if before is None:
                 return cls(after, "it was written by hand since; this is its oldest known text")
+        elif before and before.machine != after.machine:  # it may have been another folder's then
+            return cls(before)
         elif after.is_new or arrived:  # so the place was empty just before that
             return cls(None, "it was removed by hand at an unknown time" if before else "")
         if before is None:
@@ -2881,45 +2982,83 @@ class State(NamedTuple):
         return cls(before)
 
 
+class Trail(NamedTuple):
+    """The places that one file has had, oldest first, as `["a.md", "work/a.md"]`."""
+
+    places: list[str]
+    moves: list[Record]
+
+
 class Trails:
-    """A trail is the places that one file has had, oldest first: `["a.md", "work/a.md"]`."""
-
     def __init__(self) -> None:
-        self.all: list[list[str]] = []
-        self._at: dict[str, list[str]] = {}
+        self.all: list[Trail] = []
+        self.at: dict[str, Trail] = {}  # by the place where each ends
+        self._left: dict[tuple[str, str], Trail] = {}  # by a place and the file's fingerprint
 
-    def extend(self, old: str, new: str) -> None:
-        if old not in self._at:
-            self._at[old] = [old]
-            self.all.append(self._at[old])
-        trail = self._at[old]
-        trail.append(new)
-        self._at[new] = trail
-
-    def vacate(self, place: str) -> None:
-        """A file that comes to this place later is another one."""
-        self._at.pop(place, None)
+    def extend(self, old: str, new: str, move: Record) -> None:
+        """A file may leave a place twice, if the first move was recorded and then cut short."""
+        trail = self.at.pop(old, None) or self._left.get((old, move.fingerprint or ""))
+        if trail is None:
+            trail = Trail([old], [])
+            self.all.append(trail)
+        elif self.at.get(trail.places[-1]) is trail:
+            del self.at[trail.places[-1]]
+        trail.places.append(new)
+        trail.moves.append(move)
+        self.at[new] = trail
+        if move.fingerprint:
+            self._left[old, move.fingerprint] = trail
 
 
 class Since:
-    """All that postit has touched since a moment."""
+    """All that postit has done since a moment, replayed in order.
 
-    def __init__(self, history: History, moment: float) -> None:
+    The first word on a folder tells whether it was there at that moment: it was, if it has been
+    removed, and it was not, if it has been made. Releases before 1.2 said neither, so a folder
+    that one of them put a file in is taken to be new, but only `perhaps`.
+    """
+
+    def __init__(self, history: History, moment: float, is_topic: Callable[[str], bool]) -> None:
         self.files: set[str] = set()  # the places of notes
         self.moved = Trails()  # of notes
         self.carried = Trails()  # of other files
+        self.folders: dict[str, Literal["old", "new", "perhaps"]] = {}
         records, _ = history.latest(lambda record: record.moment > moment, sys.maxsize, moment)
-        for record in sorted(records, key=attrgetter("time")):
-            if record.action == "carried" and record.destination:
-                self.carried.extend(record.file, record.destination)
-                continue
+        records.sort(key=attrgetter("time"))
+        for record in records:
+            self._follow(record)
+        # Release 1.1 carried an empty folder as it did a file.
+        of_folders = [trail for trail in self.carried.all if any(map(is_topic, trail.places))]
+        folder_moves = {
+            move for trail in of_folders for move in trail.moves if not move.fingerprint
+        }
+        self.carried.all = [one for one in self.carried.all if one.moves[0] not in folder_moves]
+        for record in records:
+            self._learn_of_folders(record, record in folder_moves)
+
+    def _follow(self, record: Record) -> None:
+        if record.action != "carried":
             self.files.add(record.file)
-            if record.origin:
-                self.files.add(record.origin)
-                self.moved.extend(record.origin, record.file)
-                self.moved.vacate(record.origin)
-            elif record.action == "delete":
-                self.moved.vacate(record.file)
+        elif record.destination and record.file != FOLDERS:
+            self.carried.extend(record.file, record.destination, record)
+        if record.origin:
+            self.files.add(record.origin)
+            self.moved.extend(record.origin, record.file, record)
+        elif record.action == "delete":
+            self.moved.at.pop(record.file, None)  # a note that comes here later is another one
+
+    def _learn_of_folders(self, record: Record, moves_a_folder: bool) -> None:
+        arrival = record.destination if record.action == "carried" else record.file
+        for dir in record.made or ():
+            self.folders.setdefault(dir, "new")
+        for dir in [record.file] if moves_a_folder else record.removed:
+            self.folders.setdefault(dir, "old")
+        if arrival and moves_a_folder:
+            self.folders.setdefault(arrival, "new")
+        is_an_arrival = record.is_new or record.origin or record.action == "carried"
+        if arrival and is_an_arrival and record.made is None:
+            for dir in dirs_upward(dir_of(arrival)):
+                self.folders.setdefault(dir, "perhaps")
 
 
 def among(records: Collection[Record]) -> Callable[[Record], bool]:
@@ -3237,18 +3376,32 @@ class Store:
 
 
 class Commit:
-    """Changes that are made together.
+    """Changes that are made together: all of them or, after an error, none.
 
     First all is prepared where no reader looks: new texts in temp files, and the records in
-    history. A full disk strikes here. Then each change is one rename, so after a crash every
-    note is whole. Texts change before places do, so a move that is cut short has mended its
-    links, and repeating it finishes the job.
+    history, both synced. A full disk strikes here. Then each change is one rename, texts before
+    places. After an error, what was done is reverted and the records are cut off again.
+
+    A crash reverts nothing, so each point must be safe to stop at. Take the rename of `a` to
+    `b`, which mends a link in `c`:
+
+        while preparing    No note has changed. History may have records of writes that never
+                           happened; the next write sees that the text differs, and records it.
+        after `c` changed  `c` links to `b` too early. Repeating the rename finishes the job.
+        after `a` moved    Only the marker under `a` is lacking, so the old history shows under
+                           both names. It is written last, as it hides that history from `a`.
+
+    Every note is whole at each of those. The next writer removes the temp files, and records any
+    parked file that history lacks.
     """
+
+    TURNS = {"move": 1, "carry": 1, "rmdir": 2}  # the other kinds come first
 
     def __init__(self, store: Store, changes: Iterable[Change]) -> None:
         self.store = store
-        self.changes = sorted(changes, key=self._turn)
-        self.replaced = [change.old for change in self.changes if change.old and not change.origin]
+        self.changes = sorted(changes, key=lambda change: self.TURNS.get(change.kind, 0))
+        displacing = (change for change in self.changes if change.kind in ("replace", "remove"))
+        self.replaced = [change.old for change in displacing if change.old]
         self.notes: dict[str, Note] = {}  # as they are afterwards
         self.clock = 0  # when it was made, in microseconds
         self.remarks: list[str] = []  # for the reply
@@ -3256,21 +3409,15 @@ class Commit:
         self._staged: dict[str, Path] = {}
         self._made: list[Change] = []
 
-    @staticmethod
-    def _turn(change: Change) -> int:
-        """Texts, then places, then emptied folders."""
-        if change.action == "rmdir":
-            return 3
-        return 2 if change.origin else 1
-
     def make(self, by: str | None, clock: int) -> None:
         self.clock = clock
         root = self.store.root
-        steps = [change for change in self.changes if change.action != "rmdir"]
+        steps = [change for change in self.changes if change.kind not in ("mkdir", "rmdir")]
         with ExitStack() as undo:
             recorder = Recorder(self.store.history, by, clock, undo)
-            for change in steps:
+            for change in self.changes:
                 self._prepare(change, recorder, undo)
+            recorder.add_folders()
             recorder.sync(*self._staged.values())
             try:
                 for change in steps:
@@ -3289,15 +3436,15 @@ class Commit:
         with suppress(OSError, PostitError):  # the changes are made, and the reply must say so
             recorder.mark_moves()
             recorder.sync()
-        for change in self.changes[len(steps) :]:
-            quietly(os.rmdir, root / change.file)
+        for change in self.changes:
+            if change.kind == "rmdir":
+                quietly(os.rmdir, root / change.file)
 
     def _prepare(self, change: Change, recorder: Recorder, undo: ExitStack) -> None:
         store = self.store
-        make_folders(store.root, dir_of(change.file), undo)
-        if change.action != "attach":
-            recorder.add(change)
-        if change.origin and change.old:
+        folder = change.file if change.kind == "mkdir" else dir_of(change.file)
+        recorder.add(change, made=make_folders(store.root, folder, undo))
+        if change.kind == "move" and change.old:
             moved = self.notes.pop(change.origin, change.old)
             self.notes[change.file] = moved._replace(file=change.file)
         elif change.data is not None:
@@ -3310,11 +3457,12 @@ class Commit:
 
     def _apply(self, change: Change) -> None:
         target = self.store.root / change.file
-        self._expect(change.file, None if change.origin else change.old)
+        is_a_move = change.kind in ("move", "carry")
+        self._expect(change.file, None if is_a_move else change.old)
         try:
-            if change.origin:
+            if is_a_move:
                 move_to_vacant(self.store.root / change.origin, target)
-            elif change.old is None:
+            elif change.kind in ("add", "attach"):
                 move_to_vacant(self._staged[change.file], target)
             else:
                 self._displace(change, target)
@@ -3328,7 +3476,7 @@ class Commit:
         self.parked[change.file] = parked
         with ExitStack() as undo:
             undo.callback(quietly, parked.unlink)
-            if change.data is not None:
+            if change.kind == "replace":
                 replace_keeping(self._staged[change.file], target, parked)
             else:
                 try:
@@ -3340,13 +3488,13 @@ class Commit:
     def _revert(self, change: Change) -> None:
         store = self.store
         target = store.root / change.file
-        if change.origin:
+        if change.kind in ("move", "carry"):
             move_to_vacant(target, store.root / change.origin)
-        elif change.old is None:
+        elif change.kind in ("add", "attach"):
             with_retries(target.unlink)
         elif (parked := self.parked[change.file]).exists():
             publish(parked, target)
-        else:
+        elif change.old:
             _, data, info = change.old
             write_file(target, [data], store.lock.temp_folder, info, info.st_mtime_ns)
 
@@ -3376,6 +3524,18 @@ class Commit:
 # A call asks for a `View` of a folder, and reads files, text, tags, words and links from
 # it. Nothing else walks the folder. All is held in memory, and none of it is trusted
 # further than a `stat` or a change notice vouches for it. Nothing here ranks.
+#
+# Freshness. The catalogue keeps an `Entry` for each note, with its file's signature: size,
+# mtime, ctime and inode. Each view checks every signature again, and a note whose signature
+# differs gets a new entry. All that is known of a note hangs on its entry, so nothing has to be
+# invalidated, and a call that still holds the old entry goes on seeing the old note.
+#
+# Say that an editor saves `a.md` twice within one tick of the disk's clock, at the same size,
+# and postit looks in between. The second save leaves the signature as it was. So an entry that
+# is made within a tick of its file's last change serves for one call only. In a big folder on
+# Linux, `Notices` say which names to look at, and the others are taken on trust for a minute.
+#
+# What a process has cached or indexed makes its replies quicker, and never different.
 # ======================================================================================
 
 # --- Words -----------------------------------------------------------------------------
@@ -3593,29 +3753,43 @@ def with_date_words(dated_line: bytes, data: bytes) -> bytes:
 # --- One note --------------------------------------------------------------------------
 
 
-class Entry:
-    """A note as one `stat` found it. Each form of it is worked out on first need.
+def is_settled(info: os.stat_result) -> bool:
+    """Whether the disk's clock has ticked since a file changed, so that a next change will show."""
+    is_fine_grained = info.st_mtime_ns % 10_000_000
+    tick = 0.05 if is_fine_grained else 2.0
+    now = time.time()
+    return abs(now - info.st_mtime) > tick and abs(now - info.st_ctime) > tick
 
-    An entry never changes: a note that has changed gets a new one.
+
+class Entry:
+    """A note as one `stat` found it. Each form of it is worked out on first need, and then stays.
+
+    That goes for a failure too: a note that could not be read is empty to every call that holds
+    this entry, and each finds the cause in `fault`. The next view gets a new entry.
     """
 
-    kept: bytes | None = None  # its text, while there is room for it
-    is_gone = False
-    postings: Postings | None = None  # that hold its words
-    length = 0  # of its words, once those have been worked out
+    fault: Skip | None = None
 
     def __init__(self, file: str, info: os.stat_result, reader: Reader) -> None:
         self.file = file
         self.reader = reader
-        self.signature: tuple[int, ...] = signature(info)
+        self.signature = signature(info) if is_settled(info) else None
         self.size = info.st_size
         self.mtime = info.st_mtime
         self.mtime_ns = info.st_mtime_ns
 
+    @classmethod
+    def of(cls, note: Note) -> Entry:
+        """For a note that has been read already, and may be gone from the disk."""
+        reader = Reader("")
+        entry = cls(note.file, note.info, reader)
+        reader.kept[entry] = note.text.encode()
+        return entry
+
     @property
     def data(self) -> bytes:
         """UTF-8, whatever the file is."""
-        return self.reader.as_utf8(self, keep=True) if self.kept is None else self.kept
+        return self.reader.as_utf8(self, keep=True)
 
     @property
     def text(self) -> str:
@@ -3631,7 +3805,7 @@ class Entry:
         data = self.data
         if data.isascii():
             return data.lower()
-        if self.kept is None:  # there is no room for this form either
+        if self not in self.reader.kept:  # there is no room for this form either
             return caseless(data.decode()).encode()
         return self._kept_caseless
 
@@ -3642,7 +3816,7 @@ class Entry:
     def words(self) -> bytes:
         """Line 0 is what the note is called, so every other line keeps its number. There, in
         properties and in headings, a date says what the note or its section is about."""
-        data = self.kept or self.reader.as_utf8(self, keep=False)  # recall needs few notes' text
+        data = self.reader.as_utf8(self, keep=False)  # recall needs few notes' text
         path = self.file.rpartition(".")[0]
         if is_description(self.file):
             path = dir_of(self.file)
@@ -3656,9 +3830,7 @@ class Entry:
         body = with_date_words(rb"\n#[^\d\n]*\d.*", b"\n" + data[body_start:])
         if re.search(rb"\n[=-][=-]", body):  # as looking at each line's next is slow
             body = with_date_words(rb"\n(?!#)[^\d\n]*\d.*(?=\n[=-][=-]+\s)", body)
-        words = word_form(head + body[1:])
-        self.length = len(words)
-        return words
+        return word_form(head + body[1:])
 
     @staticmethod
     def _properties(data: bytes) -> Properties | None:
@@ -3685,7 +3857,7 @@ class Entry:
 
     @cached_property
     def standing(self) -> Standing:
-        return Standing.of(self.text)
+        return Standing.of(self.reader.as_utf8(self, keep=False).decode())
 
     @property
     def is_pinned(self) -> bool:
@@ -3705,7 +3877,9 @@ class Skip(NamedTuple):
     may_pass: bool = False  # as an I/O error may, and a file's name, size or mode will not
 
     @classmethod
-    def of(cls, error: OSError) -> Skip:
+    def of(cls, error: OSError | PostitError) -> Skip:
+        if isinstance(error, PostitError):
+            return cls("it is too large")
         return cls(cause_of(error), may_pass=not isinstance(error, PermissionError))
 
 
@@ -3718,49 +3892,41 @@ class Reader:
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
+        self.kept: dict[Entry, bytes | None] = {}  # those admitted; None until one is read
         self.size = 0
-        self.forgotten = 0  # entries that are still in the postings
-        self.faults: dict[str, Skip] = {}  # files that could not be read, and why
+        self.to_retry: set[Entry] = set()  # which the catalogue is to replace
         self.lock = threading.Lock()
 
-    def raw(self, entry: Entry) -> bytes:
-        """The file's own bytes. If it has only just changed, the entry serves for one call."""
-        now = time.time()
-        data, info = read_file(self.prefix + entry.file, MAX_READ)
-        # A second change within one tick of the disk's clock would leave the same signature.
-        is_fine_grained = info.st_mtime_ns % 10_000_000
-        tick = 0.05 if is_fine_grained else 2.0
-        if abs(now - info.st_mtime) <= tick or abs(now - info.st_ctime) <= tick:
-            entry.signature = ()
-        return data
-
-    def as_utf8(self, entry: Entry, keep: bool) -> bytes:
-        """A file that cannot be read counts as empty for this call, and spoils nothing."""
-        try:
-            data = self.raw(entry)
-        except (OSError, PostitError) as error:
-            entry.signature = ()
-            if isinstance(error, PostitError):
-                self.faults[entry.file] = Skip("it is too large")
-            elif not isinstance(error, FileNotFoundError):
-                self.faults[entry.file] = Skip.of(error)
-            return b""
-        if not data.isascii():
-            data = decode(data).encode()
-        with self.lock:
-            has_room = self.size + len(data) <= MAX_CACHED
-            if keep and has_room and entry.kept is None and not entry.is_gone:
-                entry.kept = data
-                self.size += len(data)
-        return data
+    def admit(self, entry: Entry) -> None:
+        if self.size + entry.size <= MAX_CACHED:
+            self.size += entry.size
+            self.kept[entry] = None
 
     def forget(self, entry: Entry) -> None:
         with self.lock:
-            self.size -= len(entry.kept or b"")
-            if entry.postings:
-                self.forgotten += 1
-            entry.kept = None
-            entry.is_gone = True
+            if entry in self.kept:
+                self.size -= entry.size
+                del self.kept[entry]
+
+    def as_utf8(self, entry: Entry, keep: bool) -> bytes:
+        """A file that cannot be read counts as empty, and spoils nothing."""
+        data = self.kept.get(entry)
+        if data is not None or entry.fault:
+            return data or b""
+        try:
+            data, _ = read_file(self.prefix + entry.file, MAX_READ)
+        except (OSError, PostitError) as error:
+            if not isinstance(error, FileNotFoundError):
+                entry.fault = Skip.of(error)
+            self.to_retry.add(entry)
+            return b""
+        if not data.isascii():
+            data = decode(data).encode()
+        if keep:
+            with self.lock:
+                if entry in self.kept:
+                    self.kept[entry] = data
+        return data
 
 
 # --- Which notes hold a word -----------------------------------------------------------
@@ -3771,26 +3937,51 @@ class Reader:
 
 class Lexicon:
     """The words of some notes. It looks through them all, which for one call is cheaper than
-    building postings. `IndexedLexicon` gives the same counts from those."""
+    building postings. `IndexedLexicon` gives the same answers from those."""
+
+    COMMON = 1_000  # uses of a word, past which they are not counted
 
     def __init__(self, entries: Mapping[str, Entry]) -> None:
         self.entries = entries
         self.size = len(entries)
+        self._counts: dict[bytes, Mapping[Entry, int]] = {}
+        self._uses: dict[bytes, int] = {}
 
     @cached_property
     def _forms(self) -> dict[Entry, bytes]:
         return {entry: entry.words() for entry in self.entries.values()}
 
     @cached_property
-    def average_length(self) -> float:
-        """Known once something has been counted."""
-        lengths = map(attrgetter("length"), self.entries.values())
-        return sum(lengths) / max(self.size, 1)
+    def lengths(self) -> Mapping[Entry, int]:
+        """Of each note's word form."""
+        return dict(zip(self._forms, map(len, self._forms.values())))
 
-    def count(self, needle: bytes) -> dict[Entry, int]:
+    @cached_property
+    def average_length(self) -> float:
+        return sum(map(self.lengths.__getitem__, self.entries.values())) / max(self.size, 1)
+
+    def words(self, entry: Entry) -> bytes:
+        return self._forms[entry]
+
+    def count(self, needle: bytes) -> Mapping[Entry, int]:
         """How often each note holds a needle."""
+        if needle not in self._counts:
+            self._counts[needle] = self._count(needle)
+        return self._counts[needle]
+
+    def _count(self, needle: bytes) -> dict[Entry, int]:
         holders = (entry for entry, words in self._forms.items() if needle in words)
         return {entry: count_needle(self._forms[entry], needle) for entry in holders}
+
+    def uses(self, words: Iterable[bytes]) -> Mapping[bytes, int]:
+        """How often these whole words are used in all, up to COMMON."""
+        self._uses.update(self._count_uses(set(words) - self._uses.keys()))
+        return self._uses
+
+    def _count_uses(self, words: set[bytes]) -> dict[bytes, int]:
+        everything = itertools.chain.from_iterable(map(bytes.split, self._forms.values()))
+        uses = Counter(filter(words.__contains__, everything))
+        return {word: min(uses[word], self.COMMON) for word in words}
 
     def vocabulary(self) -> Iterator[bytes]:
         """Word forms that together hold every word, and perhaps more."""
@@ -3798,20 +3989,17 @@ class Lexicon:
         while batch := b"".join(itertools.islice(forms, 100)):
             yield batch
 
-    def rarest(self, words: list[str]) -> list[str]:
-        """A note's words, those first that best find its like. Long ones tend to be rare."""
-        return sorted(unique(words), key=len, reverse=True)
-
 
 class Postings:
     """For each word, the numbers of the entries that hold it, once for each time they do.
 
     Nothing is ever removed. A view passes over entries that are not its own, and the
-    catalogue starts afresh when too many are outdated.
+    `Index` starts afresh when too many are outdated.
     """
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
+        self.lengths: dict[Entry, int] = {}
         self.holders: defaultdict[bytes, array[int]] = defaultdict(partial(array, "I"))
         self.words = b" "  # the keys of `holders`, to look for needles in
         self.lock = threading.Lock()
@@ -3819,13 +4007,14 @@ class Postings:
     def add(self, entries: Iterable[Entry]) -> None:
         with self.lock:
             known = len(self.holders)
-            for entry in [entry for entry in entries if entry.postings is not self]:
+            for entry in list(itertools.filterfalse(self.lengths.__contains__, entries)):
+                words = entry.words()
                 # For each word, `self.holders[word].append(number)`, with the loop run in C.
-                lists = map(self.holders.__getitem__, entry.words().split())
+                lists = map(self.holders.__getitem__, words.split())
                 number = len(self.entries)
                 deque(map(array.append, lists, itertools.repeat(number)), maxlen=0)
                 self.entries.append(entry)
-                entry.postings = self
+                self.lengths[entry] = len(words)
             if len(self.holders) > known:
                 new_words = itertools.islice(self.holders, known, None)
                 self.words += b" ".join(new_words) + b" "
@@ -3856,8 +4045,12 @@ class IndexedLexicon(Lexicon):
     def __init__(self, postings: Postings, entries: Mapping[str, Entry]) -> None:
         super().__init__(entries)
         self.postings = postings
+        self.lengths = postings.lengths
 
-    def count(self, needle: bytes) -> dict[Entry, int]:
+    def words(self, entry: Entry) -> bytes:
+        return entry.words()
+
+    def _count(self, needle: bytes) -> dict[Entry, int]:
         if len(needle.split()) > 1:
             return self._count_phrase(needle)
         postings = self.postings
@@ -3883,14 +4076,76 @@ class IndexedLexicon(Lexicon):
     def vocabulary(self) -> Iterator[bytes]:
         yield self.postings.words
 
-    def rarest(self, words: list[str]) -> list[str]:
-        """Not those that no other note has, nor those so common that they would only cost time."""
-        uses_elsewhere = {}
-        for word, own_uses in Counter(words).items():
-            uses = len(self.postings.holders.get(word.encode(), ())) - own_uses
-            if 0 < uses <= 1_000:
-                uses_elsewhere[word] = uses
-        return sorted(uses_elsewhere, key=uses_elsewhere.__getitem__)
+    @cached_property
+    def _is_in_view(self) -> bytes:
+        """For each of the postings' numbers, 1 or 0."""
+        in_view = set(self.entries.values())
+        return bytes(map(in_view.__contains__, self.postings.entries))
+
+    def _count_uses(self, words: set[bytes]) -> dict[bytes, int]:
+        uses = {}
+        with self.postings.lock:
+            is_in_view = self._is_in_view.ljust(len(self.postings.entries), b"\0")
+            for word in words:
+                ours = filter(is_in_view.__getitem__, self.postings.holders.get(word, ()))
+                uses[word] = len(list(itertools.islice(ours, self.COMMON)))
+        return uses
+
+
+class Index:
+    """All that a process keeps to find words quickly, and the choice of when to keep it.
+
+    The first search scans, as there may be no second: a hook or a command makes only one. From
+    the second on there are postings. Callers cannot tell which, except by the time it takes.
+    """
+
+    def __init__(self) -> None:
+        self._postings: Postings | None = None
+        self._has_scanned = False
+        self._outdated = 0  # entries that are still in the postings
+        self._lock = threading.Lock()
+
+    def forget(self, entry: Entry) -> None:
+        with self._lock:
+            if self._postings and entry in self._postings.lengths:
+                self._outdated += 1
+
+    def _holding(self, entries: Iterable[Entry], for_many: bool = False) -> Postings | None:
+        with self._lock:
+            if not self._has_scanned and not for_many:
+                self._has_scanned = True
+                return None
+            if not self._postings or self._outdated > len(self._postings.entries) / 2 + 100:
+                self._postings = Postings()
+                self._outdated = 0
+            postings = self._postings
+        postings.add(entries)
+        return postings
+
+    def lexicon(self, entries: Mapping[str, Entry], for_many: bool = False) -> Lexicon:
+        """The words of some entries. `for_many` queries, postings are built at once."""
+        postings = self._holding(entries.values(), for_many)
+        return IndexedLexicon(postings, entries) if postings else Lexicon(entries)
+
+    def that_may_hold(
+        self, entries: Mapping[str, Entry], needed: Iterable[list[str]]
+    ) -> Collection[Entry]:
+        """The entries, less many that lack a caseless string from each of these lists."""
+
+        def needle(text: str) -> bytes:
+            run = max(re.findall(UNBROKEN_RUN, text), key=len, default="")
+            return word_form(run.encode()).strip()
+
+        needle_lists = [list(map(needle, choices)) for choices in needed]
+        usable = list(filter(all, needle_lists))
+        postings = self._holding(entries.values()) if usable else None
+        if postings is None:
+            return entries.values()
+        found = postings.holding(usable[0])
+        for needles in usable[1:4]:
+            if len(found) > 200:  # fewer are quicker to look through
+                found &= postings.holding(needles)
+        return [entry for entry in found if entries.get(entry.file) is entry]
 
 
 # --- Where links lead ------------------------------------------------------------------
@@ -3934,20 +4189,24 @@ class Resolver:
     def _key(path: str) -> str:
         return fold(path).removesuffix(".md")
 
-    def target(self, link: Link, source: str) -> str | None:
-        """Failing its own spelling, by the one that an import gives a name such as `Why?`."""
-        if found := self._by_path(link.path, source):
+    def target(self, link: Link, source: str, in_a_project: bool = False) -> str | None:
+        """The file that a link leads to; `in_a_project` asks as a caller in one would.
+
+        Failing its own spelling, a link goes by the one that an import gives a name like `Why?`.
+        """
+        in_a_project = in_a_project or bool(self.focus.project)
+        if found := self._by_path(link.path, source, in_a_project):
             return found
         parts = [part if not part.strip(".") else safe_name(part) for part in link.path.split("/")]
         imported = "/".join(parts)
-        return self._by_path(imported, source) if imported != link.path else None
+        return self._by_path(imported, source, in_a_project) if imported != link.path else None
 
-    def _by_path(self, path: str, source: str) -> str | None:
+    def _by_path(self, path: str, source: str, in_a_project: bool) -> str | None:
         if found := self.beside(path, source):
             return found
         key = self._key(path)
         home = project_of(source) if self.own_first else ""
-        elsewhere = "" if self.focus.project else None  # what is shared, or anything
+        elsewhere = "" if in_a_project else None  # what is shared, or anything
         if home:
             found = self._find(f"/{PROJECTS}/{home}/{key}") or self._find(key, home)
         found = found or self._find(f"/{key}") or self._find(key, elsewhere)
@@ -4039,11 +4298,28 @@ class Mender:
             if entry and any(self._respelled(link, file) for link in entry.links)
         ]
 
-    def mended(self, text: str, source: str) -> str:
+    def mended(self, text: str, source: str, planned: str = "") -> str:
+        """A note's text with its links respelled.
+
+        `planned` is the text that a move meant to give it before that was cut short. The note may
+        have got it, and have changed since. Links that are spelled as there are then done.
+        """
+
+        def targets(text: str) -> set[str]:
+            return {link.target for link in find_links(text)}
+
+        done = targets(planned)
+        if done and not done <= targets(text):
+            all_mended = self._respelled_text(text, source, set())
+            if done <= targets(all_mended):  # so the note never got the planned text
+                return all_mended
+        return self._respelled_text(text, source, done)
+
+    def _respelled_text(self, text: str, source: str, spared: set[str]) -> str:
         pieces = []
         done = 0
         for link in find_links(text):
-            if target := self._respelled(link, source):
+            if link.target not in spared and (target := self._respelled(link, source)):
                 pieces += [text[done : link.start], target]
                 done = link.end
         return "".join(pieces) + text[done:]
@@ -4056,11 +4332,12 @@ class Mender:
         new = self.moves.get(old, old)
         # Other programs read an ordinary link strictly, so one that was exact must stay so.
         is_exact = link.style != "wiki" and self.before.beside(link.path, source) == old
+        enters_a_project = project_of(new) not in ("", project_of(old))
 
         def leads_there(link: Link) -> bool:
             if is_exact:
                 return self.after.beside(link.path, home) == new
-            return self.after.target(link, home) == new
+            return self.after.target(link, home, enters_a_project) == new
 
         if leads_there(link):
             return None
@@ -4204,12 +4481,11 @@ class Catalogue:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.reader = Reader(store.prefix)
+        self.index = Index()
+        self._reader = Reader(store.prefix)
         self._shelves: dict[str, Shelf] = {}
         self._notices: Notices | None = None
         self._most_files = 0  # in any view so far
-        self._postings: Postings | None = None
-        self.has_scanned = False
         self._lock = threading.Lock()
 
     def focus(self, dir: str, project: Project | None) -> Focus:
@@ -4260,9 +4536,10 @@ class Catalogue:
                 shelf.identity = None
         if self._notices is None and self._most_files > NOTICES_FROM:
             self._notices = Notices()
-        while self.reader.faults:  # each call tries such files again
-            file, _ = self.reader.faults.popitem()
+        while self._reader.to_retry:
+            file = self._reader.to_retry.pop().file
             if faulty := self._shelves.get(dir_of(file)):
+                self._unshelve(faulty, file)
                 faulty.changed.add(base_of(file))
 
     def _fresh_shelf(self, dir: str) -> Shelf:
@@ -4306,22 +4583,31 @@ class Catalogue:
                 except OSError as error:
                     self._shelve_fault(shelf, place, error)
                     continue
-                entry = earlier.get(place)
-                if entry is None or entry.signature != signature(info):
-                    self._shelve(shelf, place, info)
-                else:
+                entry = earlier.pop(place, None)
+                if entry and entry.signature == signature(info):
                     kind = shelf.notes if place in notes else shelf.descriptions
-                    kind[place] = earlier.pop(place)
+                    kind[place] = entry
+                    continue
+                if entry:
+                    self._forget(entry)
+                self._shelve(shelf, place, info)
         for entry in earlier.values():
-            self.reader.forget(entry)
+            self._forget(entry)
         shelf.swept = time.monotonic()
+
+    def _unshelve(self, shelf: Shelf, place: str) -> None:
+        if entry := shelf.notes.pop(place, None) or shelf.descriptions.pop(place, None):
+            self._forget(entry)
+        for kind in shelf.dirs, shelf.others, shelf.hidden, shelf.skipped:
+            kind.pop(place, None)
+
+    def _forget(self, entry: Entry) -> None:
+        self._reader.forget(entry)
+        self.index.forget(entry)
 
     def _reshelve(self, shelf: Shelf, name: str) -> None:
         place = join(shelf.dir, name)
-        if entry := shelf.notes.pop(place, None) or shelf.descriptions.pop(place, None):
-            self.reader.forget(entry)
-        for kind in shelf.dirs, shelf.others, shelf.hidden, shelf.skipped:
-            kind.pop(place, None)
+        self._unshelve(shelf, place)
         try:
             self._shelve(shelf, place, os.lstat(self.store.prefix + place))
         except OSError as error:
@@ -4347,10 +4633,10 @@ class Catalogue:
             shelf.skipped[place] = Skip("it is a link or a special file", is_link=True)
         elif not self.store.suffixes.admits(name):
             shelf.others[place] = None
-        elif is_description(name):
-            shelf.descriptions[place] = Entry(place, info, self.reader)
         else:
-            shelf.notes[place] = Entry(place, info, self.reader)
+            kind = shelf.descriptions if is_description(name) else shelf.notes
+            kind[place] = Entry(place, info, self._reader)
+            self._reader.admit(kind[place])
 
     def _shelve_fault(self, shelf: Shelf, place: str, error: OSError) -> None:
         is_visible = not base_of(place).startswith(".") and self.store.selection.allows(place)
@@ -4363,28 +4649,15 @@ class Catalogue:
             if shelf := self._shelves.pop(dir, None):
                 dirs += shelf.dirs
                 for entry in [*shelf.notes.values(), *shelf.descriptions.values()]:
-                    self.reader.forget(entry)
-
-    def postings(self, entries: Collection[Entry], at_once: bool = False) -> Postings | None:
-        """Postings that hold these entries. None the first time: there may be no second."""
-        with self._lock:
-            if not self.has_scanned and not at_once:
-                self.has_scanned = True
-                return None
-            postings = self._postings
-            if not postings or self.reader.forgotten > len(postings.entries) / 2 + 100:
-                postings = self._postings = Postings()
-                self.reader.forgotten = 0
-        postings.add(entries)
-        return postings
+                    self._forget(entry)
 
 
 class View:
     """The files at and below `dir` at one moment. It belongs to one call."""
 
     def __init__(self, catalogue: Catalogue, dir: str, focus: Focus) -> None:
-        self.catalogue = catalogue
         self.store = catalogue.store
+        self.index = catalogue.index
         self.dir = dir
         self.focus = focus
         self.notes: dict[str, Entry] = {}
@@ -4399,15 +4672,14 @@ class View:
         """Take in what a folder holds, and return the folders to go on with."""
         focus = self.focus
         dirs = list(shelf.dirs)
-        notes = shelf.notes
         if not whole:
             own = [dir for dir in dirs if not focus.is_foreign(f"{dir}/")]
             self.other_projects += len(dirs) - len(own)
             dirs = [dir for dir in own if not focus.ignores_folder(dir)]
-            if focus.ignores_files:
-                notes = {file: one for file, one in notes.items() if not focus.ignores_file(file)}
-        self.notes.update(notes)
-        self.descriptions.update(shelf.descriptions)
+        for ours, entries in (self.notes, shelf.notes), (self.descriptions, shelf.descriptions):
+            if focus.ignores_files and not whole:
+                entries = {file: entries[file] for file in entries if not focus.ignores_file(file)}
+            ours.update(entries)
         self.dirs += dirs
         self.others += shelf.others
         self.hidden += shelf.hidden
@@ -4426,9 +4698,8 @@ class View:
     @property
     def skipped(self) -> dict[str, Skip]:
         """What cannot be used, and what has turned out unreadable so far."""
-        faults = self.catalogue.reader.faults.copy()
-        unread = {file: skip for file, skip in faults.items() if file in self.texts}
-        return {**self.unusable, **unread}
+        entries = itertools.chain(self.notes.values(), self.descriptions.values())
+        return {**self.unusable, **{one.file: one.fault for one in entries if one.fault}}
 
     def require_complete(self) -> None:
         """Before a change that has to reach every file."""
@@ -4449,39 +4720,11 @@ class View:
         for _, tied in itertools.groupby(by_time, key=attrgetter("mtime_ns")):
             yield from sorted(tied, key=lambda entry: self.store.path(entry.file))
 
-    def lexicon(self, entries: Mapping[str, Entry], for_many: bool = False) -> Lexicon:
-        """The words of some of this view's entries."""
-        at_once = for_many or self.catalogue.has_scanned
-        if not at_once:  # a scan would hold all their words at the same time
-            at_once = sum(entry.size for entry in entries.values()) > MAX_CACHED
-        if postings := self.catalogue.postings(entries.values(), at_once):
-            return IndexedLexicon(postings, entries)
-        return Lexicon(entries)
-
-    def that_may_hold(self, needed: Iterable[list[str]]) -> Collection[Entry]:
-        """The notes, less many that lack a caseless string from each of these lists."""
-
-        def needle(text: str) -> bytes:
-            run = max(re.findall(UNBROKEN_RUN, text), key=len, default="")
-            return word_form(run.encode()).strip()
-
-        needle_lists = [list(map(needle, choices)) for choices in needed]
-        usable = list(filter(all, needle_lists))
-        postings = self.catalogue.postings(self.notes.values()) if usable else None
-        if postings is None:
-            return self.notes.values()
-        found = postings.holding(usable[0])
-        for needles in usable[1:4]:
-            if len(found) > 200:  # fewer are quicker to look through
-                found &= postings.holding(needles)
-        return [entry for entry in found if self.notes.get(entry.file) is entry]
-
 
 # ======================================================================================
 # Search: regex search, recall, repeats, credentials, diffs and the brief
 #
-# Each takes a view or a text, and gives plain values. Search and recall answer alike whether a
-# process is fresh or has postings. The check for repeats picks better candidates with postings.
+# Each takes a view or a text, and gives plain values. Nothing here words a reply or names a tool.
 # ======================================================================================
 
 
@@ -4529,61 +4772,51 @@ class Hit(NamedTuple):
 Job = tuple[str, str, bytes]  # a file, and its name and lines if they are to be searched
 
 
-class Pattern:
-    """A regex, and what a note must hold to match it.
+class Needs:
+    """What a text must hold for a regex to match in it.
 
     For `ops-\\d{4} is (open|done)`, that is `ops-`, ` is `, one of `open` and `done`, and four
     digits in a row. Testing for those is far quicker than `re`, and rules out most notes.
+
+    They are read off the tree of Python's own parser, which is private and may change. So it
+    must first give the known answer for a sample. Failing that, a regex needs nothing, and every
+    note is searched.
     """
 
-    quiet = threading.Lock()  # warning filters are shared between threads
-
-    def __init__(self, typed: str, literal: bool) -> None:
-        if len(typed) > MAX_PATTERN:
-            raise invalid(f"The pattern is longer than {MAX_PATTERN:,} characters.")
-        exact_case = not literal and typed.startswith("(?-i)")
-        self.source = re.escape(typed) if literal else typed.removeprefix("(?-i)")
-        self.flags = 0 if exact_case else int(re.IGNORECASE)
-        # Only parsed here: even compiling can be slow, so that is left to the child.
-        parser = getattr(re, "_parser", None) or vars(re)["sre_parse"]
-        with self._understood():
-            parsed = parser.parse(self.source, self.flags)
-            self.needed = sorted(self._literals(parsed), key=self._shortest, reverse=True)
-            runs = list(self._class_runs(parsed))
-        runs.sort(key=lambda run: run[0].count(1))  # the smallest class rules out most
-        self._runs = runs[:2]
+    def __init__(self, tree: Any) -> None:
+        self.literals = sorted(self._literals(tree), key=self._shortest, reverse=True)
+        runs = sorted(self._class_runs(tree), key=lambda run: run[0].count(1))
+        self._runs = runs[:2]  # the smallest class rules out most
         encode = partial(str.encode, errors="surrogatepass")
-        self._needed_bytes = [list(map(encode, choices)) for choices in self.needed]
-        self.is_plain = len(parsed) <= 40 and all(op.name == "LITERAL" for op, _ in parsed)
+        self._literal_bytes = [list(map(encode, choices)) for choices in self.literals]
+        self.is_plain = 0 < len(tree) <= 40 and all(op.name == "LITERAL" for op, _ in tree)
+
+    @classmethod
+    def of(cls, source: str, flags: int) -> Needs:
+        return cls(cls._tree(source, flags) if cls._parser_is_as_known() else ())
+
+    @staticmethod
+    def _tree(source: str, flags: int) -> Any:
+        parser = getattr(re, "_parser", None) or vars(re)["sre_parse"]
+        return parser.parse(source, flags)
+
+    @classmethod
+    @cache
+    def _parser_is_as_known(cls) -> bool:
+        with suppress(Exception):
+            sample = cls(cls._tree(r"abcd(efg|hij)k?(?:lm)+?\d{2,9}[n-p]*[^q](?=r)", 0))
+            runs = [run for _, run in sample._runs]
+            return sample.literals == [["abcd"], ["efg", "hij"], ["lm"]] and runs == [b"\1\1"]
+        return False
 
     @staticmethod
     def _shortest(choices: list[str]) -> int:
         return min(map(len, choices))
 
-    @contextmanager
-    def _understood(self) -> Iterator[None]:
-        """`re` warns of patterns such as `[[x]]` on stderr, where the call log goes."""
-        import warnings
-
-        try:
-            with self.quiet, warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                yield
-        except (re.error, RecursionError, OverflowError, ValueError) as error:
-            raise self.bad(error) from None
-
-    def compiled(self) -> re.Pattern[str]:
-        with self._understood():
-            return re.compile(self.source, self.flags)
-
-    @staticmethod
-    def bad(cause: object) -> PostitError:
-        return invalid(f"Bad regex: {clip(str(cause), 200)}.")
-
-    def _literals(self, parsed: Any) -> list[list[str]]:
+    def _literals(self, tree: Any) -> list[list[str]]:
         """Lists of caseless strings, such that any match holds one string from each list."""
         needed: list[list[str]] = []
-        for kind, group in itertools.groupby(parsed, key=lambda item: item[0].name):
+        for kind, group in itertools.groupby(tree, key=lambda item: item[0].name):
             values = [value for _, value in group]
             if kind == "LITERAL":
                 text = "".join(map(chr, values))
@@ -4606,9 +4839,9 @@ class Pattern:
             choices += max(needed, key=self._shortest)
         return [choices]
 
-    def _class_runs(self, parsed: Any, times: int = 1) -> Iterator[tuple[bytes, bytes]]:
+    def _class_runs(self, tree: Any, times: int = 1) -> Iterator[tuple[bytes, bytes]]:
         """For each class that a match needs: a table that turns members to 1, and a run of 1s."""
-        for op, value in parsed:
+        for op, value in tree:
             if op.name == "IN" and (table := self._class_table(value)):
                 yield table, b"\1" * min(times, 64)
             elif op.name == "SUBPATTERN":
@@ -4634,8 +4867,8 @@ class Pattern:
 
     def may_match(self, data: bytes, folded: Callable[[], bytes]) -> bool:
         """`folded` gives the text in caseless form, should that be needed."""
-        text = folded() if self.needed else b""
-        for choices in self._needed_bytes:
+        text = folded() if self.literals else b""
+        for choices in self._literal_bytes:
             for choice in choices:
                 if choice in text:
                     break
@@ -4647,16 +4880,52 @@ class Pattern:
         return self.may_match(name.encode(), lambda: caseless(name).encode())
 
 
+class Pattern:
+    """A regex as a caller typed it. It is not compiled here, as even that can be slow."""
+
+    quiet = threading.Lock()  # warning filters are shared between threads
+
+    def __init__(self, typed: str, literal: bool) -> None:
+        if len(typed) > MAX_PATTERN:
+            raise invalid(f"The pattern is longer than {MAX_PATTERN:,} characters.")
+        exact_case = not literal and typed.startswith("(?-i)")
+        self.source = re.escape(typed) if literal else typed.removeprefix("(?-i)")
+        self.flags = 0 if exact_case else int(re.IGNORECASE)
+        with self._understood():
+            self.needs = Needs.of(self.source, self.flags)
+
+    @contextmanager
+    def _understood(self) -> Iterator[None]:
+        """`re` warns of patterns such as `[[x]]` on stderr, where the call log goes."""
+        import warnings
+
+        try:
+            with self.quiet, warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                yield
+        except (re.error, RecursionError, OverflowError, ValueError) as error:
+            raise self.bad(error) from None
+
+    def compiled(self) -> re.Pattern[str]:
+        with self._understood():
+            return re.compile(self.source, self.flags)
+
+    @staticmethod
+    def bad(cause: object) -> PostitError:
+        return invalid(f"Bad regex: {clip(str(cause), 200)}.")
+
+
 def search_notes(view: View, pattern: Pattern, scope: str, most: int) -> list[Hit]:
     """The first `most` matching notes, in path order."""
     store = view.store
+    needs = pattern.needs
     by_name: set[str] = set()
     by_body: set[str] = set()
-    if scope != "body" and pattern.may_match_name("\n".join(view.notes)):
-        by_name = set(filter(pattern.may_match_name, view.notes))
+    if scope != "body" and needs.may_match_name("\n".join(view.notes)):
+        by_name = set(filter(needs.may_match_name, view.notes))
     if scope != "name":
-        likely = view.that_may_hold(pattern.needed)
-        by_body = {entry.file for entry in likely if pattern.may_match(entry.data, entry.caseless)}
+        likely = view.index.that_may_hold(view.notes, needs.literals)
+        by_body = {entry.file for entry in likely if needs.may_match(entry.data, entry.caseless)}
 
     def job(file: str) -> Job:
         name = store.name(file) if file in by_name else ""
@@ -4664,7 +4933,7 @@ def search_notes(view: View, pattern: Pattern, scope: str, most: int) -> list[Hi
         return file, name, lines
 
     jobs = map(job, sorted(by_name | by_body, key=store.path))
-    if pattern.is_plain:
+    if needs.is_plain or not pattern.source:
         return match_here(pattern, jobs, most)
     size = sum(min(view.notes[file].size, MAX_READ) for file in by_body)
     seconds = REGEX_SECONDS + size / REGEX_BYTES_PER_SECOND
@@ -4912,7 +5181,7 @@ class Evidence:
         self.terms = ranking.terms
         self.weights = ranking.weights
         self.text = entry.text
-        self.words = entry.words()
+        self.words = ranking.lexicon.words(entry)
         self.length = len(self.words) / ranking.lexicon.average_length
         self.line_sizes = list(map(len, self.words.split(b"\n")))
         self.by_line: dict[int, dict[int, float]] = {}  # the worth of each term there
@@ -5085,10 +5354,12 @@ class Ranking:
         return math.log(1 + odds_against)
 
     def _count(self, term: Term) -> Mapping[Entry, int]:
-        total, *others = map(self.lexicon.count, term.needles)
+        first, *others = map(self.lexicon.count, term.needles)
+        if not any(others):
+            return first
+        total = Counter(first)
         for counts in others:
-            for entry, count in counts.items():
-                total[entry] = total.get(entry, 0) + count
+            total.update(counts)
         return total
 
     def _respell(self) -> dict[str, str]:
@@ -5153,6 +5424,7 @@ class Ranking:
 
         rough: dict[Entry, float] = {}
         per_byte = K1 * B / self.lexicon.average_length
+        lengths = self.lexicon.lengths
         floor = K1 * (1 - B)
         order = sorted(range(len(self.terms)), key=lambda term: -self.weights[term])
         for done, term in enumerate(order):
@@ -5163,7 +5435,7 @@ class Ranking:
             contenders = found.keys() & rough.keys() if is_closed else found.keys()
             for entry in contenders:
                 count = found[entry]  # what follows is `bm25` to scale, as this loop is hot
-                gain = weight * count / (count + floor + per_byte * entry.length)
+                gain = weight * count / (count + floor + per_byte * lengths[entry])
                 rough[entry] = rough.get(entry, 0.0) + gain
         cutoff = to_beat()
         leaders = [entry for entry, score in rough.items() if score >= cutoff]
@@ -5366,7 +5638,7 @@ class Prompted:
 
     def notes(self, view: View, most: int) -> dict[Entry, Evidence | None]:
         """The answers, each with its evidence, and then the pointers."""
-        lexicon = view.lexicon(view.texts)
+        lexicon = view.index.lexicon(view.texts)
         found: dict[Entry, Evidence | None] = {}
         for evidence in self._answers(lexicon):
             found.setdefault(evidence.entry, evidence)
@@ -5453,7 +5725,8 @@ def sentences_to_ask(prompt: str) -> list[str]:
 
 # --- Repeats ---------------------------------------------------------------------------
 
-REPEAT_PROBES = 10
+LIKENESS_PROBES = 10
+LIKELY_NOTES = 6  # the note itself is one
 SAME_WORDS = 0.7  # shared by two notes, of all that either has
 SAME_PAIRS = 0.8  # of a note's neighbouring words, found side by side in the other too
 
@@ -5466,21 +5739,27 @@ def content_words(entry: Entry) -> list[str]:
     return [word for word in words_of(prose) if word not in stop_words()]
 
 
-def repeated_note(entry: Entry, get_lexicon: Callable[[], Lexicon]) -> Entry | None:
-    """The note that this one mostly repeats. A few of its rarest words find the candidates."""
-    words = content_words(entry)
-    if len(set(words)) < 4:
+def ranking_like(entry: Entry, lexicon: Lexicon) -> Ranking:
+    """A search for a note's own text, in a lexicon that has it. All its words would cost too much,
+    so it takes the rarest few that other notes have too, and as many of those that none has."""
+    words = unique(word.encode() for word in content_words(entry))
+    own_uses = Counter(lexicon.words(entry).split())
+    uses = lexicon.uses(words)
+    shared = [word for word in words if own_uses[word] < uses[word] < lexicon.COMMON]
+    shared.sort(key=lambda word: uses[word] - own_uses[word])
+    unshared = [word for word in words if uses[word] <= own_uses[word]]
+    probes = {*shared[:LIKENESS_PROBES], *unshared[:LIKENESS_PROBES]}
+    query = b" ".join(word for word in words if word in probes)
+    return Ranking(query_terms(query.decode()), lexicon, fewest_notes=FEWEST_NOTES)
+
+
+def repeated_note(entry: Entry, ranking: Ranking) -> Entry | None:
+    """The note that this one mostly repeats, given a ranking of those like it."""
+    stems = list(map(stem, content_words(entry)))
+    if len(set(stems)) < 4:
         return None
-    lexicon = get_lexicon()
-    votes: Counter[Entry] = Counter()
-    for word in lexicon.rarest(words)[:REPEAT_PROBES]:
-        holders = lexicon.count(f" {word} ".encode())
-        votes.update(holders.keys())
-    likely = [other for other in votes if other is not entry and votes[other] >= 2]
-    likely.sort(key=lambda other: (-votes[other], other.size, other.file))
-    stems = list(map(stem, words))
-    for other in likely[:5]:
-        if mostly_repeats(stems, list(map(stem, content_words(other)))):
+    for other in ranking.shortlist(LIKELY_NOTES):
+        if other is not entry and mostly_repeats(stems, list(map(stem, content_words(other)))):
             return other
     return None
 
@@ -6885,7 +7164,7 @@ def recall(
         entries = view.texts
         if tag:
             entries = {file: entry for file, entry in entries.items() if entry.has_tag(tag)}
-        ranking = Ranking(query_terms(query), view.lexicon(entries), respell=True)
+        ranking = Ranking(query_terms(query), view.index.lexicon(entries), respell=True)
         found = ranking.judged(ranking.shortlist(max(SHORTLIST, limit)))[:limit]
         scale = max(len(found) / 5, 1)
         room = min(int(POOL_BYTES * scale), session.menu.budget(LIST_CHARS))
@@ -7035,7 +7314,7 @@ def folder_items(view: View) -> list[Json]:
     start = len(f"{view.dir}/") if view.dir else 0
     items: list[Json] = []
     for dir in view.dirs:
-        text = description_of(store, dir)
+        text = description_of(view, dir)
         if text:
             text = (Properties(text).text("description") or text)[:80]
         topic = {"has_topic": text is not None, "topic_preview": text}
@@ -7046,11 +7325,11 @@ def folder_items(view: View) -> list[Json]:
     return sorted(items, key=lambda item: item["name"])
 
 
-def description_of(store: Store, dir: str) -> str | None:
+def description_of(view: View, dir: str) -> str | None:
     """From the store, as a view of one level has not entered the folder."""
     with suppress(PostitError, OSError):
-        file, exists = store.locate("TOPIC", dir)
-        if exists and (note := store.read(file)):
+        file, exists = view.store.locate("TOPIC", dir)
+        if exists and not view.focus.ignores_file(file) and (note := view.store.read(file)):
             return note.text
     return None
 
@@ -7062,7 +7341,7 @@ def folder_text(view: View, items: list[Json], recursive: bool, page: Page) -> s
     def line(item: Json) -> str:
         path = places.as_typed(join(above, item["name"]))
         if item["type"] == "dir":
-            description = description_of(view.store, join(view.dir, item["name"]))
+            description = description_of(view, join(view.dir, item["name"]))
             return sentences(f"{path}/", preview(description or "", 80))
         return f"{path} ({size_text(item['size'])}, {age(item['mtime'])})"
 
@@ -7254,10 +7533,10 @@ def revise(
         file, exists = located = locate()
         if action == "append" and is_page(file) and not exists:
             session.store.missing_folders(dir_of(file))
-            return [Change("create", file, None, within_limit(edit(b"")))]
+            return [Change.writing("create", file, None, within_limit(edit(b"")))]
         old = session.places.require(located)
         check_unchanged(session, old.file, old, if_version)
-        return [Change(action, old.file, old, within_limit(edit(old.data)))]
+        return [Change.writing(action, old.file, old, within_limit(edit(old.data)))]
 
     saved = Saved.by(session, plan)
     return saved.reply(partial(saved.receipt, verb))
@@ -7281,7 +7560,7 @@ def create(
             )
         check_new(base_of(file), "invalid_name")
         session.places.make_room(dir_of(file), parents, "To make it, set parents=true.")
-        return [Change("create", file, None, within_limit(body.encode()))]
+        return [Change.writing("create", file, None, within_limit(body.encode()))]
 
     saved = Saved.by(session, plan)
 
@@ -7310,8 +7589,8 @@ def likeness_remarks(session: Session, file: str) -> str:
     if alike:
         text += f" Similar: {name_a_few(sorted(alike), 3)}; merge them if they share a subject."
     view = session.view()
-    new = view.notes.get(file, new)  # this view's own entry, which its lexicon knows
-    if other := repeated_note(new, lambda: view.lexicon(view.notes)):
+    new = view.notes.setdefault(file, new)
+    if other := repeated_note(new, ranking_like(new, view.index.lexicon(view.notes))):
         text += (
             f"\nIt mostly repeats {session.typed_path(other.file)}; keep the fact in one of them."
         )
@@ -7427,7 +7706,7 @@ class Move(Plan):
         """Set the changes, once each file has its new place."""
         listed = self.session.places.listed
         mended = self._mended() if mend_links else {}
-        self.changes = [Change("delete", file, listed(file)) for file in self.merged]
+        self.changes = [Change.deleting(listed(file)) for file in self.merged]
         for file in sorted({*self.notes, *mended}):
             if file in mended:
                 old, data = mended[file]
@@ -7436,7 +7715,8 @@ class Move(Plan):
                 data = old.data
             self.changes += Change.moving(old, self.notes.get(file, file), data)
         for origin, place in self.others.items():
-            self.changes.append(Change("carry", place, origin=origin))
+            known_by = fingerprint(self.store.root / origin)
+            self.changes.append(Change("carry", place, origin=origin, fingerprint=known_by))
 
     def _takes(self, place: str) -> bool:
         return place in self.notes
@@ -7451,12 +7731,15 @@ class Move(Plan):
         for file in sorted(sources):
             old = self.session.places.listed(file)
             place = self.notes.get(file, file)
-            origin = self.store.history.half_moved_from(place, old.version)
-            if origin and self._takes(origin):
-                continue  # an earlier try has given it the links for its new place
+            earlier_try = self.store.lineage(place).unfinished_move()
+            planned = ""
+            if earlier_try and self._takes(earlier_try.origin or ""):
+                planned = decode(rebuild(earlier_try) or b"")
             try:
-                mended[file] = old, rewrite(old.data, partial(mender.mended, source=file))
-                self.relinked.append(place)
+                data = rewrite(old.data, partial(mender.mended, source=file, planned=planned))
+                if data != old.data:
+                    mended[file] = old, data
+                    self.relinked.append(place)
             except PostitError:  # its encoding cannot hold the new name
                 mender.unmended.add(place)
         self.unmended = sorted(mender.unmended)
@@ -7484,10 +7767,8 @@ def strayed_links(session: Session, old: Note, new_file: str | None) -> list[str
     """The notes with a link that led to a note, and does not now that it has moved or gone."""
     with suppress(OSError, PostitError):  # the change is made, and the reply must say so
         view = session.view(whole=True)
-        gone = Entry(old.file, old.info, session.catalogue.reader)
-        gone.kept = old.text.encode()
         files = {file: entry for file, entry in view.links.files.items() if file != new_file}
-        before = Resolver({**files, old.file: gone}, view.focus)
+        before = Resolver({**files, old.file: Entry.of(old)}, view.focus)
         strayed = (
             source
             for source, link in before.linking_to(old.file)
@@ -7564,7 +7845,7 @@ def destination(session: Session, file: str, new_name: str | None, new_dir: str 
 def delete(session: Session, name: str, *, dir: str | None = None) -> Reply:
     def plan() -> list[Change]:
         old = session.places.require(not_reserved(session.places.note(name, dir)))
-        return [Change("delete", old.file, old)]
+        return [Change.deleting(old)]
 
     commit = session.commit(plan)
     [old] = commit.replaced
@@ -7803,7 +8084,7 @@ class Restoration(Plan):
             cause = "is already at that version" if at else "has no other recorded text"
             raise PostitError("no_op", f"{quoted(session.typed_path(past.file))} {cause}.")
         self.remarks = damage_remarks(past.damaged)
-        self.changes = [Change("restore", past.file, old, data)]
+        self.changes = [Change.writing("restore", past.file, old, data)]
 
 
 @tool(
@@ -7862,7 +8143,7 @@ class TopicCreation(Plan):
             if lacks_a_parent and not session.places.is_own(self.file):
                 advice = "To make it too, set parents=true."
                 session.places.make_room(dir_of(self.topic), parents, advice)
-            self.changes = [Change("create", self.file, None, data)]
+            self.changes = [Change.writing("create", self.file, None, data)]
         elif not self._says(description):
             cause = f"The topic {quoted(self.topic)} exists."
             raise PostitError("dir_exists", cause, "topic_write sets its description.")
@@ -7926,7 +8207,7 @@ def topic_write(
         old = session.store.read_if_present(file)
         check_unchanged(session, file, old, if_version)
         data = replace_text(old.data if old else b"", description)
-        return [Change("overwrite" if old else "create", file, old, within_limit(data))]
+        return [Change.writing("overwrite" if old else "create", file, old, within_limit(data))]
 
     saved = Saved.by(session, plan)
     return Reply(topic_value(saved.note), lambda page: saved.receipt("Wrote"), saved.remarks)
@@ -8001,10 +8282,11 @@ class TopicMove(Move):
                 self.notes[file] = self._vacant(file)
         self.others = {file: self._vacant(file) for file in carried}
         filled = set(map(dir_of, [*view.texts, *carried, *view.dirs]))
-        for old, new in self.folders.items():
-            if self.store.missing_folders(new) and old not in filled:
-                self.others[old] = new  # an empty folder moves as it is
+        new_folders = [old for old, new in self.folders.items() if self.store.missing_folders(new)]
         self.work_out(mend_links=True)
+        self.changes += [
+            Change("mkdir", self.folders[old]) for old in new_folders if old not in filled
+        ]
         self.changes += removals(self.folders)
 
     def _takes(self, place: str) -> bool:
@@ -8050,7 +8332,7 @@ class TopicDeletion(Plan):
             cause = f"{quoted(view.dir)} holds {counted(len(view.notes), 'note')}."
             raise PostitError("not_empty", cause, "To delete them too, set recursive=true.")
         files = sorted(view.texts.keys() - self.left)
-        self.changes = [Change("delete", file, session.places.listed(file)) for file in files]
+        self.changes = [Change.deleting(session.places.listed(file)) for file in files]
         self.changes += removals([view.dir, *view.dirs])
 
 
@@ -8151,7 +8433,7 @@ def put_memory(session: Session, project_id: str, key: str, value: Any) -> Reply
     def plan() -> list[Change]:
         file = session.store.locate(path).place
         old = session.store.read_if_present(file)
-        return [Change("overwrite" if old else "create", file, old, within_limit(data))]
+        return [Change.writing("overwrite" if old else "create", file, old, within_limit(data))]
 
     saved = Saved.by(session, plan)
     done = {"ok": True, "project_id": project_id, "key": key, "updated_at": updated_at(saved.note)}
@@ -8273,10 +8555,10 @@ def attach(
     def plan() -> list[Change]:
         old = session.places.require(not_reserved(session.places.note(name, dir)))
         new = rewrite(old.data, lambda text: append_text(text, link))
-        linking = Change("append", old.file, old, within_limit(new))
+        linking = Change.writing("append", old.file, old, within_limit(new))
         if session.store.has_attachment(stored):
             return [linking]
-        return [Change("attach", stored, None, data), linking]
+        return [Change("attach", stored, data=data), linking]
 
     saved = Saved.by(session, plan)
     value = {**note_value(session.store, saved.note), "attachment": f"/{stored}"}
@@ -9715,7 +9997,7 @@ class Export:
             if entry not in self.copies:
                 data = None
                 with self._skipping(entry.file):
-                    data = entry.reader.raw(entry)
+                    data, _ = read_file(self.store.prefix + entry.file, MAX_READ)
                 if data is not None:
                     self.copies[entry] = (self.spool.tell(), len(data))
                     self.spool.write(data)
@@ -9907,10 +10189,13 @@ class Import:
     def _change_for(self, incoming: Incoming, names: DistinctNames) -> Change | None:
         """None for a file that is here already."""
         name = "/".join(incoming.parts)
-        is_note = self.store.suffixes.admits(name)
+        parts = incoming.parts
+        if name.lower().endswith(".mdc") and not self.store.suffixes.admits(name):  # Cursor's rule
+            parts = f"{name[:-4]}.md".split("/")
+        is_note = self.store.suffixes.admits(parts[-1])
         if not is_note and not name.lower().endswith(MEDIA_SUFFIXES):
             raise invalid(NOT_A_NOTE)
-        place = names.give(incoming.parts)
+        place = names.give(parts)
         is_linked_from_the_root = re.fullmatch(ATTACHMENT, name)
         file = self._respelled(name if is_linked_from_the_root else join(self.into, place))
         for dir in dirs_upward(dir_of(file)):
@@ -9924,8 +10209,9 @@ class Import:
         if self._is_here(file, data, file):
             return None
         self.store.missing_folders(dir_of(file))
-        action = "create" if is_note else "attach"
-        return Change(action, file, None, data, mtime_ns=incoming.mtime_ns)
+        if is_note:
+            return Change("add", file, "create", data=data, mtime_ns=incoming.mtime_ns)
+        return Change("attach", file, data=data, mtime_ns=incoming.mtime_ns)
 
     def _commit(self, batch: dict[str, Change]) -> None:
         """A commit is all or nothing, so after a failure each file is tried alone."""
@@ -10264,63 +10550,68 @@ def purge_note(session: Session, name: str, dir: str | None) -> Json:
 
 
 # --- Rollback --------------------------------------------------------------------------
+#
+# A rollback undoes no operation. It works out what the folder should hold, from history alone,
+# compares that with what it holds, and commits the difference. So a dry run is the same plan
+# without the commit, a rollback that was cut short can be repeated, and one can be undone by
+# another. Say that since TIME:
+#
+#     the topic `a`, with `n` and `c.png`, moved to `b`;   `b/n` was edited;   `a/m` was made
+#
+# Notes go by their places, as history has their texts: `a/n` is to hold its old text, and `b/n`
+# and `a/m` nothing. Where one place is to be emptied and another filled by the same note, it is
+# moved, and so keeps its history. Of other files history has only the moves and a fingerprint,
+# so `b/c.png` goes back if it is still the same file. The folder `b` was made since, and goes
+# once it is empty. Whatever cannot be known or done is left as it is, and named as a doubt.
 
 
-class Rollback(Plan):
-    """The changes that put back what postit has changed since a moment.
-
-    It goes by places: each one that postit has touched since is to hold what it held then.
-    That needs no memory of an earlier try, so a rollback that was cut short can be repeated.
-    Where a note has only moved, it is moved back, so that it keeps its history and mtime.
-    """
+class Past:
+    """What the folder held at a moment, in the places that postit has touched since."""
 
     def __init__(self, session: Session, moment: float, dir: str) -> None:
-        self.store = session.store
+        self.store = store = session.store
+        self.moment = moment
         self.dir = dir
         self.focus = session.catalogue.focus(dir, session.places.project)
-        self.changes = []
         self.doubts: dict[str, str] = {}  # what it leaves or has to guess, and why
-        self._hand_edited: set[str] = set()
-        self._staying: set[str] = set()  # folders with a note that cannot go back
-        later = Since(self.store.history, moment)
-        trails = self._covered(later.moved)
-        files = {file for file in later.files if is_addressable(file) and self._covers(file)}
+        self.hand_edited: set[str] = set()
+        self.since = since = Since(store.history, moment, self._is_topic)
+        self.trails = [trail.places for trail in self._covered(since.moved)]
+        files = {file for file in since.files if is_addressable(file) and self.covers(file)}
         files -= self.doubts.keys()
-        files.update(*trails)
-        self._now = {file: self.store.read_if_present(file) for file in sorted(files)}
-        self._then: dict[str, bytes | None] = {}  # what a place is still to be given
-        for file in self._now:
-            self._look_back(file, moment)
-        for trail in trails:
-            self._move_back(trail)
-        for file, data in self._then.items():
-            self._put_back(file, data)
-        for trail in self._covered(later.carried):
-            self._carry_back(trail)
-        if dir or self.focus.project:
-            self._name_linkers(session.view(whole=True))
-        self.changes.sort(key=lambda change: change.action != "delete")  # `A.md` before `a.md`
-        self.changes += removals(self._vacated_folders())
+        files.update(*self.trails)
+        self.now = {file: store.read_if_present(file) for file in sorted(files)}
+        self.notes: dict[str, bytes | None] = {}  # a place that is not here is to be left alone
+        for file in self.now:
+            self._look_back(file)
+        self.homes: dict[str, str] = {}  # for each other file, by where it is now
+        self._claimed: set[str] = set()
+        for trail in self._covered(since.carried):
+            self._trace(trail)
 
-    def _covers(self, file: str) -> bool:
-        is_shown = not self.focus.project or self.focus.shows(file)
-        return is_shown and is_within(file, self.dir) and self.store.selection.allows(file)
+    def covers(self, place: str) -> bool:
+        is_in_view = not self.focus.is_foreign(place) and is_within(place, self.dir)
+        return is_in_view and self.store.selection.allows(place)
 
-    def _covered(self, trails: Trails) -> list[list[str]]:
+    def _is_topic(self, place: str) -> bool:
+        return is_addressable(place) and is_folder(look_at(self.store.root / place))
+
+    def _covered(self, trails: Trails) -> list[Trail]:
         """A move counts if either end does. Records may come from anywhere, so they are checked."""
         covered = []
         for trail in trails.all:
-            if not any(map(self._covers, trail)):
+            places = trail.places
+            if not any(map(self.covers, places)):
                 continue
-            if not all(map(self.store.selection.allows, trail)):
+            if not all(map(self.store.selection.allows, places)):
                 cause = "This would move a file from or to a place out of reach."
                 raise PostitError("forbidden", cause + self.store.selection.notice)
-            is_ours = self.focus.project in map(project_of, trail)
-            has_another_owner = any(map(self.focus.is_foreign, trail))
+            is_ours = self.focus.project in map(project_of, places)
+            has_another_owner = any(map(self.focus.is_foreign, places))
             if has_another_owner and not is_ours:  # what was done to it there is not ours to undo
-                for place in filter(self._covers, trail):
+                for place in filter(self.covers, places):
                     self.doubts[place] = "another project has moved it; left"
-            elif all(map(self._is_inside, trail)):
+            elif all(map(self._is_inside, places)):
                 covered.append(trail)
         return covered
 
@@ -10332,113 +10623,226 @@ class Rollback(Plan):
             return False
         return is_addressable(join(dir_of(place), name))
 
-    def _look_back(self, file: str, moment: float) -> None:
-        """Find what a place is to hold. One that gets no answer is left as it is."""
-        past = self.store.lineage(file)
+    def _look_back(self, file: str) -> None:
+        """Find the text that a place held."""
+        lineage = self.store.lineage(file)
 
         def records() -> Iterator[Record]:
-            return (record for record in past.filed(file) if record.file == file)
+            return (record for record in lineage.filed(file) if record.file == file)
 
-        state = State.at(records(), moment)
+        later = list(itertools.takewhile(lambda record: record.moment > self.moment, records()))
+        state = State.at(records(), self.moment)
         data = rebuild(state.record) if state.record else None
-        now = self._now[file]
+        now = self.now[file]
         last = next(records(), None)
         was_vacant = last is not None and last.version is None
-        if now and was_vacant and all(record.version != now.version for record in records()):
+        if now and self._is_untouched(now, later):
+            self.notes[file] = now.data
+        elif now and was_vacant and all(record.version != now.version for record in records()):
             self.doubts[file] = "it was made by hand after postit last used that name; left"
         elif not state.is_known:
             self.doubts[file] = f"{state.doubt}; left"
         elif state.record and data is None:
             self.doubts[file] = "its history from that time is damaged; left"
+        elif data is not None and not now and self.is_blocked(file):
+            self.doubts[file] = "a file, a link or a folder is in its way; left"
         else:
-            self._then[file] = data
-            later = itertools.takewhile(lambda record: record.moment > moment, records())
+            self.notes[file] = data
             hand_edits = [record.mtime for record in later if record.action == "external"]
             has_unrecorded_edit = now and last and now.version != last.version
-            if has_unrecorded_edit or max(hand_edits, default=moment) > moment:
-                self._hand_edited.add(file)
+            if has_unrecorded_edit or max(hand_edits, default=0) > self.moment:
+                self.hand_edited.add(file)
             if state.doubt:
                 self.doubts[file] = state.doubt
+
+    def _is_untouched(self, note: Note, later: list[Record]) -> bool:
+        """Whether the later records are all of a namesake elsewhere, as an import brings them."""
+        machine = self.store.history.machine
+        concern_it = (one.machine == machine or one.version == note.version for one in later)
+        return note.info.st_mtime <= self.moment and not any(concern_it)
+
+    def is_there(self, place: str) -> bool:
+        return self.store.has_dir(dir_of(place)) and look_at(self.store.root / place) is not None
+
+    def is_blocked(self, place: str) -> bool:
+        """Whether something has this place, or the place of a folder above it."""
+        above = (dir for dir in dirs_upward(dir_of(place)) if not self._is_topic(dir))
+        if any(look_at(self.store.root / dir) for dir in above):
+            return True
+        return self.is_there(place) and not is_file(look_at(self.store.root / place))
+
+    def _trace(self, trail: Trail) -> None:
+        """Find where a file that is no note is now. The first to have left a place has it back."""
+        home = trail.places[0]
+        last_first = unique(reversed(trail.places))
+        present = [
+            place for place in last_first if place not in self.homes and self.is_there(place)
+        ]
+        found = next((place for place in present if self._is_the_file(place, trail, present)), None)
+        if found and home in self._claimed:
+            self.doubts[found] = f"it came to {home} after another file had left; left"
+        elif found:
+            self.homes[found] = home
+            self._claimed.add(home)
+        elif strangers := [place for place in present if place != home]:
+            self.doubts[strangers[0]] = f"it may not be the file that was {home}; left"
+        elif not present:
+            self.doubts[home] = "it was moved or removed by hand"
+
+    def _is_the_file(self, place: str, trail: Trail, present: list[str]) -> bool:
+        move = trail.moves[-1]
+        path = self.store.root / place
+        ends_at = self.since.carried.at
+        if move.fingerprint:
+            other = ends_at.get(place, trail)
+            is_a_twins = other is not trail and other.moves[-1].fingerprint == move.fingerprint
+            return not is_a_twins and fingerprint(path) == move.fingerprint
+        # Release 1.1 recorded too little to tell two files apart, or one from a later one.
+        rivals = [one for one in present if one not in ends_at and one != trail.places[0]]
+        is_from_here = move.machine == self.store.history.machine  # a copy has other mtimes
+        is_newer = is_from_here and path.lstat().st_mtime > move.moment
+        return place == trail.places[-1] and not rivals and not is_newer
+
+
+class Rollback(Plan):
+    """The changes that lead from the present to a `Past`."""
+
+    def __init__(self, session: Session, moment: float, dir: str) -> None:
+        self.store = session.store
+        self.past = past = Past(session, moment, dir)
+        self.doubts = past.doubts
+        self.changes = []
+        self._unfilled = dict(past.notes)  # what a place is still to be given
+        self._staying: set[str] = set()  # folders with a note that cannot go back
+        for trail in past.trails:
+            self._move_back(trail)
+        for file, data in self._unfilled.items():
+            self._put_back(file, data)
+        self.changes.sort(key=lambda change: change.kind != "remove")  # `A.md` before `a.md`
+        self._shown = list(self.changes)  # which leaves out what only serves another change
+        self._carry_back(self._possible_carries())
+        self._mend_folders()
+        if dir or past.focus.project:
+            self._name_linkers(session.view(whole=True))
 
     def _move_back(self, trail: list[str]) -> None:
         """Move a note from the last of its places that is to be empty, to its first."""
         home, *later = trail
+        unfilled = self._unfilled
         for place in reversed(later):
-            note = self._now[place]
-            is_to_be_empty = place in self._then and self._then[place] is None
+            note = self.past.now[place]
+            is_to_be_empty = place in unfilled and unfilled[place] is None
             if place == home or note is None or not is_to_be_empty:
                 continue
-            if home in self.doubts and home not in self._then:  # it has nowhere to go
-                del self._then[place]
+            if home not in self.past.notes:  # it has nowhere to go
+                del unfilled[place]
                 self._staying.add(dir_of(place))
                 self.doubts[place] = f"it cannot go back to {self.store.path(home)}; left"
                 return
-            data = self._then.get(home)
-            occupant = self._now[home]
+            data = unfilled.get(home)
+            occupant = self.past.now[home]
             if data is None or (occupant and occupant.data == data):
                 continue
             if occupant:
-                self.changes.append(Change("delete", home, occupant))
+                self.changes.append(Change.deleting(occupant))
             self.changes += Change.moving(note, home, data, "restore")
-            del self._then[place], self._then[home]
+            del unfilled[place], unfilled[home]
             return
 
     def _put_back(self, file: str, data: bytes | None) -> None:
-        old = self._now[file]
-        present = old.data if old else None
-        if data != present:
-            action = "delete" if data is None else "restore"
-            self.changes.append(Change(action, file, old, data))
+        old = self.past.now[file]
+        if data is None and old:
+            self.changes.append(Change.deleting(old))
+        elif data is not None and not (old and old.data == data):
+            self.changes.append(Change.writing("restore", file, old, data))
 
-    def _carry_back(self, trail: list[str]) -> None:
-        """For a file that is no note, of which history has the moves and no text."""
+    def _possible_carries(self) -> dict[str, str]:
+        """Other files that can go home, as their home is free or is freed by another of them."""
+        past = self.past
+        carries = {place: home for place, home in past.homes.items() if place != home}
 
-        def is_there(place: str) -> bool:
-            is_reached = self.store.has_dir(dir_of(place))
-            return is_reached and look_at(self.store.root / place) is not None
+        def obstacle(place: str, home: str) -> str:
+            if dir_of(place) in self._staying:
+                return "the notes beside it cannot go back; left"
+            is_taken = home not in carries and (past.is_there(home) or past.is_blocked(home))
+            is_a_notes = home in past.now or place in past.now
+            return f"it cannot go back to {home}, which is taken; left" * (is_taken or is_a_notes)
 
-        home, *later = trail
-        place = next((place for place in later if place != home and is_there(place)), None)
-        if place is None:
-            if not is_there(home):
-                self.doubts[home] = "it was moved or removed by hand"
-        elif dir_of(place) in self._staying:
-            self.doubts[place] = "the notes beside it cannot go back; left"
-        elif is_there(home) or home in self._now or place in self._now:
-            self.doubts[place] = f"it cannot go back to {home}, which is taken; left"
-        else:
-            self.changes.append(Change("carry", home, origin=place))
+        while True:
+            obstacles = {place: obstacle(place, home) for place, home in carries.items()}
+            stuck = {place: why for place, why in obstacles.items() if why}
+            if not stuck:
+                return carries
+            self.doubts.update(stuck)
+            carries = {place: home for place, home in carries.items() if place not in stuck}
+
+    def _carry_back(self, carries: dict[str, str]) -> None:
+        """A file whose home another one has yet to leave waits under a spare name."""
+        waiting = []
+        pending = set(carries)
+        for place, home in carries.items():
+            known_by = fingerprint(self.store.root / place)
+            carry = Change("carry", home, origin=place, fingerprint=known_by)
+            self._shown.append(carry)
+            pending.remove(place)
+            if home in pending:
+                spare = join(dir_of(place), f".postit-waiting-{os.urandom(8).hex()}")
+                waiting.append(carry._replace(origin=spare))
+                carry = carry._replace(file=spare)
+            self.changes.append(carry)
+        self.changes += waiting
+
+    def _mend_folders(self) -> None:
+        """Remove the new folders that end up empty, and make the old ones that are missing."""
+        past = self.past
+        shown = self._shown
+        leaving = {one.origin or one.file for one in shown if one.origin or one.kind == "remove"}
+        left = dirs_above(leaving)
+        settled = dirs_above(one.file for one in shown if one.kind in ("add", "move", "carry"))
+        settled |= dirs_above(self.doubts)
+        for dir, state in sorted(past.since.folders.items(), reverse=True):  # the deepest first
+            is_ours = is_addressable(dir) and (dir in left or past.covers(f"{dir}/"))
+            is_new = state == "new" or (state == "perhaps" and dir in left)
+            if not is_ours or dir in settled:
+                continue
+            if state == "old" and not past.is_there(dir) and not past.is_blocked(dir):
+                self.changes.append(Change("mkdir", dir))
+                shown.append(self.changes[-1])
+                settled.update(dirs_upward(dir))
+            elif is_new and self._empties(dir, leaving):
+                self.changes.append(Change("rmdir", dir))
+                if dir not in left:
+                    shown.append(self.changes[-1])
+                leaving.add(dir)
+                left.update(dirs_upward(dir))
+
+    def _empties(self, dir: str, leaving: set[str]) -> bool:
+        entries = entries_of(self.store.root / dir)
+        return self.store.has_dir(dir) and all(join(dir, entry) in leaving for entry in entries)
 
     def _name_linkers(self, view: View) -> None:
         """Notes that are not rolled back may link to a place that is given up."""
-        moves = {change.origin: change.file for change in self.changes if change.origin}
+        moves = {change.origin: change.file for change in self._shown if change.origin}
         if not moves:
             return
         for file in Mender(view.links, moves, folders={}).sources():
-            if file not in self._now:
+            if file not in self.past.now:
                 self.doubts[file] = "it is not rolled back, and links to a note that moves back"
 
-    def _vacated_folders(self) -> set[str]:
-        dirs: set[str] = set()
-        for change in self.changes:
-            if change.origin or change.data is None:
-                vacated = change.origin or change.file
-                dirs.update(dirs_upward(dir_of(vacated)))
-        return dirs
-
     def steps(self) -> list[Json]:
-        """For showing."""
-        verbs = {"rename": "move", "carry": "move", "restore": "restore", "delete": "delete"}
+        """For showing. A folder is named only if no file's step accounts for it."""
+        verbs = {"move": "move", "carry": "move", "remove": "delete", "rmdir": "delete"}
         steps = []
-        for change in self.changes:
-            if change.action in verbs:
-                step: Json = {"action": verbs[change.action]}
-                step["path"] = self.store.path(change.origin or change.file)
-                if change.origin:
-                    step["to"] = self.store.path(change.file)
-                elif change.file in self._hand_edited:
-                    step["undoes_hand_edit"] = True
-                steps.append(step)
+        for change in self._shown:
+            step: Json = {"action": verbs.get(change.kind, "restore")}
+            step["path"] = self.store.path(change.origin or change.file)
+            if change.kind in ("mkdir", "rmdir"):
+                step["path"] = f"{change.file}/"
+            elif change.origin:
+                step["to"] = self.store.path(change.file)
+            elif change.file in self.past.hand_edited:
+                step["undoes_hand_edit"] = True
+            steps.append(step)
         return steps
 
 
@@ -10577,10 +10981,10 @@ class Doctor:
         """Two projects may well hold the same fact, and two keys the same value."""
         path = self.store.path
         notes = {file: notes[file] for file in notes if not is_within(file, KEY_VALUES)}
-        lexicon = view.lexicon(notes, for_many=True)
+        lexicon = view.index.lexicon(notes, for_many=True)
         reported: set[frozenset[Entry]] = set()
         for entry in notes.values():
-            other = repeated_note(entry, lambda: lexicon)
+            other = repeated_note(entry, ranking_like(entry, lexicon))
             if not other or {entry, other} in reported:
                 continue
             projects = {project_of(entry.file), project_of(other.file)} - {""}
@@ -12291,6 +12695,19 @@ def state_of(setup: Setup, command: list[str]) -> str:
     return "starts" if starts else f"{DEAD}: {clip(complaint, 200) or 'it says nothing'}"
 
 
+def slow_start() -> Iterator[Finding]:
+    """Without its bytecode, Python compiles this whole file for every hook."""
+    script = Path(own_script())
+    cache = script.with_name("__pycache__")
+    holder = cache if cache.exists() else script.parent
+    is_cached = (cache / f"{script.stem}.{sys.implementation.cache_tag}.pyc").is_file()
+    if not is_cached and not (holder.is_dir() and os.access(holder, os.W_OK)):
+        problem = f"No bytecode can be kept in {cache}, so each start takes several times as long."
+        yield Finding(
+            "slow start", problem, "Move the file to a folder of yours, and install anew."
+        )
+
+
 # --- The project that a client works in ------------------------------------------------
 
 
@@ -13524,11 +13941,18 @@ def import_(line: Invocation) -> int:
     if into:
         added += f" to {into}"
     lines = [f"{verb} {added}; {importing.same:,} already here."]
+    if not (importing.added or importing.same or importing.differing):
+        cause = "it has no Markdown, picture, sound or PDF outside dot folders"
+        if importing.omitted.reasons:
+            cause = "every file was skipped"
+        lines = [f"Nothing was imported from {source}: {cause}."]
+    if importing.merged_history:
+        lines.append("Its history came too. Rollback goes by that, and does not undo this import.")
     for page in importing.pages():
         lines.append(f"{page} is a page of rules, which agents will follow. Read it over.")
     lines += [f"Kept {path}: it differs from the one to import." for path in importing.differing]
     if importing.differing and importing.merged_history:
-        lines.append("The archive's history is merged in, so `restore` may pick its text.")
+        lines.append("Where a note was kept, `restore` may now pick the archive's text.")
     lines += listed_lines("Renamed", importing.renamed)
     lines += listed_lines("Skipped", importing.omitted.reasons)
     line.show(importing.report(), "\n".join(lines))
@@ -13547,6 +13971,8 @@ def prune(line: Invocation) -> int:
         keep = line.number("keep", default=1, low=1)
         doomed = f"all but the newest {counted(keep, 'version')} of each note"
     if "older-than" in line.given:
+        if re.fullmatch(r"\s*[0-9.]+ ?M( ago)?\s*", line.value("older-than")):
+            raise UsageError("M may mean minutes or months. Write it out, as in 6months.")
         with as_usage_error():
             older_than = parse_time(line.value("older-than"), "--older-than")
         doomed += f" that are older than {line.value('older-than')}"
@@ -13582,7 +14008,7 @@ def stats(line: Invocation) -> int:
 @command("doctor", "", "Check the folder and the clients, and say how to fix what is wrong.")
 def doctor(line: Invocation) -> int:
     session = line.unconfined_session()
-    findings = unique(Doctor(session).findings())
+    findings = unique([*Doctor(session).findings(), *slow_start()])
     clients = list(check_wiring())
     is_sound = not any(finding.kind in FAULTS for finding in findings)
     lines = [f"{kind}: {problem}\n  Fix: {fix}" for kind, problem, fix in findings]

@@ -97,7 +97,8 @@ def test_an_ambiguous_date_has_both_readings(server, root):
 
 
 def test_the_reply_holds_the_line_that_answers(server, root):
-    chat = f"{FILL * 5}Where did you hide the spare key?\n\nUnder the red pot.\n{FILL * 15}A key point."
+    exchange = "Where did you hide the spare key?\n\nUnder the red pot.\n"
+    chat = f"{FILL * 5}{exchange}{FILL * 15}A key point."
     put(root, {"chat.md": chat, "other.md": "spare tyre"})
     best = server.value("recall", query="where is the spare key?")[0]
     assert {"line_no": 8, "line": "Under the red pot."} in best["lines"]

@@ -105,7 +105,8 @@ class Configs:
                 yield "postit", {key: json.loads(value) for key, value in keys}
 
     def entry_command(self):
-        [entry] = [value for key, value in self._members() if key == "postit"]
+        entry, *others = [value for key, value in self._members() if key == "postit"]
+        assert others in ([], [entry])  # VS Code's is in Copilot's file too
         return [entry["command"], *entry["args"]] if "args" in entry else entry["command"]
 
     def handlers(self):
