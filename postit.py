@@ -924,11 +924,13 @@ class Properties:
 
     def text(self, key: str) -> str:
         """A value as one line, without the `|` or `>` that may open it."""
+        if key not in self.raw:
+            return ""
         folded = re.sub(r"\A[|>][-+0-9]*(?=\s|\Z)", "", self._value(key))
         return self._unquoted(one_line(folded))
 
     def is_true(self, key: str) -> bool:
-        return key in self.raw and parse_boolean(self.text(key)) is True
+        return parse_boolean(self.text(key)) is True
 
     def items(self, key: str, by_words: bool = False) -> list[str]:
         """A flow list, a block list, or a scalar that commas divide, or else `by_words`."""
@@ -1109,6 +1111,13 @@ CONTENTS_LINE = (  # a link to a note, and perhaps a dash and a few words on it
     r"(?:\[\[[^\[\]]+\]\]|`mem:[^`]+`|\[[^\[\]]*\]\((?:[^():]+\.md|[^():.#]+)(?:#[^()]*)?\))"
     r"[*_]* *(?:[-–—:|(]|$)"
 )
+RETIRING_STATUS = (  # with adr-tools' and MADR's spellings, and as no sentence's subject
+    r"(?i)[\W_]*(super[sc]e+ded|deprecated|obsoleted?|archived)[*_]*"
+    r"(?: *$| *[^\w\s]| (?:by|in|on|as|since|[0-9]))"
+)
+STATUS_LINE = r"(?im)^[-*+>| _]*status[*_ ]*[:|](.*)"
+SUCCESSION = r"(?i)(?:super[sc]e+ded|replaced|obsoleted)[*_]* (?:by|with)|in favou?r of"
+CONFLICT_MARKERS = r"(?m)^<{7}(?= |\r?$)"
 
 
 class Standing(NamedTuple):
@@ -1116,11 +1125,23 @@ class Standing(NamedTuple):
 
     is_pinned: bool = False
     is_contents: bool = False  # a table of contents, which only repeats what the index says
+    is_conflicted: bool = False
+    is_withdrawn: bool = False  # it is retired, whether or not it has a successor
+    expires: float = math.inf
+    successor: Link | None = None
 
     @classmethod
     def of(cls, text: str) -> Standing:
         properties = Properties(text)
-        return cls(is_pinned(properties), is_contents(text[properties.end :]))
+        status = retiring_status(text, properties)
+        return cls(
+            is_pinned=is_pinned(properties),
+            is_contents=is_contents(text[properties.end :]),
+            is_conflicted=is_conflicted(text),
+            is_withdrawn=bool(status) or properties.is_true("archived"),
+            expires=expiry(properties),
+            successor=successor_link(text, properties, status),
+        )
 
 
 def is_pinned(properties: Properties) -> bool:
@@ -1139,6 +1160,75 @@ def is_contents(body: str) -> bool:
     links = list(filter(re.compile(CONTENTS_LINE).match, lines))
     by_lines = len(links) > 2 * (len(lines) - len(links))
     return by_lines and 2 * sum(map(len, links)) > sum(map(len, lines))
+
+
+def is_conflicted(text: str) -> bool:
+    """Whether git has left the markers of a failed merge in a text, outside its code."""
+    if "<<<<<<<" not in text or "\n=======" not in text or "\n>>>>>>>" not in text:
+        return False
+    spans = [(0, front_matter_end(text)), *Blocks(text).prose]
+    return any(re.search(CONFLICT_MARKERS, text[start:end]) for start, end in spans)
+
+
+def retiring_status(text: str, properties: Properties) -> str:
+    """The status that retires a note, such as "deprecated"; "" if it has none of those."""
+    stated = [properties.text("status")] if "status" in properties.raw else status_lines(text)
+    for line in stated:
+        if word := re.match(RETIRING_STATUS, line):
+            return word[1].lower()
+    return ""
+
+
+def status_lines(text: str) -> list[str]:
+    """A decision record's: its `Status:` line above the sections, or its `Status` section.
+    One further in would be the status of some thing that the note is about."""
+    lower = text.lower()
+    if "status" not in lower or not re.search("super[sc]e|deprecated|obsolete|archived", lower):
+        return []
+    blocks = Blocks(text)
+    sections = blocks.headings
+    if sections and all(sections[0].level < other.level for other in sections[1:]):
+        sections = sections[1:]  # the first is the title
+
+    def prose(first: int, last: int) -> str:
+        return "".join(part for start, part in blocks.visible() if first <= start < last)
+
+    if line := re.search(STATUS_LINE, prose(0, sections[0].start if sections else len(text))):
+        return [line[1].strip()]
+    top_level = min((heading.level for heading in sections), default=0)
+    for heading in blocks.headings:
+        is_outermost = not sections or heading.level <= top_level
+        if is_outermost and heading.title.strip("*_: ").lower() == "status":
+            later = (other.start for other in sections if other.start > heading.start)
+            return split_lines(prose(heading.body, next(later, len(text))))
+    return []
+
+
+def expiry(properties: Properties) -> float:
+    """When a note's `expires` is past. A date lasts through its day, and a bad one for ever."""
+    stated = properties.text("expires")
+    if not re.match(r"\d{4}-\d\d-\d\d(?:$|[T ]\d\d:\d\d)", stated):
+        return math.inf
+    with suppress(ValueError, OverflowError, OSError):
+        return epoch_seconds(stated if stated[10:] else f"{stated}T23:59:59")
+    return math.inf
+
+
+def successor_link(text: str, properties: Properties, status: str) -> Link | None:
+    """From `superseded_by`. In a note with a retiring status, also from a line that says "replaced
+    by", or if it is superseded, from the only link that it has."""
+    for key in {"superseded_by", "superseded-by"} & properties.raw.keys():
+        names = [Link(name, 0, "wiki") for name in properties.items(key)]
+        if links := find_links(properties.text(key)) or names:
+            return links[0]
+    if not status:
+        return None
+    lines = [line for line in split_lines(text) if not re.search(r"(?i)super[sc]edes", line)]
+    for line in lines:
+        if (said := re.search(SUCCESSION, line)) and (links := find_links(line[said.end() :])):
+            return links[0]
+    links = find_links("\n".join(lines)) if status.startswith("super") else []
+    return links[0] if len({link.target for link in links}) == 1 else None
 
 
 # --- Edits -----------------------------------------------------------------------------
@@ -1308,6 +1398,7 @@ INBOX = "inbox"
 KEY_VALUES = "kv"
 IGNORE_FILE = ".postitignore"
 ALWAYS_IGNORED = ("node_modules/", "logseq/bak/", "logseq/version-files/")
+LEADS_OUT = r"^[/\\]|(^|[/\\])\.\.([/\\]|$)"  # on some system
 HASHED_NAME = r"[0-9a-f]{32}\.[a-z0-9]{3,4}"
 ATTACHMENT = f"(?i:attachments)/({HASHED_NAME})"
 WINDOWS_FORBIDS = r'(?i)[<>:"\\|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|$)'
@@ -1350,6 +1441,11 @@ def is_page(file: str) -> bool:
     """Whether a file holds the user's rules: the root's description, or a project's."""
     dir = dir_of(file)
     return is_description(file) and (not dir or dir_of(dir).lower() == PROJECTS)
+
+
+def page_name(file: str) -> str:
+    """The name by which any caller reaches a page."""
+    return f"{dir_of(file)}/TOPIC"
 
 
 def unaddressable(entry: str) -> str:
@@ -1519,6 +1615,12 @@ def project_of(place: str) -> str:
     top, _, rest = place.partition("/")
     name, slash, _ = rest.partition("/")
     return fold(name) if slash and top.lower() == PROJECTS else ""
+
+
+def is_archived(file: str) -> bool:
+    """Whether a file lies under a topic for what is over. A project may have such a name too."""
+    topics = file.lower().split("/")[2 if project_of(file) else 0 : -1]
+    return "archive" in topics or "archived" in topics
 
 
 class Focus:
@@ -3857,11 +3959,13 @@ class Entry:
 
     @cached_property
     def standing(self) -> Standing:
-        return Standing.of(self.reader.as_utf8(self, keep=False).decode())
-
-    @property
-    def is_pinned(self) -> bool:
-        return self.standing.is_pinned or base_of(self.file).lower() == "memory.md"
+        """By its text, and by its name and place."""
+        standing = Standing.of(self.reader.as_utf8(self, keep=False).decode())
+        if is_archived(self.file):
+            standing = standing._replace(is_withdrawn=True)
+        if base_of(self.file).lower() == "memory.md":
+            standing = standing._replace(is_pinned=True)
+        return standing
 
     def has_tag(self, tag: str) -> bool:
         """`home` is also had by a note with `home/garden`."""
@@ -4384,6 +4488,52 @@ class Mender:
             return [relative]
         whole = [path, f"/{path}", f"/{file}"]
         return whole if "/" in typed else [base_of(path), *whole]
+
+
+class Retirement:
+    """Judges which notes are retired, and which have taken their place. It serves one call.
+
+    A note that only names a successor is retired once that leads somewhere. Where it is missing,
+    or leads in a circle, the note stays: the fact would otherwise vanish by a slip of the pen.
+    """
+
+    def __init__(self, get_links: Callable[[], Resolver]) -> None:
+        self._get_links = get_links  # seldom needed, and it takes a look at the whole root
+        self._last: dict[str, Entry | None] = {}  # of each note's line of successors
+        self._now = time.time()
+
+    @cached_property
+    def _links(self) -> Resolver:
+        return self._get_links()
+
+    def is_retired(self, entry: Entry) -> bool:
+        standing = entry.standing
+        if standing.is_withdrawn or standing.expires < self._now:
+            return True
+        return standing.successor is not None and self._last_successor(entry) is not None
+
+    def successor(self, entry: Entry) -> Entry | None:
+        """The live note that has replaced this one, perhaps by way of others."""
+        last = self._last_successor(entry)
+        return last if last and not self.is_retired(last) else None
+
+    def _next(self, entry: Entry) -> Entry | None:
+        link = entry.standing.successor
+        file = self._links.target(link, entry.file) if link else None
+        return self._links.files[file] if file else None
+
+    def _last_successor(self, entry: Entry) -> Entry | None:
+        walked: set[str] = set()
+        current = entry
+        while current.file not in walked and current.file not in self._last:
+            following = self._next(current)
+            if following is None:
+                self._last.update(dict.fromkeys(walked, current))
+                return self._last.get(entry.file)
+            walked.add(current.file)
+            current = following
+        self._last.update(dict.fromkeys(walked, self._last.get(current.file)))  # None for a circle
+        return self._last[entry.file]
 
 
 # --- The folder ------------------------------------------------------------------------
@@ -5046,6 +5196,7 @@ K1 = 1.6  # of BM25
 B = 0.75
 PART_WORTH = 0.3  # of `port` in `portal`, where a whole word is worth 1
 TYPO_WORTH = 0.7
+RETIRED_WORTH = 0.6
 SIGNAL_WEIGHTS = {  # see Evidence.score; round numbers that did well across retrieval sets
     "note": 0.7,
     "window": 0.9,
@@ -5175,6 +5326,8 @@ def bm25(count: float, length: float, slope: float = B) -> float:
 
 class Evidence:
     """A close look at where a query's terms stand in one note. Terms go by their index."""
+
+    is_retired = False
 
     def __init__(self, entry: Entry, ranking: Ranking) -> None:
         self.entry = entry
@@ -5447,6 +5600,15 @@ class Ranking:
         found = [Evidence(entry, self) for entry in entries]
         return sorted(found, key=lambda evidence: (-evidence.score, evidence.entry.file))
 
+    def best(self, limit: int, retirement: Retirement) -> list[Evidence]:
+        """With retired notes below the live ones that match about as well."""
+        found = self.judged(self.shortlist(max(SHORTLIST, limit)))
+        for evidence in found:
+            if retirement.is_retired(evidence.entry):
+                evidence.is_retired = True
+                evidence.score *= RETIRED_WORTH
+        return sorted(found, key=attrgetter("score"), reverse=True)[:limit]
+
 
 def is_typo_of(typed: str, word: str) -> bool:
     """One letter added, dropped or changed, or two neighbours swapped."""
@@ -5580,6 +5742,7 @@ class Excerpt:
             "line_no": min(snippet, default=1),
             "snippet": "\n".join(snippet.values()),
             "lines": [{"line_no": no, "line": self.lines[no]} for no in sorted(self.lines)],
+            "retired": self.evidence.is_retired,
         }
 
 
@@ -5623,6 +5786,8 @@ POINTER_FLOOR = 1.35  # see Prompted._pointers
 POINTER_SHARE = 0.6  # of the best score
 LONGEST_DEMAND = 36  # in rare words; a longer paste is no harder to match
 
+BestOf = Callable[[Ranking], list[Evidence]]
+
 
 class Prompted:
     """A prompt, and the notes that bear on it. There are two tests, as there are two costs.
@@ -5636,46 +5801,52 @@ class Prompted:
         self.text = prompt_gist(prompt)
         self.sentences = sentences_to_ask(self.text)
 
-    def notes(self, view: View, most: int) -> dict[Entry, Evidence | None]:
+    def notes(self, view: View, retirement: Retirement, most: int) -> dict[Entry, Evidence | None]:
         """The answers, each with its evidence, and then the pointers."""
         lexicon = view.index.lexicon(view.texts)
+
+        def to_offer(entry: Entry) -> Entry | None:
+            """Not a page, whose rules come at the start. For a retired note, its successor."""
+            if retirement.is_retired(entry):
+                successor = retirement.successor(entry)
+                return view.notes.get(successor.file) if successor else None
+            return None if is_page(entry.file) or entry.standing.is_contents else entry
+
+        def best(ranking: Ranking) -> list[Evidence]:
+            offered = itertools.islice(filter(to_offer, ranking.shortlist()), PROMPT_SHORTLIST)
+            return ranking.judged(offered)[:3]
+
         found: dict[Entry, Evidence | None] = {}
-        for evidence in self._answers(lexicon):
-            found.setdefault(evidence.entry, evidence)
-        for entry in self._pointers(lexicon):
+        for evidence in self._answers(lexicon, best):
+            if (entry := to_offer(evidence.entry)) and not found.get(entry):
+                found[entry] = evidence if entry is evidence.entry else None
+        for entry in filter(None, map(to_offer, self._pointers(lexicon, best))):
             found.setdefault(entry, None)
         return dict(itertools.islice(found.items(), most))
 
-    def _answers(self, lexicon: Lexicon) -> list[Evidence]:
+    def _answers(self, lexicon: Lexicon, best_of: BestOf) -> list[Evidence]:
         found = []
         for sentence in self.sentences:
             ranking = Ranking(query_terms(sentence), lexicon, fewest_notes=FEWEST_NOTES)
             needed = ANSWER_SHARE * self._demand(ranking, sentence)
             known = sum(itertools.compress(ranking.weights, ranking.counts))
             if known >= needed:
-                found += [one for one in self._best(ranking) if one.holds(needed)]
+                found += [one for one in best_of(ranking) if one.holds(needed)]
         return sorted(found, key=attrgetter("score"), reverse=True)
 
-    def _pointers(self, lexicon: Lexicon) -> list[Entry]:
+    def _pointers(self, lexicon: Lexicon, best_of: BestOf) -> list[Entry]:
         """The best notes, if the very best is good enough.
 
         A score is counted in words that only one note has, so that the number of notes does
         not matter. A longer prompt matches more by chance, so the floor rises with its root.
         """
         ranking = Ranking(query_terms(self.text), lexicon, fewest_notes=FEWEST_NOTES)
-        best = self._best(ranking)
+        best = best_of(ranking)
         rare_word = ranking.rarity(1)
         demand = min(self._demand(ranking, self.text) / rare_word, LONGEST_DEMAND)
         if not best or best[0].score / rare_word < POINTER_FLOOR * math.sqrt(demand):
             return []
         return [one.entry for one in best if one.score >= POINTER_SHARE * best[0].score]
-
-    @staticmethod
-    def _best(ranking: Ranking) -> list[Evidence]:
-        """Not the pages, which are rules and come at the start, nor tables of contents."""
-        notes = (entry for entry in ranking.shortlist() if not is_page(entry.file))
-        offered = (entry for entry in notes if not entry.standing.is_contents)
-        return ranking.judged(itertools.islice(offered, PROMPT_SHORTLIST))[:3]
 
     @staticmethod
     def _demand(ranking: Ranking, query: str) -> float:
@@ -5723,10 +5894,12 @@ def sentences_to_ask(prompt: str) -> list[str]:
     return sorted(queries, key=ranks.__getitem__)[:PROMPT_SENTENCES]
 
 
-# --- Repeats ---------------------------------------------------------------------------
+# --- Notes like a new one --------------------------------------------------------------
 
 LIKENESS_PROBES = 10
-LIKELY_NOTES = 6  # the note itself is one
+LIKELY_NOTES = 6
+LONGER_PENALTY = 0.2
+CLOSE_SHARE = 1 / 8  # of a note's score for its own words, which a close one has
 SAME_WORDS = 0.7  # shared by two notes, of all that either has
 SAME_PAIRS = 0.8  # of a note's neighbouring words, found side by side in the other too
 
@@ -5762,6 +5935,23 @@ def repeated_note(entry: Entry, ranking: Ranking) -> Entry | None:
         if other is not entry and mostly_repeats(stems, list(map(stem, content_words(other)))):
             return other
     return None
+
+
+def closest_note(entry: Entry, ranking: Ranking, retirement: Retirement) -> Evidence | None:
+    """The live note that a new one may well contradict, given a ranking of those like it."""
+
+    def is_a_fact(other: Entry) -> bool:
+        return not (other is entry or other.standing.is_contents or retirement.is_retired(other))
+
+    def closeness(other: Evidence) -> float:
+        """A much longer note shares some words by chance."""
+        times_longer = max(other.length / own.length, 1)
+        return other.score / math.pow(times_longer, LONGER_PENALTY)
+
+    own = Evidence(entry, ranking)
+    likely = itertools.islice(filter(is_a_fact, ranking.shortlist()), LIKELY_NOTES)
+    best = max(ranking.judged(likely), key=closeness, default=None)
+    return best if best and closeness(best) >= CLOSE_SHARE * own.score else None
 
 
 def mostly_repeats(ours: list[str], theirs: list[str]) -> bool:
@@ -5940,23 +6130,26 @@ def preview_item(store: Store, entry: Entry, width: int = PREVIEW_CHARS) -> Json
 class Brief:
     """What a memory holds, in the order in which a session should hear of it."""
 
-    def __init__(self, view: View, home: str, inboxes: list[View]) -> None:
+    def __init__(self, view: View, home: str, inboxes: list[View], retirement: Retirement) -> None:
         self.view = view
         self.home = home  # the project's topic, if there is a project
         self.inbox: dict[str, Entry] = {}
         for inbox in inboxes:
             self.inbox.update(inbox.notes)
         self.others = [entry for file, entry in view.notes.items() if file not in self.inbox]
-        self.indexed = [entry for entry in self.others if not entry.standing.is_contents]
+        self.messages = list(itertools.filterfalse(retirement.is_retired, self.inbox.values()))
+        live = list(itertools.filterfalse(retirement.is_retired, self.others))
+        self.retired = len(self.others) + len(self.inbox) - len(live) - len(self.messages)
+        self.indexed = [entry for entry in live if not entry.standing.is_contents]
 
-    def messages(self, budget: int) -> list[Entry]:
-        return self._own_first(self.inbox.values(), max(budget // 200, 1))
+    def first_messages(self, messages: Collection[Entry], budget: int) -> list[Entry]:
+        return self._own_first(messages, max(budget // 200, 1))
 
     def index(self) -> Iterator[Entry]:
         """Pinned notes first; among those and among the rest, the project's; then the newest."""
         tiers = defaultdict(list)
         for entry in self.indexed:
-            tiers[not entry.is_pinned, not self._is_own(entry.file)].append(entry)
+            tiers[not entry.standing.is_pinned, not self._is_own(entry.file)].append(entry)
         for tier in sorted(tiers):
             yield from self.view.newest_first(tiers[tier])
 
@@ -5964,7 +6157,7 @@ class Brief:
         """More than a budget can show of each part, with the totals to count the rest by."""
         view = self.view
         front = self.description(view.dir)
-        messages = self.messages(budget)
+        messages = self.first_messages(self.inbox.values(), budget)
         others = self.others
         recent = self._own_first(others, max(budget // 400, 3))
         topics = self._topics()
@@ -5981,6 +6174,7 @@ class Brief:
             "total_topics": len(topics),
             "total_notes": len(others) + len(self.inbox),
             "total_index": len(self.indexed),
+            "total_retired": self.retired,
         }
         if view.focus.project:
             description = self.description(self.home) if self.home else ""
@@ -5997,7 +6191,7 @@ class Brief:
         return {
             "path": self.view.store.path(entry.file),
             "preview": preview(entry.text, PREVIEW_CHARS),
-            "pinned": entry.is_pinned,
+            "pinned": entry.standing.is_pinned,
         }
 
     def _is_own(self, place: str) -> bool:
@@ -6570,6 +6764,7 @@ class Places:
         return PostitError("unreadable", f"{cause} Notes are not affected; run `postit doctor`.")
 
 
+CONFLICTED = "conflicted: it holds both sides of a git merge"
 SHORTER_PAGES = "Merge or drop rules, and move facts into notes."
 
 
@@ -6634,9 +6829,21 @@ class Session(NamedTuple):
         """For a text reply, where each path must work as typed."""
         return self.places.as_typed(self.store.path(file))
 
+    def retirement(self) -> Retirement:
+        return Retirement(lambda: self.view(whole=True).links)
+
     def facts(self, entry: Entry) -> list[str]:
         """What a reader should know of a note before trusting it."""
-        return [age(entry.mtime)]
+        facts = [age(entry.mtime)]
+        retirement = self.retirement()
+        if retirement.is_retired(entry):
+            successor = retirement.successor(entry)
+            facts.append(
+                f"retired: see {self.typed_path(successor.file)}" if successor else "retired"
+            )
+        if entry.standing.is_conflicted:
+            facts.append(CONFLICTED)
+        return facts
 
     def run(self, tool: Tool, arguments: Any, as_text: bool) -> tuple[Reply, str]:
         """Check the arguments and act. The text is "" unless asked for."""
@@ -6746,7 +6953,8 @@ class Page:
         return text
 
     def title(self, note: Note, *details: str) -> str:
-        facts = [*filter(None, details), age(note.info.st_mtime), f"version {note.version}"]
+        facts = [*filter(None, details), *self.session.facts(Entry.of(note))]
+        facts.append(f"version {note.version}")
         return f"{self.session.typed_path(note.file)} ({', '.join(facts)})"
 
     def note_passage(self, note: Note, start: int, end: int, *details: str) -> str:
@@ -6827,7 +7035,7 @@ def brief(session: Session, dir: str | None = None) -> Reply:
 
     empty: Json = {"dir": dir, "project": session.places.home() or None, "front_page": None}
     empty.update(inbox=[], topics=[], recent=[], index=[])
-    totals = "front_page_lines", "inbox", "topics", "notes", "index"
+    totals = "front_page_lines", "inbox", "topics", "notes", "index", "retired"
     empty.update((f"total_{part}", 0) for part in totals)
     return looking_in(session, dir, empty, act)
 
@@ -6842,7 +7050,7 @@ def brief_of(session: Session, view: View) -> Brief:
             found, exists = store.locate_dir(split_dir(inbox))
             if exists:
                 inboxes.append(session.view(found))
-    return Brief(view, home, inboxes)
+    return Brief(view, home, inboxes, session.retirement())
 
 
 def rule_call(session: Session) -> str:
@@ -6950,6 +7158,8 @@ class BriefText:
         state = f"Memory{place}: {counted(notes, 'note')}."
         if not notes and not self.pages:
             state = f"The memory{place} is empty."
+        elif brief.retired:
+            state += f" Not listed, as they are retired: {brief.retired:,}."
         text = state + self._project()
         description = brief.description(brief.view.dir)
         if description and not is_page(join(brief.view.dir, TOPIC_FILE)):
@@ -6981,10 +7191,10 @@ class BriefText:
         return former if exists else ""
 
     def _inbox(self, room: int, budget: int) -> str:
-        messages = self.brief.messages(budget)
+        messages = self.brief.first_messages(self.brief.messages, budget)
         if not messages:
             return ""
-        total = len(self.brief.inbox)
+        total = len(self.brief.messages)
         remarks = []
         if total > 1:
             remarks.append(f"{total:,} messages")
@@ -7020,11 +7230,12 @@ class RulesText:
         self.size = size
         self.blocks = []
         for page in pages:
-            name = f"{dir_of(page.file)}/TOPIC"
+            name = page_name(page.file)
             scope = "this project" if dir_of(page.file) else "every project"
             lines = split_lines(session.censor(page.text).strip())
             call = session.menu.call_text("postit_read", {"name": name})
-            self.blocks.append(Block(f"For {scope} ({name}):", lines, len(lines), call))
+            label = f"{name}, {CONFLICTED}" if is_conflicted(page.text) else name
+            self.blocks.append(Block(f"For {scope} ({label}):", lines, len(lines), call))
 
     def claim(self, share: int) -> int:
         """The room that they take with their titles, if their own text is held to `share`."""
@@ -7076,7 +7287,7 @@ class IndexText:
         groups = set()
         for entry in self.brief.index():
             lines = f"\n  {self.session.store.name(entry.file)}"
-            group = entry.is_pinned, dir_of(entry.file)
+            group = entry.standing.is_pinned, dir_of(entry.file)
             if group not in groups:
                 lines += f"\n{self._topic(dir_of(entry.file))}"
             if taken + self.size(lines) > room:
@@ -7109,6 +7320,8 @@ class IndexText:
         previews = {}
         for entry in [*self.named, *topics_not_pages]:
             text = preview(self.session.censor(entry.text), PREVIEW_CHARS)
+            if entry.standing.is_conflicted:
+                text = f"({CONFLICTED})"
             room -= self.size(f": {text}")
             if room < 0:
                 break
@@ -7118,7 +7331,7 @@ class IndexText:
     def _lines(self, previews: dict[Entry, str]) -> Iterator[str]:
         sections: dict[bool, dict[str, list[Entry]]] = {}
         for entry in self.named:
-            topics = sections.setdefault(entry.is_pinned, {})
+            topics = sections.setdefault(entry.standing.is_pinned, {})
             topics.setdefault(dir_of(entry.file), []).append(entry)
         for number, (is_pinned, topics) in enumerate(sections.items()):
             title = "Pinned notes" if is_pinned else "Notes"
@@ -7165,7 +7378,7 @@ def recall(
         if tag:
             entries = {file: entry for file, entry in entries.items() if entry.has_tag(tag)}
         ranking = Ranking(query_terms(query), view.index.lexicon(entries), respell=True)
-        found = ranking.judged(ranking.shortlist(max(SHORTLIST, limit)))[:limit]
+        found = ranking.best(limit, session.retirement())
         scale = max(len(found) / 5, 1)
         room = min(int(POOL_BYTES * scale), session.menu.budget(LIST_CHARS))
         shown = excerpts(found, int(POOL_LINES * scale), room)
@@ -7573,27 +7786,42 @@ def create(
     return saved.reply(text)
 
 
+def similar_names(session: Session, new: Entry, beside: Iterable[Entry]) -> str:
+    joined, sorted_words = new.likeness_keys
+    alike = [
+        session.store.name(entry.file)
+        for entry in beside
+        if entry.likeness_keys[0] == joined or entry.likeness_keys[1] == sorted_words
+    ]
+    if not alike:
+        return ""
+    return f" Similar: {name_a_few(sorted(alike), 3)}; merge them if they share a subject."
+
+
 def likeness_remarks(session: Session, file: str) -> str:
-    """Notes beside a new one with nearly its name, and any in view that it mostly repeats."""
+    """Notes beside a new one with nearly its name, and the one in view that is closest to it."""
     beside = session.view(dir_of(file), recursive=False).notes
     new = beside.pop(file, None)
     if new is None:
         return ""
-    joined, sorted_words = new.likeness_keys
-    alike = [
-        session.store.name(entry.file)
-        for entry in beside.values()
-        if entry.likeness_keys[0] == joined or entry.likeness_keys[1] == sorted_words
-    ]
-    text = ""
-    if alike:
-        text += f" Similar: {name_a_few(sorted(alike), 3)}; merge them if they share a subject."
+    text = similar_names(session, new, beside.values())
     view = session.view()
     new = view.notes.setdefault(file, new)
-    if other := repeated_note(new, ranking_like(new, view.index.lexicon(view.notes))):
-        text += (
-            f"\nIt mostly repeats {session.typed_path(other.file)}; keep the fact in one of them."
-        )
+    ranking = ranking_like(new, view.index.lexicon(view.notes))
+    retirement = session.retirement()
+    twin = repeated_note(new, ranking)
+    if twin and not retirement.is_retired(twin):
+        path = session.typed_path(twin.file)
+        text += f"\nIt mostly repeats {path}; keep the fact in one of them."
+        evidence: Evidence | None = Evidence(twin, ranking)
+    elif evidence := closest_note(new, ranking, retirement):
+        path = session.typed_path(evidence.entry.file)
+        text += f"\nThe closest note is {path} ({age(evidence.entry.mtime)})."
+        text += " If this makes that one wrong, edit or delete it."
+    if evidence:
+        excerpt = Excerpt(evidence, evidence.text)
+        excerpt.add_best(1, SNIPPET_BYTES)
+        text += "".join(f" It says:\n  {line}" for line in excerpt.lines.values())
     return text
 
 
@@ -8370,6 +8598,103 @@ def capabilities(session: Session) -> Reply:
     return Reply(value, lambda page: f"{title}\n{len(tools)} tools: {names}")
 
 
+# --- What needs a decision -------------------------------------------------------------
+
+OLD_MESSAGE_SECONDS = SECONDS_IN["week"]
+
+
+class Finding(NamedTuple):
+    kind: str
+    problem: str
+    fix: str
+
+
+class Inspection:
+    """Looks for what is stale or untidy in some notes: for `doctor`, and for the `tidy` prompt."""
+
+    def __init__(self, session: Session, view: View, texts: dict[str, Entry]) -> None:
+        """`view` is a whole one, as the links in `texts` may lead anywhere."""
+        self.session = session
+        self.store = session.store
+        self.path = session.typed_path
+        self.view = view
+        self.texts = texts
+        self.retirement = Retirement(lambda: view.links)
+
+    def findings(self) -> Iterator[Finding]:
+        """Those that can mislead a model come first."""
+        entries = self.texts.values()
+        for check in self._conflict, self._long_page, self._old_message, self._failed_retirement:
+            yield from filter(None, map(check, entries))
+        retired = [entry.file for entry in entries if self.retirement.is_retired(entry)]
+        yield from self._repeats(self.texts.keys() - retired)
+        yield from self._broken_links()
+        if retired:
+            problem = f"Retired, and so left to recall: {name_paths(self.session, retired, 20)}."
+            yield Finding("retired notes", problem, "Delete any that explain nothing any more.")
+
+    def _conflict(self, entry: Entry) -> Finding | None:
+        if not entry.standing.is_conflicted:
+            return None
+        problem = f"{self.path(entry.file)} holds both sides of a git merge."
+        return Finding("merge conflict", problem, "Keep what is right, and remove the markers.")
+
+    def _long_page(self, entry: Entry) -> Finding | None:
+        pages = self.session.places.pages_with(entry.file) if is_page(entry.file) else []
+        excess = pages_excess(pages, self.session.menu)
+        names = " and ".join(page_name(page.file) for page in pages)
+        return Finding("long page", f"{names}: {excess}", SHORTER_PAGES) if excess else None
+
+    def _old_message(self, entry: Entry) -> Finding | None:
+        topic = "/".join(entry.file.split("/")[2 if project_of(entry.file) else 0 :])
+        is_message = is_within(topic, INBOX) and not is_description(entry.file)
+        if not is_message or time.time() - entry.mtime < OLD_MESSAGE_SECONDS:
+            return None
+        problem = f"{self.path(entry.file)} was left {age(entry.mtime)}."
+        return Finding("old message", problem, "Delete it if it is handled, or make it a note.")
+
+    def _failed_retirement(self, entry: Entry) -> Finding | None:
+        if not entry.standing.successor or self.retirement.is_retired(entry):
+            return None
+        problem = f"The superseded_by of {self.path(entry.file)} leads nowhere, or in a circle."
+        return Finding("not retired", problem, "Name a live note there.")
+
+    def _repeats(self, files: set[str]) -> Iterator[Finding]:
+        """Two projects may well hold the same fact, and two keys the same value."""
+        facts = sorted(file for file in files if not is_within(file, KEY_VALUES))
+        notes = {file: self.texts[file] for file in facts if not is_description(file)}
+        lexicon = self.view.index.lexicon(notes, for_many=True)
+        reported: set[frozenset[Entry]] = set()
+        for entry in notes.values():
+            other = repeated_note(entry, ranking_like(entry, lexicon))
+            if not other or {entry, other} in reported:
+                continue
+            projects = {project_of(entry.file), project_of(other.file)} - {""}
+            if len(projects) < 2:
+                reported.add(frozenset([entry, other]))
+                problem = f"{self.path(entry.file)} mostly repeats {self.path(other.file)}."
+                yield Finding("repeated note", problem, "Keep the fact in one of them.")
+
+    def _broken_links(self) -> Iterator[Finding]:
+        for entry in self.texts.values():
+            broken = []
+            for link in entry.links:
+                if not self._leads_somewhere(link, entry.file):
+                    broken.append(f"[[{link.target}]]" if link.style == "wiki" else link.target)
+            for target in unique(broken):
+                problem = f"{self.path(entry.file)} links to {target}, which does not exist."
+                yield Finding("broken link", problem, "Correct the link, or add what it links to.")
+
+    def _leads_somewhere(self, link: Link, source: str) -> bool:
+        """A folder or a dot file will do too. What lies outside the root is not looked at."""
+        if self.view.links.target(link, source):
+            return True
+        place = place_beside(link.path, source)
+        if re.search(LEADS_OUT, place):
+            return True
+        return link.style != "wiki" and os.path.lexists(self.store.prefix + place)
+
+
 # --- Key-value memory ------------------------------------------------------------------
 
 
@@ -8693,6 +9018,17 @@ def brief_text(session: Session, dir: str = "") -> str:
     return text
 
 
+def untidy_text(session: Session, dir: str) -> str:
+    whole = session.view(whole=True)
+    shown = session.view(session.places.topic(dir).place).texts
+    texts = {file: whole.texts[file] for file in sorted(shown) if file in whole.texts}
+    findings = unique(Inspection(session, whole, texts).findings())
+    lines = [f"- {problem} {fix}" for _, problem, fix in findings]
+    if not lines:
+        return "Nothing needs a decision. Just tell me so."
+    return Block("Findings:", lines, len(lines), "").fitted(session.menu.budget(LIST_CHARS), len)
+
+
 PROMPTS = {
     "resume": Prompt(
         "postit_brief",
@@ -8711,6 +9047,15 @@ PROMPTS = {
         "inbox. Let a note's first line say when it matters. Leave out secrets, a diary of the "
         "work, and what the code already says. Then tell me what you saved.",
         lambda session, dir: rule_advice(session),
+    ),
+    "tidy": Prompt(
+        "postit_edit",
+        "Settle what is stale, repeated or broken in memory",
+        "Tidy the memory, by the findings below. Open a note with postit_read before you change "
+        "it. Mend it with postit_edit. Remove one with postit_delete, which can be undone. Ask me "
+        "where you cannot tell which fact is right, and before you drop a rule. Then tell me what "
+        "you changed.",
+        untidy_text,
     ),
 }
 
@@ -9821,7 +10166,6 @@ def serve_http(site: Site, port: int, announce: Callable[[str], None]) -> None:
 
 MTIME_MARK = b"mtime_ns="  # in an archive entry's comment; zip's own times are coarse and local
 NOT_A_NOTE = "it is not a note; --suffixes admits other kinds of text"
-LEADS_OUT = r"^[/\\]|(^|[/\\])\.\.([/\\]|$)"  # on some system
 
 
 class Progress:
@@ -10082,7 +10426,7 @@ class Import:
 
     def pages(self) -> list[str]:
         """Those that were added. Agents will follow what they say, so the user must know."""
-        return [f"{dir_of(file)}/TOPIC" for file in self.added if is_page(file)]
+        return [page_name(file) for file in self.added if is_page(file)]
 
     def report(self) -> Json:
         return {
@@ -10856,12 +11200,6 @@ COPY_MARKS = (r" [2-9]", r" ?\([1-9][0-9]?\)", r"-[A-Z][A-Z0-9]{2,}(-[A-Z0-9]+)*
 FAULTS = ("root", "lock", "history")  # the other kinds of finding are advice
 
 
-class Finding(NamedTuple):
-    kind: str
-    problem: str
-    fix: str
-
-
 class Doctor:
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -10883,12 +11221,10 @@ class Doctor:
         notes = {file: texts[file] for file in texts if file in view.notes}
         dirs = [dir for dir in view.dirs if not is_ignored(f"{dir}/")]
         places = sorted([*texts, *dirs])
-        yield from self._links(view, texts.values())
+        yield from Inspection(self.session, view, texts).findings()
         yield from self._clashes(places, notes.values())
         yield from self._conflict_copies(places)
-        yield from self._repeats(view, notes)
         yield from self._credentials(texts.values())
-        yield from self._long_pages(texts)
         for place, skip in view.skipped.items():
             if not is_ignored(place):
                 fix = "Rename or split it, or put a readable regular file in its place."
@@ -10919,25 +11255,6 @@ class Doctor:
             if damaged:
                 fix = "Copy it from a backup, or drop what is damaged: postit prune --keep 1000000"
                 yield Finding("history", f"{log} has {counted(damaged, 'damaged record')}.", fix)
-
-    def _links(self, view: View, entries: Iterable[Entry]) -> Iterator[Finding]:
-        for entry in entries:
-            broken = []
-            for link in entry.links:
-                if not self._leads_somewhere(view, link, entry.file):
-                    broken.append(f"[[{link.target}]]" if link.style == "wiki" else link.target)
-            for target in unique(broken):
-                problem = f"{self.store.path(entry.file)} links to {target}, which does not exist."
-                yield Finding("broken link", problem, "Correct the link, or add what it links to.")
-
-    def _leads_somewhere(self, view: View, link: Link, source: str) -> bool:
-        """A folder or a dot file will do too. What lies outside the root is not looked at."""
-        if view.links.target(link, source):
-            return True
-        place = place_beside(link.path, source)
-        if re.search(LEADS_OUT, place):
-            return True
-        return link.style != "wiki" and os.path.lexists(self.store.prefix + place)
 
     def _clashes(self, places: list[str], notes: Collection[Entry]) -> Iterator[Finding]:
         def groups(keyed: Iterable[tuple[object, str]]) -> list[tuple[str, ...]]:
@@ -10976,29 +11293,6 @@ class Doctor:
             elif originals:
                 problem = f"{place} may be a sync tool's conflict copy of {originals[0]}."
                 yield Finding("sync conflict", problem, fix)
-
-    def _repeats(self, view: View, notes: dict[str, Entry]) -> Iterator[Finding]:
-        """Two projects may well hold the same fact, and two keys the same value."""
-        path = self.store.path
-        notes = {file: notes[file] for file in notes if not is_within(file, KEY_VALUES)}
-        lexicon = view.index.lexicon(notes, for_many=True)
-        reported: set[frozenset[Entry]] = set()
-        for entry in notes.values():
-            other = repeated_note(entry, ranking_like(entry, lexicon))
-            if not other or {entry, other} in reported:
-                continue
-            projects = {project_of(entry.file), project_of(other.file)} - {""}
-            if len(projects) < 2:
-                reported.add(frozenset([entry, other]))
-                problem = f"{path(entry.file)} mostly repeats {path(other.file)}."
-                yield Finding("repeated note", problem, "Keep the fact in one of them.")
-
-    def _long_pages(self, files: Iterable[str]) -> Iterator[Finding]:
-        for file in filter(is_page, files):
-            pages = self.session.places.pages_with(file)
-            if excess := pages_excess(pages, self.session.menu):
-                names = " and ".join(f"{dir_of(page.file)}/TOPIC" for page in pages)
-                yield Finding("long page", f"{names}: {excess}", SHORTER_PAGES)
 
     def _credentials(self, entries: Iterable[Entry]) -> Iterator[Finding]:
         for entry in entries:
@@ -13181,7 +13475,7 @@ class Hook:
     def _news(pages: list[Note]) -> str:
         """For the user, as a rule that an agent has written should not go unseen."""
         day_ago = time.time() - SECONDS_IN["day"]
-        names = [f"{dir_of(page.file)}/TOPIC" for page in pages if page.info.st_mtime > day_ago]
+        names = [page_name(page.file) for page in pages if page.info.st_mtime > day_ago]
         if not names:
             return ""
         review = "`postit history --since 1d --diff` shows how."
@@ -13245,7 +13539,8 @@ class Hook:
         prompted = Prompted(self.event.query)
         if not prompted.sentences:
             return ""
-        notes = prompted.notes(self.view, MOST_NOTES[self.event.moment])
+        most = MOST_NOTES[self.event.moment]
+        notes = prompted.notes(self.view, self.session.retirement(), most)
         offers = {}
         for rank, (entry, evidence) in enumerate(notes.items()):
             passage = self._passage(evidence, is_best=not rank) if evidence else None

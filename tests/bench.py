@@ -2,7 +2,7 @@
 
     python tests/bench.py [--notes 1000,10000,100000] [--release FILE] [--peer 'COMMAND']
     python tests/bench.py recall|prompts|repeats FOLDER
-    python tests/bench.py agents SET.json
+    python tests/bench.py agents|reversals SET.json
     python tests/bench.py linear
 
 FILE is an earlier postit.py. A peer is any stdio server that speaks agent-postit's calls; it
@@ -264,7 +264,7 @@ if __name__ == "__main__":
     parser.add_argument("--release")
     parser.add_argument("--peer")
     modes = parser.add_subparsers(dest="mode")
-    for mode in "recall", "prompts", "repeats", "agents":
+    for mode in "recall", "prompts", "repeats", "agents", "reversals":
         modes.add_parser(mode).add_argument("sets")
     modes.add_parser("linear")
     arguments = parser.parse_args()

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from statistics import mean
 
-from bench_pipe import POSTIT, Pipe, hook, write_notes
+from bench_pipe import POSTIT, REPO, Pipe, hook, write_notes
 
 SMALL_TALK = [
     "ok, go on",
@@ -203,3 +203,33 @@ def repeats(folder):
             server.close()
         warned = sum("mostly repeats" in receipt for receipt in receipts)
         print(f"{name:<12} silent for {1 - warned / len(paths):.3f} of {len(paths):,}")
+
+
+def reversal_figures(notes, scratch):
+    """How many of data/reversals.json's new facts get a receipt that names a closest note."""
+    facts = json.loads((REPO / "tests/data/reversals.json").read_bytes())
+    write_notes(scratch, notes)
+    write_notes(scratch, {pair["old"]["name"]: pair["old"]["body"] for pair in facts["pairs"]})
+    server = Pipe(POSTIT, scratch)
+
+    def remarks(fact):
+        receipt = server.text("postit_create", **fact)
+        Path(scratch, f"{fact['name']}.md").unlink()
+        return receipt.partition("\n")[2]
+
+    noticed = sum(pair["old"]["name"] in remarks(pair["new"]) for pair in facts["pairs"])
+    false_alarms = sum(bool(remarks(fact)) for fact in facts["unrelated"])
+    server.close()
+    return noticed, false_alarms
+
+
+def reversals(file):
+    """Among all of a set's notes, and among each repository's alone."""
+    notes = json.loads(Path(file).read_bytes())["notes"]
+    for start in ["", *sorted({path.partition("/")[0] for path in notes})]:
+        chosen = {path: text for path, text in notes.items() if path.startswith(start)}
+        with tempfile.TemporaryDirectory() as scratch:
+            noticed, false_alarms = reversal_figures(chosen, scratch)
+        print(
+            f"{start or 'all':<14} old fact named: {noticed} of 30; unrelated: {false_alarms} of 30"
+        )

@@ -178,6 +178,7 @@ def test_prompts_and_completion(server, root):
     assert [p["name"] for p in server.rpc("prompts/list")["result"]["prompts"]] == [
         "resume",
         "remember",
+        "tidy",
     ]
     resume = server.rpc("prompts/get", name="resume", arguments={"dir": "work"})["result"]
     assert "6543" in resume["messages"][0]["content"]["text"]

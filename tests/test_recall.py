@@ -63,6 +63,7 @@ def test_a_result_points_at_its_best_lines(server, root):
         "line_no",
         "snippet",
         "lines",
+        "retired",
     ]
     assert (len(best), best[0]["heading"], best[0]["line_no"]) == (1, "Staging", 5)
     assert server.text("recall", query="6543") == (

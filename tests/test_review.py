@@ -162,7 +162,8 @@ def test_a_repeat_and_a_credential_are_saved_with_a_warning(server, root):
     fact = "The staging database listens on port 6543 behind the proxy."
     put(root, {"ops/db.md": f"# Databases\nBackups run nightly to cold storage.\n{fact}\n"})
     assert "\nIt mostly repeats ops/db;" in server.text("create", name="port", body=fact)
-    assert "\n" not in server.text("create", name="live", body="The live database is on port 5432.")
+    receipt = server.text("create", name="live", body="The live database is on port 5432.")
+    assert "repeats" not in receipt and "closest note" in receipt
     receipt = server.text("append", name="live", content=f"token {TOKEN}")
     assert receipt.count("\n") == 1 and "purge" in receipt and TOKEN not in receipt
     assert TOKEN in (root / "live.md").read_text()
