@@ -106,6 +106,7 @@ MAX_ATTACHMENT = 32 * MIB
 MAX_PICTURES = 8  # in one reply
 MAX_PICTURE_BYTES = 3 * MIB
 MAX_CACHED = 64 * MIB  # of note text
+MAX_REPOSITORY_FILES = 5_000  # in one of its folders of notes
 MAX_CONNECTIONS = 128
 
 READ_CHARS = 20_000
@@ -1139,7 +1140,7 @@ class Standing(NamedTuple):
             is_contents=is_contents(text[properties.end :]),
             is_conflicted=is_conflicted(text),
             is_withdrawn=bool(status) or properties.is_true("archived"),
-            expires=expiry(properties),
+            expires=stated_time(properties.text("expires"), "23:59:59") or math.inf,
             successor=successor_link(text, properties, status),
         )
 
@@ -1204,14 +1205,12 @@ def status_lines(text: str) -> list[str]:
     return []
 
 
-def expiry(properties: Properties) -> float:
-    """When a note's `expires` is past. A date lasts through its day, and a bad one for ever."""
-    stated = properties.text("expires")
-    if not re.match(r"\d{4}-\d\d-\d\d(?:$|[T ]\d\d:\d\d)", stated):
-        return math.inf
-    with suppress(ValueError, OverflowError, OSError):
-        return epoch_seconds(stated if stated[10:] else f"{stated}T23:59:59")
-    return math.inf
+def stated_time(stated: str, usual_hour: str = "00:00") -> float | None:
+    """A property's date or time, as epoch seconds; None for whatever else it is."""
+    if re.match(r"\d{4}-\d\d-\d\d(?:$|[T ]\d\d:\d\d)", stated):
+        with suppress(ValueError, OverflowError, OSError):
+            return epoch_seconds(stated if stated[10:] else f"{stated}T{usual_hour}")
+    return None
 
 
 def successor_link(text: str, properties: Properties, status: str) -> Link | None:
@@ -1396,6 +1395,7 @@ TOPIC_FILE = "TOPIC.md"
 PROJECTS = "projects"
 INBOX = "inbox"
 KEY_VALUES = "kv"
+REPOSITORY = "repo:"  # starts the places of a checkout's own notes
 IGNORE_FILE = ".postitignore"
 ALWAYS_IGNORED = ("node_modules/", "logseq/bak/", "logseq/version-files/")
 LEADS_OUT = r"^[/\\]|(^|[/\\])\.\.([/\\]|$)"  # on some system
@@ -1600,7 +1600,10 @@ class Project(NamedTuple):
     """The repository that a client works in. Its notes are the topic `projects/NAME`."""
 
     name: str
-    former_name: str = ""  # its folder's, under which it may have notes from before its remote
+    reason: str = "--project names it"
+    kin: tuple[str, ...] = ()  # projects whose notes and rules are in view too
+    endings: tuple[str, ...] = ()  # of the topics that it may have had under another remote
+    former_name: str = ""  # under which release 1.1 kept its notes
 
     @classmethod
     def named(cls, name: str) -> Project:
@@ -1634,6 +1637,7 @@ class Focus:
     ) -> None:
         self.project = fold(project.name) if project and not dir else ""
         self._shown = {"", self.project, *map(project_of, chosen)}  # --only may name another
+        self._shown.update(map(fold, project.kin if project else ()))
         asked_for = []
         for above in dirs_upward(fold(dir)):
             asked_for += [f"/{above}", f"/{above}/"]
@@ -3241,6 +3245,9 @@ class Located(NamedTuple):
 class Store:
     """One root. It finds files by their typed names, reads them, and commits changes."""
 
+    top = ""  # what each of its places starts with
+    most_files: int | None = None  # to look at in one folder
+
     def __init__(self, root: Path, suffixes: Suffixes, selection: Selection, read_only: bool):
         self.root = root
         self.prefix = os.path.join(root, "")  # for hot paths, where joining Paths is slow
@@ -3275,14 +3282,17 @@ class Store:
 
     # --- Finding and reading ---
 
+    def on_disk(self, place: str) -> str:
+        return self.prefix + place.removeprefix(self.top)
+
     def locate_dir(
-        self, parts: Sequence[str], spell: Callable[[str], str] = new_spelling
+        self, parts: Sequence[str], spell: Callable[[str], str] = new_spelling, below: str = ""
     ) -> Located:
         """The folder that these parts mean. Those that do not exist yet go through `spell`."""
         typed = "/".join(parts)
         if not self.selection.reaches(typed):
             raise self.selection.refusal(typed)
-        dir = ""
+        dir = below
         for index, part in enumerate(parts):
             entry = self._entry(dir, [part], is_folder)
             if entry is None:
@@ -3291,10 +3301,10 @@ class Store:
             dir = join(dir, entry)
         return Located(dir, True)
 
-    def locate(self, name: str, dir: str | None = None) -> Located:
+    def locate(self, name: str, dir: str | None = None, below: str = "") -> Located:
         """The file that a name means."""
         folders, bare = split_name(name, dir)
-        dir, dir_exists = self.locate_dir(folders)
+        dir, dir_exists = self.locate_dir(folders, below=below)
         new = self.suffixes.new_entry(bare)
         spellings = self.suffixes.spellings(bare)
         if new == TOPIC_FILE:
@@ -3310,7 +3320,7 @@ class Store:
         self, dir: str, spellings: list[str], fits: Callable[[os.stat_result | None], bool]
     ) -> str | None:
         """An exact spelling costs no listing; any other is compared by `fold`."""
-        folder = self.prefix + (dir and f"{dir}/")
+        folder = self.on_disk(dir and f"{dir}/")
         for entry in spellings:
             path = folder + entry
             if fits(look_at(path)) and is_spelled(path):
@@ -3345,7 +3355,7 @@ class Store:
     def read(self, file: str) -> Note | None:
         """A file that has just been located. One that cannot be read is never taken for missing."""
         try:
-            return Note(file, *read_file(self.prefix + file, MAX_READ))
+            return Note(file, *read_file(self.on_disk(file), MAX_READ))
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -3475,6 +3485,58 @@ class Store:
                     undo.pop_all()
             with_retries(path.unlink)
         return raced
+
+
+class Checkout(Store):
+    """The folders in which a repository keeps notes of its own, as `repo:docs/adr`.
+
+    It is someone else's data. So it is only read, only below the folders that the user chose,
+    and never through a symlink, which could make a chosen folder of any other.
+    """
+
+    USUAL_FOLDERS = (
+        "docs/solutions", "docs/adr", "docs/decisions", "doc/adr", ".serena/memories",
+        "memory-bank",
+    )  # fmt: skip
+    top = REPOSITORY
+    most_files = MAX_REPOSITORY_FILES + 1
+
+    def __init__(self, root: Path, folders: Iterable[str], suffixes: Suffixes) -> None:
+        super().__init__(root, suffixes, Selection(None), read_only=True)
+        self.chosen: list[str] = []
+        for typed in folders:
+            folder = posixpath.normpath(typed.strip().replace("\\", "/"))
+            if folder == "." or "\0" in folder:
+                raise invalid(f"{quoted(typed)} is no folder for notes. Give one like docs/adr.")
+            self.chosen += self.USUAL_FOLDERS if typed == "auto" else [folder]
+
+    def folders(self) -> list[str]:
+        """Those that are there now, as places."""
+        inside = (folder for folder in self.chosen if not re.search(LEADS_OUT + "|:", folder))
+        present = [folder for folder in unique(inside) if os.path.isdir(self.root / folder)]
+        return [self.top + one for one in present if real_path(self.root / one) == self.root / one]
+
+    def _split(self, path: str) -> tuple[str, str]:
+        """The chosen folder that a path is in, and the rest of the path."""
+        folders = self.folders()
+        for folder in folders:
+            if f"{path}/".lower().startswith(f"{folder}/".lower()):
+                return folder, path[len(folder) + 1 :]
+        served = name_a_few(folders) or "none of its folders"
+        raise PostitError(
+            "not_found", f"No {quoted(path)}. The repository's notes are in {served}."
+        )
+
+    def locate_topic(self, dir: str) -> Located:
+        folder, rest = self._split(dir)
+        return self.locate_dir(split_dir(rest), below=folder)
+
+    def locate(self, name: str, dir: str | None = None, below: str = "") -> Located:
+        folder, rest = self._split(join(dir or "", name))
+        return super().locate(rest, None, folder)
+
+    def has_attachment(self, file: str) -> bool:
+        return False
 
 
 class Commit:
@@ -3881,12 +3943,23 @@ class Entry:
         self.mtime_ns = info.st_mtime_ns
 
     @classmethod
-    def of(cls, note: Note) -> Entry:
+    def of(cls, note: Note, store: Store) -> Entry:
         """For a note that has been read already, and may be gone from the disk."""
-        reader = Reader("")
-        entry = cls(note.file, note.info, reader)
-        reader.kept[entry] = note.text.encode()
+        entry = cls(note.file, note.info, Reader(store))
+        entry.reader.kept[entry] = note.text.encode()
         return entry
+
+    @property
+    def is_from_checkout(self) -> bool:
+        return bool(self.reader.store.top)
+
+    @property
+    def moment(self) -> float | None:
+        """When it was last changed. A checkout makes every file new, so there only it can say."""
+        if not self.is_from_checkout:
+            return self.mtime
+        properties = Properties(self.text)
+        return stated_time(properties.text("updated")) or stated_time(properties.text("date"))
 
     @property
     def data(self) -> bytes:
@@ -3963,7 +4036,9 @@ class Entry:
         standing = Standing.of(self.reader.as_utf8(self, keep=False).decode())
         if is_archived(self.file):
             standing = standing._replace(is_withdrawn=True)
-        if base_of(self.file).lower() == "memory.md":
+        if self.is_from_checkout:
+            standing = standing._replace(is_pinned=False)
+        elif base_of(self.file).lower() == "memory.md":
             standing = standing._replace(is_pinned=True)
         return standing
 
@@ -3994,8 +4069,8 @@ class Reader:
     would always drop what is needed next.
     """
 
-    def __init__(self, prefix: str) -> None:
-        self.prefix = prefix
+    def __init__(self, store: Store) -> None:
+        self.store = store
         self.kept: dict[Entry, bytes | None] = {}  # those admitted; None until one is read
         self.size = 0
         self.to_retry: set[Entry] = set()  # which the catalogue is to replace
@@ -4018,7 +4093,7 @@ class Reader:
         if data is not None or entry.fault:
             return data or b""
         try:
-            data, _ = read_file(self.prefix + entry.file, MAX_READ)
+            data, _ = read_file(self.store.on_disk(entry.file), MAX_READ)
         except (OSError, PostitError) as error:
             if not isinstance(error, FileNotFoundError):
                 entry.fault = Skip.of(error)
@@ -4272,8 +4347,13 @@ class Resolver:
     """
 
     def __init__(
-        self, files: Mapping[str, Entry | None], focus: Focus, own_first: bool = False
+        self,
+        files: Mapping[str, Entry | None],
+        focus: Focus,
+        own_first: bool = False,
+        top: str = "",
     ) -> None:
+        self.top = top  # what every place starts with
         self.files = files
         self.focus = focus
         self.own_first = own_first or bool(focus.project)
@@ -4320,7 +4400,7 @@ class Resolver:
 
     def beside(self, path: str, source: str) -> str | None:
         """Where a path leads if it is read strictly, as a file system or GitHub would."""
-        place = place_beside(path, source)
+        place = self.top + place_beside(path, source.removeprefix(self.top))
         if place in self.files and "." in base_of(place):
             return place
         if f"{place}.md" in self.files:
@@ -4497,14 +4577,10 @@ class Retirement:
     or leads in a circle, the note stays: the fact would otherwise vanish by a slip of the pen.
     """
 
-    def __init__(self, get_links: Callable[[], Resolver]) -> None:
-        self._get_links = get_links  # seldom needed, and it takes a look at the whole root
+    def __init__(self, whole_view: Callable[[Store], View]) -> None:
+        self._whole_view = cache(whole_view)  # seldom needed, and it looks at a whole store
         self._last: dict[str, Entry | None] = {}  # of each note's line of successors
         self._now = time.time()
-
-    @cached_property
-    def _links(self) -> Resolver:
-        return self._get_links()
 
     def is_retired(self, entry: Entry) -> bool:
         standing = entry.standing
@@ -4518,9 +4594,11 @@ class Retirement:
         return last if last and not self.is_retired(last) else None
 
     def _next(self, entry: Entry) -> Entry | None:
-        link = entry.standing.successor
-        file = self._links.target(link, entry.file) if link else None
-        return self._links.files[file] if file else None
+        if entry.standing.successor is None:
+            return None
+        links = self._whole_view(entry.reader.store).links
+        file = links.target(entry.standing.successor, entry.file)
+        return links.files[file] if file else None
 
     def _last_successor(self, entry: Entry) -> Entry | None:
         walked: set[str] = set()
@@ -4632,7 +4710,7 @@ class Catalogue:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.index = Index()
-        self._reader = Reader(store.prefix)
+        self._reader = Reader(store)
         self._shelves: dict[str, Shelf] = {}
         self._notices: Notices | None = None
         self._most_files = 0  # in any view so far
@@ -4658,26 +4736,29 @@ class Catalogue:
         enough: float = math.inf,
     ) -> View:
         """A located folder as it is now. `whole` takes in what the focus would hide, and no
-        further folder is entered once there are `enough` notes and folders."""
+        further folder is entered once there are `enough` files and folders."""
         view = View(self, dir, self.focus(dir, project))
+        self.fill(view, recursive, whole, enough)
+        return view
+
+    def fill(self, view: View, recursive: bool, whole: bool, enough: float) -> None:
         with self._lock:
             self._take_notices()
-            pending = [dir]
+            pending = [view.dir]
             for current in pending:
                 try:
                     below = view.add(self._fresh_shelf(current), whole)
                 except (FileNotFoundError, NotADirectoryError):
                     continue
                 except OSError as error:
-                    if current == dir:
+                    if current == view.dir:
                         raise
                     view.unusable[current] = Skip.of(error)
                     continue
-                if not recursive or len(view.notes) + len(view.dirs) >= enough:
+                if not recursive or view.size >= enough:
                     break
                 pending += below
             self._most_files = max(self._most_files, len(view.notes) + len(view.others))
-        return view
 
     def _take_notices(self) -> None:
         if self._notices and not self._notices.deliver():
@@ -4696,7 +4777,7 @@ class Catalogue:
         if dir not in self._shelves:
             self._shelves[dir] = Shelf(dir)
         shelf = self._shelves[dir]
-        folder = self.store.prefix + dir
+        folder = self.store.on_disk(dir)
         known_dirs = list(shelf.dirs)
         watched = shelf.identity
         shelf.identity = None  # until it is fresh, as a failure may come between
@@ -4726,7 +4807,7 @@ class Catalogue:
             earlier = {**shelf.notes, **shelf.descriptions}
             notes = shelf.notes
             shelf.clear()
-            for item in items:
+            for item in itertools.islice(items, self.store.most_files):
                 place = prefix + item.name
                 try:
                     info = item.stat(follow_symlinks=False)
@@ -4759,7 +4840,7 @@ class Catalogue:
         place = join(shelf.dir, name)
         self._unshelve(shelf, place)
         try:
-            self._shelve(shelf, place, os.lstat(self.store.prefix + place))
+            self._shelve(shelf, place, os.lstat(self.store.on_disk(place)))
         except OSError as error:
             self._shelve_fault(shelf, place, error)
 
@@ -4836,6 +4917,25 @@ class View:
         self.unusable.update(shelf.skipped)
         return dirs
 
+    @property
+    def size(self) -> int:
+        kinds = self.notes, self.descriptions, self.dirs, self.others, self.hidden, self.unusable
+        return sum(map(len, kinds))
+
+    def take_in(self, other: View) -> None:
+        """The files of a repository's folder, unless they are past what a call should read."""
+        text_size = sum(entry.size for entry in other.texts.values())
+        if other.size > MAX_REPOSITORY_FILES or text_size > MAX_CACHED:
+            limits = f"{MAX_REPOSITORY_FILES:,} files or {MAX_CACHED // MIB} MiB of notes"
+            self.unusable[other.dir] = Skip(f"it has more than {limits}")
+            return
+        self.notes.update(other.notes)
+        self.descriptions.update(other.descriptions)
+        self.unusable.update(other.unusable)
+        if self.store is other.store:
+            self.dirs += other.dirs
+            self.others += other.others
+
     @cached_property
     def texts(self) -> dict[str, Entry]:
         return {**self.notes, **self.descriptions}
@@ -4862,7 +4962,7 @@ class View:
     def links(self) -> Resolver:
         """Only right in a whole view of the root, as a link may lead anywhere."""
         files = {**dict.fromkeys(self.others), **self.texts}
-        return Resolver(files, self.focus)
+        return Resolver(files, self.focus, top=self.store.top)
 
     def newest_first(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         """Ties go by path. Lazy, as most callers want only the first few."""
@@ -6146,12 +6246,33 @@ class Brief:
         return self._own_first(messages, max(budget // 200, 1))
 
     def index(self) -> Iterator[Entry]:
-        """Pinned notes first; among those and among the rest, the project's; then the newest."""
+        """Pinned notes first; among those and among the rest, the project's, its kin's, and then
+        shared ones, each newest first. A checkout's come last, as it may have any number. Their
+        mtimes say nothing, but their names tend to start with a number or a date."""
+        for tier in sorted(self._tiers):
+            entries = self._tiers[tier]
+            if entries[0].is_from_checkout:
+                yield from sorted(entries, key=attrgetter("file"), reverse=True)
+            else:
+                yield from self.view.newest_first(entries)
+
+    @cached_property
+    def _tiers(self) -> dict[tuple[bool, int], list[Entry]]:
         tiers = defaultdict(list)
+        distances: dict[str, int] = {}  # by topic
         for entry in self.indexed:
-            tiers[not entry.standing.is_pinned, not self._is_own(entry.file)].append(entry)
-        for tier in sorted(tiers):
-            yield from self.view.newest_first(tiers[tier])
+            dir = dir_of(entry.file)
+            if dir not in distances:
+                distances[dir] = self._distance(entry)
+            tiers[not entry.standing.is_pinned, distances[dir]].append(entry)
+        return tiers
+
+    def _distance(self, entry: Entry) -> int:
+        if entry.is_from_checkout:
+            return 3
+        if self._is_own(entry.file):
+            return 0
+        return 1 if self.home and project_of(entry.file) else 2
 
     def value(self, budget: int) -> Json:
         """More than a budget can show of each part, with the totals to count the rest by."""
@@ -6159,7 +6280,8 @@ class Brief:
         front = self.description(view.dir)
         messages = self.first_messages(self.inbox.values(), budget)
         others = self.others
-        recent = self._own_first(others, max(budget // 400, 3))
+        dated = [entry for entry in others if not entry.is_from_checkout]
+        recent = self._own_first(dated, max(budget // 400, 3))
         topics = self._topics()
         value = {
             "dir": view.dir,
@@ -6569,6 +6691,14 @@ class Menu(NamedTuple):
         return max(self.scaled(usual), MIN_CHARS)
 
 
+def project_topics(root: Path) -> list[str]:
+    """The projects that have a topic, as their names would be spelled."""
+    with suppress(OSError):
+        folder = root / PROJECTS
+        return [new_spelling(name) for name in entries_of(folder) if (folder / name).is_dir()]
+    return []
+
+
 class Places:
     """What typed names mean to a caller, who may be in a project, and what to say of a miss.
 
@@ -6578,10 +6708,52 @@ class Places:
 
     AT_THE_ROOT = (PROJECTS, KEY_VALUES, "attachments")
 
-    def __init__(self, catalogue: Catalogue, project: Project | None) -> None:
+    def __init__(
+        self, catalogue: Catalogue, project: Project | None, checkout: Checkout | None = None
+    ) -> None:
         self.catalogue = catalogue
         self.store = catalogue.store
         self.project = project
+        self.checkout = checkout
+        self._checkout_catalogue = checkout and Catalogue(checkout)
+
+    def checkout_of(self, typed: str | None) -> Checkout | None:
+        """The repository, if its notes are served and this name or topic is one of theirs."""
+        return self.checkout if (typed or "").lstrip("/").startswith(REPOSITORY) else None
+
+    def store_of(self, file: str) -> Store:
+        return self.checkout_of(file) or self.store
+
+    def add_checkout(self, view: View, dir: str = "", recursive: bool = True) -> View:
+        """Add the repository's notes to a view: those in `dir`, or all."""
+        catalogue = self._checkout_catalogue
+        if not (self.checkout and catalogue):
+            return view
+        for folder in [dir] if dir else self.checkout.folders():
+            part = View(catalogue, folder, view.focus)
+            try:
+                catalogue.fill(part, recursive, whole=False, enough=MAX_REPOSITORY_FILES + 1)
+                view.take_in(part)
+            except OSError as error:
+                view.unusable[folder] = Skip.of(error)
+        return view
+
+    def checkout_view(self, dir: str = "", recursive: bool = True) -> View:
+        """The repository's notes alone."""
+        view = View(self._checkout_catalogue or self.catalogue, dir, self.catalogue.focus("", None))
+        return self.add_checkout(view, dir, recursive)
+
+    def _refuse_checkout(self, name: str, dir: str | None) -> None:
+        """Reading tools have taken a `repo:` name before this, so any other would write."""
+        if not (checkout := self.checkout_of(dir) or self.checkout_of(name)):
+            return
+        path = join(dir or "", name).lstrip("/")
+        if name and not self.store.suffixes.admits(name):
+            path += ".md"
+        cause = (
+            f"The repository's notes are read-only here. Edit {clip(checkout.on_disk(path), 300)}"
+        )
+        raise PostitError("forbidden", f"{cause} as any other of its files.")
 
     def home(self) -> str:
         """The project's topic, which may not exist yet. "" if there is none within reach."""
@@ -6595,11 +6767,25 @@ class Places:
     def is_own(self, place: str) -> bool:
         return self.project is not None and project_of(place) == fold(self.project.name)
 
+    def lookalikes(self) -> list[str]:
+        """Other topics that may hold this project's notes, from before it had its present name."""
+        project = self.project
+        if not project or not (project.endings or project.former_name):
+            return []
+        names = [name for name in project_topics(self.store.root) if name not in project.kin]
+        endings = () if project.name in names else tuple(f"-{end}" for end in project.endings)
+        alike = [
+            name for name in names if name == project.former_name or f"-{name}".endswith(endings)
+        ]
+        topics = [join(PROJECTS, name) for name in alike]
+        return [topic for topic in topics if self.store.selection.allows(f"{topic}/")]
+
     def pages(self) -> list[Note]:
-        """The user's rules for this caller: the front page, then the project's."""
+        """The user's rules for this caller: the front page, then its kin's, then the project's."""
         focus = self.catalogue.focus("", self.project)
         pages = []
-        for dir in unique(["", self.home()]):
+        kin = [join(PROJECTS, name) for name in self.project.kin] if self.project else []
+        for dir in unique(["", *kin, self.home()]):
             with suppress(PostitError):  # it is out of reach, or cannot be read
                 file, exists = self.store.locate("TOPIC", dir)
                 if exists and not focus.ignores(file) and (page := self.store.read(file)):
@@ -6663,6 +6849,7 @@ class Places:
         self, name: str, dir: str | None, *, is_new: bool = False, past: bool = False
     ) -> Located:
         """The file that a name means. With `past`, deleted notes count too."""
+        self._refuse_checkout(name, dir)
         locate = self.store.locate_in_history if past else self.store.locate
         if not self.project:
             return locate(name, dir)
@@ -6672,14 +6859,20 @@ class Places:
         return self._choose(readings, folders, is_new)
 
     def topic(self, dir: str | None, *, is_new: bool = False) -> Located:
+        self._refuse_checkout("", dir)
         parts = split_dir(dir)
         is_rooted = not parts or (dir or "").startswith("/")
         readings = self._readings(parts, is_rooted, self.store.locate_dir)
         return self._choose(readings, parts, is_new)
 
+    def topic_to_read(self, dir: str | None) -> Located:
+        checkout = self.checkout_of(dir)
+        return checkout.locate_topic(dir.strip("/")) if dir and checkout else self.topic(dir)
+
     def as_typed(self, path: str) -> str:
         """A path from the root, spelled so that typing it leads back there."""
-        if not self.project or not path or self._starts_at_the_root(path.split("/")):
+        is_plain = self.checkout_of(path) or self._starts_at_the_root(path.split("/"))
+        if not self.project or not path or is_plain:
             return path
         own = [PROJECTS, self.project.name, *path.split("/")]
         with suppress(PostitError, OSError):
@@ -6689,7 +6882,15 @@ class Places:
         return path
 
     def read(self, name: str, dir: str | None) -> Note:
-        return self.require(self.note(name, dir))
+        checkout = self.checkout_of(dir or name)
+        if not checkout:
+            return self.require(self.note(name, dir))
+        file, exists = checkout.locate(join(dir or "", name).lstrip("/"))
+        if exists and (note := checkout.read(file)):
+            return note
+        paths = sorted(map(checkout.path, self.checkout_view().notes))
+        close = did_you_mean(nearest(checkout.name(file), paths, base_of))
+        raise PostitError("not_found", f"No note {quoted(checkout.path(file))}.{close}")
 
     def require(self, located: Located) -> Note:
         note = self.store.read(located.place) if located.exists else None
@@ -6806,6 +7007,10 @@ class Session(NamedTuple):
     def view(self, dir: str = "", *, recursive: bool = True, whole: bool = False) -> View:
         return self.catalogue.view(dir, self.places.project, recursive=recursive, whole=whole)
 
+    def whole_view(self, store: Store) -> View:
+        """All that a link can lead to: from the root's notes the root, from a checkout's, those."""
+        return self.view(whole=True) if store is self.store else self.places.checkout_view()
+
     def commit(self, plan: Callable[[], list[Change]]) -> Commit:
         commit = self.store.commit(plan, self.by)
         if page := next(filter(is_page, commit.notes), None):
@@ -6830,11 +7035,12 @@ class Session(NamedTuple):
         return self.places.as_typed(self.store.path(file))
 
     def retirement(self) -> Retirement:
-        return Retirement(lambda: self.view(whole=True).links)
+        return Retirement(self.whole_view)
 
     def facts(self, entry: Entry) -> list[str]:
         """What a reader should know of a note before trusting it."""
-        facts = [age(entry.mtime)]
+        moment = entry.moment
+        facts = ["the repository's" if moment is None else age(moment)]
         retirement = self.retirement()
         if retirement.is_retired(entry):
             successor = retirement.successor(entry)
@@ -6953,7 +7159,8 @@ class Page:
         return text
 
     def title(self, note: Note, *details: str) -> str:
-        facts = [*filter(None, details), *self.session.facts(Entry.of(note))]
+        entry = Entry.of(note, self.session.places.store_of(note.file))
+        facts = [*filter(None, details), *self.session.facts(entry)]
         facts.append(f"version {note.version}")
         return f"{self.session.typed_path(note.file)} ({', '.join(facts)})"
 
@@ -6983,22 +7190,33 @@ def topic_value(note: Note) -> Json:
 
 
 def looking_in(
-    session: Session, dir: str | None, empty: Any, act: Callable[[View], Reply], deep: bool = True
+    session: Session,
+    dir: str | None,
+    empty: Any,
+    act: Callable[[View], Reply],
+    deep: bool = True,
+    with_checkout: bool = False,
 ) -> Reply:
     """For tools that look through a topic. A missing topic is no error: its value is `empty`."""
-    found, exists = session.places.topic(dir)
+    places = session.places
+    found, exists = places.topic_to_read(dir)
     if not exists:
-        return Reply(empty, lambda page: session.places.dir_missing(found, "").message)
-    view = session.view(found, recursive=deep)
+        return Reply(empty, lambda page: places.dir_missing(found, "").message)
+    if places.checkout_of(found):
+        view = places.checkout_view(found, deep)
+    else:
+        view = session.view(found, recursive=deep)
+    if with_checkout and deep and not dir:
+        places.add_checkout(view)
     reply = act(view)
-    faults = []
-    for place, skip in sorted(view.skipped.items()):
-        if not skip.is_link:
-            faults.append(f"{place} ({skip.reason})")
-    if not faults:
-        return reply
-    remark = f"Skipped {len(faults):,} unreadable: {name_a_few(faults, 3, 120)}."
-    return reply._replace(remarks=[*reply.remarks, remark])
+    remark = skipped_remark(view)
+    return reply._replace(remarks=[*reply.remarks, remark]) if remark else reply
+
+
+def skipped_remark(view: View) -> str:
+    skipped = sorted(view.skipped.items())
+    faults = [f"{place} ({skip.reason})" for place, skip in skipped if not skip.is_link]
+    return f"Skipped {len(faults):,} unreadable: {name_a_few(faults, 3, 120)}." if faults else ""
 
 
 # --- The brief -------------------------------------------------------------------------
@@ -7037,14 +7255,15 @@ def brief(session: Session, dir: str | None = None) -> Reply:
     empty.update(inbox=[], topics=[], recent=[], index=[])
     totals = "front_page_lines", "inbox", "topics", "notes", "index", "retired"
     empty.update((f"total_{part}", 0) for part in totals)
-    return looking_in(session, dir, empty, act)
+    return looking_in(session, dir, empty, act, with_checkout=True)
 
 
 def brief_of(session: Session, view: View) -> Brief:
     store = session.store
     home = session.places.home()
     inboxes = []
-    for topic in unique([home, view.dir, ""]):  # messages matter whichever topic is asked for
+    own_dir = "" if view.store.top else view.dir
+    for topic in unique([home, own_dir, ""]):  # messages matter whichever topic is asked for
         inbox = join(topic, INBOX)
         if store.selection.reaches(inbox):
             found, exists = store.locate_dir(split_dir(inbox))
@@ -7172,23 +7391,10 @@ class BriefText:
         text = f" This project: {home}." if home else ""
         if others := self.brief.view.other_projects:
             text += f" Not shown: {counted(others, 'other project')}."
-        if former := self._former_topic():
-            call = self.menu.call_text("topic_move", {"dir": former, "new_dir": home})
-            text += f" {former} has this folder's name, but may be another repository's."
-            text += f" If it is this one's, adopt it: {call or f'move it to {home}.'}"
+        if alike := self.session.places.lookalikes():
+            text += f" Its earlier notes may be in {name_a_few(alike, 3)}, or those may be another"
+            text += " repository's. Ask the user, who can run `postit doctor` here."
         return text
-
-    def _former_topic(self) -> str:
-        """Where this project's notes may be from before it had a remote, if it has none now."""
-        store = self.session.store
-        project = self.session.places.project
-        home = self.brief.home
-        if not (home and project and project.former_name):
-            return ""
-        if store.has_dir(home) or not store.selection.allows(f"{PROJECTS}/{project.former_name}/"):
-            return ""
-        former, exists = store.locate_dir([PROJECTS, project.former_name])
-        return former if exists else ""
 
     def _inbox(self, room: int, budget: int) -> str:
         messages = self.brief.first_messages(self.brief.messages, budget)
@@ -7277,7 +7483,8 @@ class IndexText:
 
     def _topic(self, dir: str) -> str:
         """In a project, a leading `/` keeps a shared topic from meaning the project's own."""
-        may_be_mistaken = self.session.places.project and not project_of(f"{dir}/")
+        places = self.session.places
+        may_be_mistaken = places.project and not (project_of(f"{dir}/") or places.checkout_of(dir))
         return f"/{dir}/" if dir and may_be_mistaken else f"{dir}/"
 
     def _names(self, room: int) -> tuple[list[Entry], int]:
@@ -7386,7 +7593,7 @@ def recall(
         searched = len(entries) - len(entries.keys() & view.descriptions.keys())
         return Reply(items, partial(recall_text, shown, searched, ranking.respelled))
 
-    return looking_in(session, dir, [], act)
+    return looking_in(session, dir, [], act, with_checkout=True)
 
 
 def recall_text(shown: list[Excerpt], searched: int, respelled: dict[str, str], page: Page) -> str:
@@ -7436,7 +7643,7 @@ def search(
         nothing = f"No {lacking} in {counted(len(view.notes), 'note')}."
         return Reply(items, partial(search_text, hits, len(found) > end, nothing))
 
-    return looking_in(session, dir, [], act, recursive)
+    return looking_in(session, dir, [], act, recursive, with_checkout=True)
 
 
 def hit_item(store: Store, hit: Hit) -> Json:
@@ -7478,7 +7685,7 @@ def recent(
     earliest = parse_time(since, "`since`") if since else 0.0
 
     def act(view: View) -> Reply:
-        notes: Collection[Entry] = view.notes.values()
+        notes: Collection[Entry] = () if view.store.top else view.notes.values()
         if since:
             notes = [entry for entry in notes if entry.mtime >= earliest]
         if tag:
@@ -7549,14 +7756,15 @@ def description_of(view: View, dir: str) -> str | None:
 
 def folder_text(view: View, items: list[Json], recursive: bool, page: Page) -> str:
     places = page.session.places
-    above = view.dir if recursive or places.project else ""
+    above = view.dir if recursive or places.project or view.store.top else ""
 
     def line(item: Json) -> str:
         path = places.as_typed(join(above, item["name"]))
         if item["type"] == "dir":
             description = description_of(view, join(view.dir, item["name"]))
             return sentences(f"{path}/", preview(description or "", 80))
-        return f"{path} ({size_text(item['size'])}, {age(item['mtime'])})"
+        when = "" if view.store.top else f", {age(item['mtime'])}"
+        return f"{path} ({size_text(item['size'])}{when})"
 
     reach = "Below" if recursive else "Directly in"
     notes = counted(len(view.notes), "note")
@@ -7584,7 +7792,7 @@ def outline(session: Session, note: Note, offset: int) -> Reply:
     headings = Blocks(text).headings[offset:]
     tags = find_tags(text)
     links = unique(link.target for link in find_links(text))
-    view = session.view(whole=True)
+    view = session.whole_view(session.places.store_of(note.file))
     sources = [source for source, _ in view.links.linking_to(note.file)]
     backlinks = sorted(map(session.store.path, shown_sources(view, sources, note.file)))
     value = {
@@ -7996,7 +8204,7 @@ def strayed_links(session: Session, old: Note, new_file: str | None) -> list[str
     with suppress(OSError, PostitError):  # the change is made, and the reply must say so
         view = session.view(whole=True)
         files = {file: entry for file, entry in view.links.files.items() if file != new_file}
-        before = Resolver({**files, old.file: Entry.of(old)}, view.focus)
+        before = Resolver({**files, old.file: Entry.of(old, session.store)}, view.focus)
         strayed = (
             source
             for source, link in before.linking_to(old.file)
@@ -8053,7 +8261,7 @@ def destination(session: Session, file: str, new_name: str | None, new_dir: str 
     name = new_name or store.name(file)
     if not file.endswith(".md") and not store.suffixes.admits(name):
         name += "." + file.rpartition(".")[2]
-    if "/" in name:
+    if "/" in name or session.places.checkout_of(name):
         located = session.places.note(name, new_dir, is_new=True)
     elif new_dir:
         located = store.locate(name, session.places.topic(new_dir).place)
@@ -8405,9 +8613,10 @@ def topic_create(session: Session, dir: str, description: str, *, parents: bool 
 
 @tool("topic.read", READS, "Read a topic's description; the root's is the front page.")
 def topic_read(session: Session, dir: str | None = None) -> Reply:
-    topic, exists = session.places.topic(dir)
-    file = session.store.locate("TOPIC", topic).place
-    note = session.store.read_if_present(file)
+    topic, exists = session.places.topic_to_read(dir)
+    store = session.places.store_of(topic)
+    file, is_described = store.locate("TOPIC", topic)
+    note = store.read(file) if is_described else None
 
     def text(page: Page) -> str:
         if note:
@@ -8619,7 +8828,7 @@ class Inspection:
         self.path = session.typed_path
         self.view = view
         self.texts = texts
-        self.retirement = Retirement(lambda: view.links)
+        self.retirement = Retirement(lambda store: view)
 
     def findings(self) -> Iterator[Finding]:
         """Those that can mislead a model come first."""
@@ -8914,14 +9123,14 @@ def read_picture(store: Store, file: str | None, room: int) -> tuple[str, bytes]
     """A picture's type and bytes. The error says why there is none."""
     if file is None:
         raise invalid("not in the notes folder")
-    with opened(store.root / file, os.O_RDONLY) as descriptor:
+    with opened(store.on_disk(file), os.O_RDONLY) as descriptor:
         suffix = media_suffix(os.read(descriptor, 16))
         size = os.fstat(descriptor).st_size
     if suffix not in PICTURES:
         raise invalid(f"{suffix or 'not a picture'}, {size_text(size)}")
     if size > room:
         raise invalid(f"{size_text(size)}, over the limit for one reply")
-    return PICTURES[suffix], read_file(store.root / file, room)[0]
+    return PICTURES[suffix], read_file(store.on_disk(file), room)[0]
 
 
 @tool(
@@ -8937,9 +9146,10 @@ def look(session: Session, name: str, *, dir: str | None = None) -> Reply:
     pictures: list[tuple[str, bytes]] = []
     seen = []
     others = []
-    for target, file in linked_files(session.view(whole=True), note).items():
+    store = session.places.store_of(note.file)
+    for target, file in linked_files(session.whole_view(store), note).items():
         try:
-            kind, data = read_picture(session.store, file, room)
+            kind, data = read_picture(store, file, room)
         except (PostitError, OSError) as error:
             others.append({"link": target, "reason": getattr(error, "message", "unreadable")})
         else:
@@ -10916,7 +11126,8 @@ class Past:
         self.store = store = session.store
         self.moment = moment
         self.dir = dir
-        self.focus = session.catalogue.focus(dir, session.places.project)
+        project = session.places.project
+        self.focus = session.catalogue.focus(dir, project and project._replace(kin=()))
         self.doubts: dict[str, str] = {}  # what it leaves or has to guess, and why
         self.hand_edited: set[str] = set()
         self.since = since = Since(store.history, moment, self._is_topic)
@@ -11594,6 +11805,7 @@ class Flag(NamedTuple):
 STORE_FLAGS = {
     "root": Flag("DIR", f"the notes folder; default {DEFAULT_ROOT}"),
     "project": Flag("VALUE", "auto, a folder or a name: see and save that project's notes"),
+    "repo-notes": Flag("DIR", "also read this folder of the repository, or auto; repeatable", ","),
     "read-only": Flag("", "offer no tool that writes, and change nothing on disk"),
     "only": Flag("PATH", "see and change just this topic or note; repeatable", ","),
     "suffixes": Flag("LIST", "file types to serve beside md, such as markdown,txt"),
@@ -12781,7 +12993,7 @@ PARTS = {  # of a setup, by the option that asks for each
     PROMPT_HOOK: "notes along with each prompt",
     "allow": "tools that run without asking",
 }
-LASTING_FLAGS = ("project", "always-load")  # these stay when typed flags replace an entry's
+LASTING_FLAGS = ("project", "repo-notes", "always-load")  # typed flags do not replace these
 
 
 class Request(NamedTuple):
@@ -12796,7 +13008,7 @@ def merged_flags(request: Request, earlier: list[Argument], setup: Setup) -> lis
     """An entry's flags after an install."""
     client = setup.client
     asked = dict(request.flags)
-    if "project" in request.parts:
+    if "project" in request.parts or any(asked.get("repo-notes", ())):
         asked.setdefault("project", ["auto"])
     if "allow" in request.parts and client.defers_tools:
         asked.setdefault("always-load", ["true"])
@@ -12812,7 +13024,7 @@ def merged_flags(request: Request, earlier: list[Argument], setup: Setup) -> lis
     for name in LASTING_FLAGS:
         values = entry_values(setup, name, asked.get(name, []))
         if values and (name in request.typed or not values_in(flags, name)):
-            flags = with_flag(flags, name, values)
+            flags = with_flag(flags, name, filter(None, values))
     return flags
 
 
@@ -12919,6 +13131,8 @@ class Installation:
         for part in "entry", *self.parts:
             if part in self.client.to_know and not (part == "project" and is_shared):
                 remarks.append(f"Note: {self.client.to_know[part]}")
+        if "full" in self.request.typed and not values_in(self.flags, "repo-notes"):
+            remarks.append("To read each repository's own notes too, add --repo-notes auto.")
         if is_shared:
             remarks.append("Note: The paths are this machine's; on another, run this again there.")
         return unique(remarks)
@@ -13014,66 +13228,138 @@ def is_path(project: str) -> bool:
     return bool(re.search(r"^[.~]|[/\\]", project))
 
 
-def find_project(value: str | os.PathLike[str], root: Path, folder: str = "") -> Project | None:
-    """What `--project` means. `folder` is where a hook's event says that the client is."""
-    if isinstance(value, str) and is_automatic(value):
-        value = folder or os.environ.get("CLAUDE_PROJECT_DIR") or "."
-    elif isinstance(value, str) and not is_path(value):
-        return Project.named(value)
-    try:
-        start = real_path(absolute(value))
-    except FileNotFoundError:  # the working folder has been removed
-        return None
-    home = real_path(Path.home())
-    top, remote = enclosing_repository(start, home) or (start, "")
-    no_projects = (home, Path(start.anchor), real_path(root))
-    if start in no_projects or top in no_projects:
-        return None
-    folder_name = new_spelling(safe_name(top.name.removesuffix(".git")))
-    if not remote:
-        return Project(folder_name)
-    return Project(new_spelling(safe_name(remote)), folder_name)
+PROJECT_MARKERS = (
+    ".hg", ".jj", "package.json", "pyproject.toml", "go.mod", "Cargo.toml",
+    "AGENTS.md", "CLAUDE.md",
+)  # fmt: skip
 
 
-def enclosing_repository(start: Path, home: Path) -> tuple[Path, str] | None:
-    """Short of the home folder, whose repository, if any, holds dot files."""
-    for folder in start, *start.parents:
-        if folder == home:
-            break
-        if os.path.exists(folder / ".git"):
-            return read_repository(folder)
-    return None
+class Workplace:
+    """A folder that a client works in, and what is above it, short of the home folder: that
+    one's repository, if any, holds dot files.
+
+    Only git's own files and the names of markers are looked at. Neither can come with a clone
+    and choose the project, as in a repository markers do not count. Git is never run.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], root: Path) -> None:
+        home = real_path(Path.home())
+        try:
+            self.start = real_path(absolute(folder))
+        except FileNotFoundError:  # the working folder has been removed
+            self.start = home
+        self.root = root
+        self.no_projects = (home, Path(self.start.anchor), real_path(root))
+        self.upward = list(itertools.takewhile(home.__ne__, [self.start, *self.start.parents]))
+        self.repository = Repository.nearest(self.upward)
+
+    @cached_property
+    def top(self) -> Path:
+        """Of the checkout in use, or of what stands for one."""
+        if self.repository:
+            return self.repository.top
+        folders = (folder for folder in self.upward if folder not in self.no_projects)
+        return next(filter(self._marker_in, folders), self.start)
+
+    @staticmethod
+    def _marker_in(folder: Path) -> str:
+        return next((name for name in PROJECT_MARKERS if os.path.lexists(folder / name)), "")
+
+    @property
+    def is_nowhere(self) -> bool:
+        main = self.repository.main if self.repository else self.top
+        return self.start in self.no_projects or main in self.no_projects
+
+    def project(self) -> Project | None:
+        if self.is_nowhere:
+            return None
+        if self.repository:
+            return self.repository.project(self.upward)
+        name = project_name(self.top.name)
+        former = project_name(self.start.name)
+        marker = self._marker_in(self.top)
+        if name != former and {name, former}.intersection(project_topics(self.root)) == {former}:
+            return Project(former, f"this folder's name has a topic, and {name} has none")
+        reason = f"{self.top} has {marker}" if marker else "it is this folder's name"
+        return Project(name, reason, endings=(name,), former_name=former * (name != former))
 
 
-def read_repository(top: Path) -> tuple[Path, str]:
-    """The main folder of a repository, and `OWNER-REPO` of its origin. Git is never run."""
+def project_name(text: str) -> str:
+    return new_spelling(safe_name(text.removesuffix(".git")))
 
-    def text_of(file: Path) -> str:
+
+class Repository:
+    """What git's files say of one checkout."""
+
+    def __init__(self, top: Path) -> None:
+        self.top = self.main = top  # a worktree has another folder as its main one
+        git = top / ".git"
+        if pointer := self._text(git).removeprefix("gitdir:").strip():
+            git = top / pointer
+        if common := self._text(git / "commondir"):
+            git = real_path(git / common)
+            self.main = git.parent if git.name.startswith(".") else git  # as a bare one has none
+        self.git = git
+        self.settings = git_settings(self._text(git / "config"))
+
+    @classmethod
+    def nearest(cls, folders: Iterable[Path]) -> Repository | None:
+        return next((cls(top) for top in folders if os.path.exists(top / ".git")), None)
+
+    @staticmethod
+    def _text(file: Path) -> str:
         with suppress(OSError, PostitError, ValueError):
             data, _ = read_file(real_path(file), MIB)
             return decode(data).strip()
         return ""
 
-    git = top / ".git"
-    if pointer := text_of(git).removeprefix("gitdir:").strip():  # a worktree or a submodule
-        git = top / pointer
-    if common := text_of(git / "commondir"):
-        git = real_path(git / common)
-        top = git.parent if git.name.startswith(".") else git  # a bare one has no folder above
-    return top, owner_and_repo(origin_url(text_of(git / "config")))
+    def setting(self, key: str, default: str = "") -> str:
+        return self.settings.get(key, [default])[-1]
+
+    def _remote(self, name: str) -> list[str]:
+        return owner_and_repo(self.settings.get(f"remote.{name}.url", [""])[0])
+
+    def project(self, upward: Sequence[Path]) -> Project:
+        project = self._own_project()
+        kin = [project_name("-".join(self._remote("upstream")))] if self._remote("upstream") else []
+        outer = Repository.nearest(folder for folder in upward if folder in self.top.parents)
+        if outer and outer._has_submodule(self):
+            enclosing = outer.project(upward)
+            kin += [enclosing.name, *enclosing.kin]
+        return project._replace(kin=tuple(name for name in unique(kin) if name != project.name))
+
+    def _own_project(self) -> Project:
+        if chosen := self.setting("postit.project"):
+            try:
+                return Project.named(chosen)._replace(reason="git's postit.project names it")
+            except PostitError as error:
+                raise invalid(f"In git's config, postit.project: {error.message}") from None
+        folder = project_name(self.main.name)
+        if origin := self._remote("origin"):
+            endings = (project_name(origin[-1]), folder)
+            return Project(project_name("-".join(origin)), "its origin names it", endings=endings)
+        return Project(folder, "it has no origin, so its folder names it", endings=(folder,))
+
+    def _has_submodule(self, inner: Repository) -> bool:
+        place = inner.top.relative_to(self.top).as_posix()
+        has_its_files = real_path(inner.git).is_relative_to(real_path(self.git) / "modules")
+        return has_its_files or f"submodule.{place}.url" in self.settings
 
 
-def origin_url(config: str) -> str:
-    is_origin = False
+def git_settings(config: str) -> dict[str, list[str]]:
+    """The values of each key, as in `remote.origin.url`. A key with none is true."""
+    settings = defaultdict(list)
+    section = ""
     for line in map(str.strip, split_lines(config)):
-        if line.startswith("["):
-            is_origin = bool(re.match(r'\[(?i:remote)\s+"origin"\]', line))
-        elif is_origin and (url := re.match(r'(?i)url\s*=\s*(?:"([^"]*)"|([^;#]*))', line)):
-            return url[1] or url[2] or ""
-    return ""
+        if header := re.match(r'\[([\w.-]*)(?:\s+"(.*)")?\]?', line):
+            section = ".".join(filter(None, [header[1].lower(), header[2]]))
+        elif entry := re.match(r'([\w-]+)\s*(=)?\s*(?:"([^"]*)"|([^;#]*))', line):
+            value = (entry[3] or entry[4] or "").strip() if entry[2] else "true"
+            settings[f"{section}.{entry[1].lower()}"].append(value)
+    return dict(settings)
 
 
-def owner_and_repo(url: str) -> str:
+def owner_and_repo(url: str) -> list[str]:
     """From the path alone, as the part before it may hold a password."""
     after_login = url.strip().rpartition("@")[2]
     if "://" in url:
@@ -13084,7 +13370,30 @@ def owner_and_repo(url: str) -> str:
     path = re.split(r"[?#]", path)[0]
     path = path.rstrip("/\\").removesuffix(".git")
     parts = [part for part in re.split(r"[/\\]", path) if part.strip(".")]
-    return "-".join(parts[-2:])
+    return parts[-2:]
+
+
+def at_work(
+    session: Session,
+    project: str | os.PathLike[str] | None,
+    repo_notes: Sequence[str],
+    folder: str = "",
+) -> Session:
+    """A session as `--project` and `--repo-notes` make it. A hook's event gives the `folder`."""
+    if project is None and not repo_notes:
+        return session
+    store = session.store
+    value = "auto" if project is None else project
+    is_a_folder = not isinstance(value, str) or (is_path(value) and not is_automatic(value))
+    client_folder = folder or os.environ.get("CLAUDE_PROJECT_DIR") or "."
+    workplace = Workplace(value if is_a_folder else client_folder, store.root)
+    is_a_name = not is_a_folder and not is_automatic(str(value))
+    found = Project.named(str(value)) if is_a_name else workplace.project()
+    checkout = Checkout(workplace.top, repo_notes, store.suffixes) if repo_notes else None
+    is_served = store.selection.everything and not workplace.is_nowhere
+    return session._replace(
+        places=Places(session.catalogue, found, checkout if is_served else None)
+    )
 
 
 # ======================================================================================
@@ -13393,7 +13702,7 @@ class Hook:
 
     @cached_property
     def view(self) -> View:
-        return self.session.view()
+        return self.session.places.add_checkout(self.session.view())
 
     def reply(self) -> Json | None:
         """In the client's shape. Codex drops a reply with a key that it does not know."""
@@ -13459,7 +13768,8 @@ class Hook:
         for message in brief.whole_messages:
             self._enter(message, is_quoted=True)
         given = len(brief.index.named) + len(brief.whole_messages)
-        self.for_user = sentences(f"postit gave {counted(given, 'note')}.", self._news(brief.pages))
+        count = f"postit gave {counted(given, 'note')}."
+        self.for_user = sentences(count, self._news(brief.pages), skipped_remark(self.view))
         return clip_bytes(text, budget)
 
     def _enter(self, entry: Entry, is_quoted: bool) -> None:
@@ -13525,7 +13835,8 @@ class Hook:
         ledger = self.ledger
         if self.event.agent or len(ledger.unsaved) < UNSAVED_PROMPTS:
             return ""
-        last_save = max((entry.mtime for entry in self.view.texts.values()), default=0.0)
+        saved = (entry for entry in self.view.texts.values() if not entry.is_from_checkout)
+        last_save = max((entry.mtime for entry in saved), default=0.0)
         ledger.unsaved = [moment for moment in ledger.unsaved if moment > last_save]
         if len(ledger.unsaved) < UNSAVED_PROMPTS:
             return ""
@@ -13609,6 +13920,7 @@ class Postit:
         root: str | os.PathLike[str] = DEFAULT_ROOT,
         *,
         project: str | os.PathLike[str] | None = None,
+        repo_notes: Iterable[str] = (),
         read_only: bool = False,
         only: Iterable[str] | None = None,
         suffixes: Iterable[str] = "md",
@@ -13626,10 +13938,10 @@ class Postit:
         selection = Selection(None if only is None else as_list(only))
         store = Store(absolute(root), Suffixes(comma_list(suffixes)), selection, read_only)
         catalogue = Catalogue(store)
-        places = Places(catalogue, None if project is None else find_project(project, store.root))
         chosen = choose_tools(comma_list(tools), read_only, can_attach=bool(sources))
         menu = Menu(chosen, dotted_names, max_chars)
-        self._session = Session(store, catalogue, places, menu, sources)
+        session = Session(store, catalogue, Places(catalogue, None), menu, sources)
+        self._session = at_work(session, project, list(map(os.fspath, as_list(repo_notes))))
         self._protocol = Protocol(self._session)
 
     def call(self, tool: str, /, **arguments: Any) -> Any:
@@ -13765,11 +14077,15 @@ class Invocation:
         if len(self.words) < least:
             raise UsageError("An argument is missing.")
 
-    def session(self, tools: str = "notes", dotted: bool = False) -> Session:
+    def repo_notes(self) -> list[str]:
+        """An empty value is none, by which `install` takes the flag off an entry."""
+        return list(filter(str.strip, self.values("repo-notes") or ()))
+
+    def session(self, tools: str = "notes", dotted: bool = False, folder: str = "") -> Session:
+        project = self.value("project") if self.values("project") else None
         with as_usage_error():
             memory = Postit(
                 self.value("root", DEFAULT_ROOT),
-                project=self.value("project") if self.values("project") else None,
                 read_only=self.switch("read-only"),
                 only=self.values("only"),
                 suffixes=self.values("suffixes") or "md",
@@ -13778,7 +14094,7 @@ class Invocation:
                 dotted_names=self.switch("dotted-names", dotted),
                 max_chars=self.number("max-chars", READ_CHARS, MIN_CHARS),
             )
-        return memory._session
+            return at_work(memory._session, project, self.repo_notes(), folder)
 
     def shell_session(self) -> Session:
         session = self.session(tools="notes,kv")
@@ -13914,6 +14230,8 @@ def wants_http(line: Invocation, default: str) -> bool:
 def serve(line: Invocation, as_agent_postit: bool) -> int:
     line.expect((), 0, 0)
     over_http = wants_http(line, "http" if as_agent_postit else "stdio")
+    if over_http and line.repo_notes():
+        raise UsageError("--repo-notes is for stdio: a server on HTTP has no one checkout.")
     name = "agent-postit" if as_agent_postit else "postit"
     session = line.session(dotted=as_agent_postit)._replace(server_name=name)
     store = session.store
@@ -14134,10 +14452,10 @@ def hook(line: Invocation) -> int:
     if not event.moment or parse_boolean(line.variables.get("POSTIT_HOOKS", "")) is False:
         return 0
     scope = chosen_setup(line, event.installed_for).scope if event.installed_for else "user"
-    session = line.session()
-    if line.values("project"):
-        project = find_project(line.value("project"), session.store.root, event.folder)
-        session = session.in_project(project)
+    session = line.session(folder=event.folder)
+    repository = Workplace(event.folder, session.store.root).repository
+    if repository and parse_boolean(repository.setting("postit.hooks", "true") or "no") is False:
+        return 0
     if not session.store.check_root() or event.is_answered_elsewhere(scope):
         return 0
     if reply := Hook(session, event).reply():
@@ -14312,11 +14630,49 @@ def doctor(line: Invocation) -> int:
         lines.append(f"{client['client']} ({client['file']}): {states}")
         if client["fix"]:
             lines.append(f"  Fix: {client['fix']}")
+    try:
+        here = at_work(session, line.value("project", "auto"), line.repo_notes())
+        project = project_report(here)
+        lines += project_lines(project)
+    except PostitError as error:
+        project = None
+        lines.append(error.message)
     health = " Root, lock and history are sound." if is_sound else ""
     lines.append(f"{session.store.root}: {counted(len(findings), 'finding')}.{health}")
     report = {"ok": is_sound, "findings": [finding._asdict() for finding in findings]}
-    line.show({**report, "clients": clients}, "\n".join(lines))
+    line.show({**report, "clients": clients, "project": project}, "\n".join(lines))
     return 0 if is_sound else 1
+
+
+def project_report(session: Session) -> Json | None:
+    places = session.places
+    if places.project is None:
+        return None
+    return {
+        "name": places.project.name,
+        "why": places.project.reason,
+        "kin": list(places.project.kin),
+        "lookalikes": places.lookalikes(),
+        "repo_notes": places.checkout.folders() if places.checkout else [],
+        "skipped": skipped_remark(places.checkout_view()),
+    }
+
+
+def project_lines(project: Json | None) -> list[str]:
+    import shlex
+
+    if project is None:
+        return ["This folder is in no project, so notes that are saved here are shared."]
+    home = join(PROJECTS, project["name"])
+    lines = [f"This folder's project is {home}: {project['why']}."]
+    if also := [*(join(PROJECTS, name) for name in project["kin"]), *project["repo_notes"]]:
+        lines.append(sentences(f"  Also in view: {', '.join(also)}.", project["skipped"]))
+    for topic in project["lookalikes"]:
+        keep = shlex.join(["git", "config", "postit.project", base_of(topic)])
+        move = shlex.join(["postit", "topic-move", topic, home])
+        lines.append(f"  {topic} may be this project's too. If it is, move it here: {move}")
+        lines.append(f"    Or, in a repository, go on using it where it is: {keep}")
+    return lines
 
 
 # --- Help and main ---------------------------------------------------------------------
