@@ -7232,6 +7232,7 @@ SAVING_ADVICE = (
     "Correct an outdated note with postit_edit."
 )
 RULES_TITLE = "The user's standing rules. Follow them, unless the user now says otherwise."
+LEAST_FOR_LISTS = 300  # of room, which advice must leave to the inbox and the index
 
 Measure = Callable[[str], int]  # the size of a text, in characters or in bytes
 
@@ -7341,7 +7342,7 @@ class BriefText:
         room = budget - self._taken(opening, title)
         claim = min(self.rules.claim(self.menu.scaled(share)), room * 5 // 6)
         advice = self._advice()
-        if self._taken(advice) > min(budget // 4, room - claim - budget // 20):
+        if self._taken(advice) > min(budget // 2, room - claim - LEAST_FOR_LISTS):
             advice = ""  # the server's instructions say the same
         room -= self._taken(advice)
         names = self.index.names_size(room - claim)
@@ -11999,6 +12000,13 @@ class Setup:
             files += Setup(self.client.runs_on, "user").entry_files()
         return files
 
+    def sharing(self, file: Path) -> list[str]:
+        """Other clients that read this file, and are set up with hooks of their own."""
+        names = (name for name in CLIENTS if self.scope == "user" or CLIENTS[name].project)
+        others = (Setup(name, self.scope, self.folder) for name in names)
+        readers = (one for one in others if one.file == file and one.hooks_file != self.hooks_file)
+        return [reader.name for reader in readers if reader.hook_commands()]
+
     def entry(self, file: Path | None = None) -> Launch:
         """How a file's entry starts a local postit; empty if it has no such entry."""
         with suppress(OSError, ValueError):  # an edit reports these
@@ -12022,6 +12030,10 @@ class Setup:
             if self.hooks:
                 return self.hooks_in(decode(self.hooks_file.read_bytes())).commands()
         return {}
+
+    def files_with_postit(self) -> set[Path]:
+        parts = [(self.file, self.entry().command), (self.hooks_file, self.hook_commands())]
+        return {file for file, found in parts if found}
 
     def flags(self, file: Path | None = None) -> list[Argument]:
         """Those of a file's entry; failing that, of the main one, or of a hook that is left."""
@@ -12737,6 +12749,8 @@ def with_grant(grant: Grant, is_wanted: bool, text: str) -> str:
     """A config with what `--allow` adds, or without it."""
     document = JsonDocument(text)
     before = document.text
+    if document.get(*grant.path) == "allow":  # OpenCode's one word for all tools
+        return text
     for key, value in grant.members.items():
         if is_wanted:
             document.set([*grant.path, key], value)
@@ -12837,7 +12851,8 @@ import { spawn } from "node:child_process"
 
 const run = (event) => new Promise((resolve, reject) => {
   const [program, ...words] = SETUP.command
-  const options = { stdio: ["pipe", "pipe", "ignore"], timeout: 30000, windowsHide: true }
+  const signal = AbortSignal.timeout(30000)
+  const options = { stdio: ["pipe", "pipe", "ignore"], signal, windowsHide: true }
   const child = spawn(program, words, options)
   let output = ""
   child.on("error", reject).on("close", () => resolve(output))
@@ -12846,16 +12861,21 @@ const run = (event) => new Promise((resolve, reject) => {
 })
 
 export const Postit = async ({ client, directory }) => {
-  const ask = async (name, session, fields) => {
+  const subagents = new Set()
+  const ask = async (name, id, fields) => {
     if (!SETUP.events.includes(name)) return ""
-    const event = { hook_event_name: name, session_id: session, cwd: directory, ...fields }
+    const event = { hook_event_name: name, session_id: id, cwd: directory, ...fields }
+    if (subagents.has(id)) event.agent_id = id
     const read = (output) => JSON.parse(output).hookSpecificOutput.additionalContext
     return run(event).then(read).catch(() => "")
   }
   const isSubagent = async (id) => (await client.session.get({ path: { id } })).data.parentID
   const starts = new Map() // by session, as the system text is made anew for each request
   const start = (id) => {
-    const begin = (parent) => ask(parent ? "SubagentStart" : "SessionStart", id, {})
+    const begin = (parent) => {
+      if (parent) subagents.add(id)
+      return ask(parent ? "SubagentStart" : "SessionStart", id, {})
+    }
     if (!starts.has(id)) starts.set(id, isSubagent(id).catch(() => false).then(begin))
     return starts.get(id)
   }
@@ -13150,11 +13170,13 @@ def check_wiring() -> Iterator[Json]:
     yield from map(wiring_of, users)
     if real_path(".") == real_path(Path.home()):  # where a project's configs are the user's
         return
+    here = [Setup(name, "project") for name, client in CLIENTS.items() if client.project]
+    # Clients share files. Each file is shown once, for the client that has the most of postit.
+    files = {setup: setup.files_with_postit() for setup in here}
     seen = {setup.file for setup in users}
-    for name, client in CLIENTS.items():
-        setup = Setup(name, "project") if client.project else None
-        if setup and setup.file not in seen and (setup.entry().command or setup.hook_commands()):
-            seen.add(setup.file)
+    for setup in sorted(here, key=lambda setup: -len(files[setup])):
+        if files[setup] - seen:
+            seen |= files[setup]
             yield wiring_of(setup)
 
 
@@ -13420,7 +13442,7 @@ CLIENT_SPANS = {  # how each starts and ends: Codex's editor context, and Gemini
     "# Context from my IDE setup:": "## My request for Codex:",
     "--- Content from referenced files ---": "--- End of content ---",
 }
-USERS_OWN_TAG = r"</?(?:pasted_content|command-args|terminal|bash-[a-z]+)(?: [^<>]*)?>"
+USERS_TAGS = "bash-input bash-stderr bash-stdout command-args pasted_content terminal"
 
 SHELL_TOOLS = ("bash", "powershell", "run_shell_command")
 EXIT_STATUS = r"(?m)^(?:Exit Code: |<shellId: .{0,80} exit code )(-?[0-9]+)>?$"
@@ -13433,14 +13455,25 @@ TRANSCRIPT_END = 4 * MIB  # a command's line there holds its output too
 
 def typed_by_user(prompt: str) -> str:
     """A prompt without what a client has added to it. A tag that is never closed is text."""
-    spans = dict(CLIENT_SPANS)
-    if "<" in prompt:
-        for tag in CLIENT_TAGS.split():
-            spans[f"<{tag}>"] = spans[f"<{tag} "] = f"</{tag}>"
-    for opener, closer in spans.items():
+    for opener, closer in CLIENT_SPANS.items():
         *closed, rest = prompt.split(closer)
         prompt = "\n".join([*(part.partition(opener)[0] for part in closed), rest])
-    return re.sub(USERS_OWN_TAG, "\n", prompt).strip() if "<" in prompt else prompt.strip()
+    is_kept = dict.fromkeys(CLIENT_TAGS.split(), False) | dict.fromkeys(USERS_TAGS.split(), True)
+    parts = []
+    done = 0
+    for tag in re.finditer(r"<([a-z_-]+)(?:\s[^<>]*)?>", prompt) if "</" in prompt else ():
+        if tag.start() < done or tag[1] not in is_kept:
+            continue
+        closer = f"</{tag[1]}>"
+        end = prompt.find(closer, tag.end())
+        if end < 0:
+            del is_kept[tag[1]]  # so that no later one looks for it again
+            continue
+        parts.append(prompt[done : tag.start()])
+        if is_kept[tag[1]]:
+            parts.append(prompt[tag.end() : end])
+        done = end + len(closer)
+    return "\n".join([*parts, prompt[done:]]).strip()
 
 
 def text_at(value: Any, *path: str) -> str:
@@ -13524,7 +13557,7 @@ class Event:
         return False
 
     def inherits_conversation(self) -> bool:
-        """Whether a subagent has its parent's start text, as one that Codex has forked does."""
+        """Whether Codex has forked this from another session, whose start text it then has."""
         first_line = self._transcript(end=False).partition(b"\n")[0]
         with suppress(ValueError):
             return bool(text_at(parse_json(first_line.decode()), "payload", "forked_from_id"))
@@ -13600,21 +13633,23 @@ class Ledger:
     def __init__(self, file: Path | None) -> None:
         self.file = file
         self.clear()
-        with suppress(OSError, PostitError, ValueError, TypeError, KeyError, AttributeError):
+        with suppress(Exception):  # whatever is wrong with it
             if file:
                 self._load(parse_json(read_file(file, MIB)[0].decode()))
 
     def clear(self) -> None:
         self.prompts = 0
         self.said: dict[str, int] = {}  # for each key, at which prompt
-        self.pages: list[str] | None = None  # their keys, once the start text has been given
+        self.pages: dict[str, str] | None = (
+            None  # of names and texts, once the start has been given
+        )
         self.rule_reminders = 0
         self.unsaved: list[float] = []  # the times of the prompts since the last save
 
     def _load(self, stored: Json) -> None:
         self.said = {key: int(prompt) for key, prompt in stored["said"].items()}
         self.prompts = int(stored["prompts"])
-        self.pages = None if stored["pages"] is None else list(stored["pages"])
+        self.pages = None if stored["pages"] is None else dict(stored["pages"])
         self.rule_reminders = int(stored["rule_reminders"])
         self.unsaved = list(map(float, stored["unsaved"]))
 
@@ -13669,7 +13704,9 @@ POINTER_CHARS = 64  # of a preview
 MOST_NOTES = {PROMPT: 3, FAILURE: 2}
 RULE_REMINDERS = 3
 UNSAVED_PROMPTS = 15
-SOUNDS_LIKE_A_RULE = r"(?i)\b(?:always|never(?! ?mind)|from now on|remember)\b"
+SOUNDS_LIKE_A_RULE = (  # but not "never mind", or a pasted `restart: always`
+    r"(?im)\b(?:always|never(?! ?mind)|from now on|remember)\b(?:(?<!: always)(?<!: never)|(?= \w))"
+)
 
 START_OPENING = "This is the brief of postit, your memory across sessions."
 SUBAGENT_OPENING = "From postit, the user's memory across sessions."
@@ -13735,7 +13772,8 @@ class Hook:
         source = self.event.text("source")
         if source in ("clear", "compact"):
             self.ledger.clear()
-        if self._starts_with_prompt(PROMPT):
+        is_inherited = source == "fork" and self.event.inherits_conversation()
+        if is_inherited or self._starts_with_prompt(PROMPT):
             return ""
         if source == "resume" and self.hooks.keeps_start and self.ledger.pages is not None:
             return self._changed_pages()
@@ -13779,7 +13817,7 @@ class Hook:
 
     def _enter_pages(self, pages: list[Note]) -> None:
         if self.ledger.file:
-            self.ledger.pages = [Ledger.key(page.file, page.text) for page in pages]
+            self.ledger.pages = {Ledger.key(page.file): Ledger.key(page.text) for page in pages}
 
     @staticmethod
     def _news(pages: list[Note]) -> str:
@@ -13793,11 +13831,11 @@ class Hook:
 
     def _changed_pages(self) -> str:
         """A page that was emptied or removed takes rules away, so then the rest are restated."""
-        given = self.ledger.pages or []
+        given = self.ledger.pages or {}
         pages = self.session.places.pages()
-        changed = [page for page in pages if Ledger.key(page.file, page.text) not in given]
         self._enter_pages(pages)
-        if len(pages) < len(given):
+        changed = [one for one in pages if given.get(Ledger.key(one.file)) != Ledger.key(one.text)]
+        if given.keys() - (self.ledger.pages or {}).keys():
             return self._start_text("It replaces the earlier one, and its rules.")
         if not changed:
             return ""
@@ -13857,7 +13895,6 @@ class Hook:
             passage = self._passage(evidence, is_best=not rank) if evidence else None
             if not self.ledger.has("quoted" if passage else "named", entry.file, entry.text):
                 offers[entry] = passage
-            self._enter(entry, is_quoted=bool(passage))
         return self._offered(offers, PROMPT_CHARS - reserved - 1) if offers else ""
 
     def _passage(self, answer: Evidence, is_best: bool) -> Passage | None:
@@ -13881,6 +13918,7 @@ class Hook:
                 free -= len(text) - len(texts[entry])
                 texts[entry] = text
                 whole += passage.total is None
+            self._enter(entry, is_quoted=bool(passage) and texts[entry] is text)
         title = sentences(NOTES_OPENING, how_to_read if whole < len(offers) else "")
         return clip("\n".join([title, *texts.values()]), room)
 
@@ -14434,11 +14472,15 @@ def uninstall(line: Invocation) -> int:
     setup = chosen_setup(line, line.words[0])
     earlier = postit_arguments(setup.entry().command) or []
     configs = ConfigPlan(setup)
+    remarks = []
     for owner, file in setup.entry_files():
-        configs.set_entry(file, owner.client, None, allow=False)
+        if others := setup.sharing(file):
+            remarks.append(f"Kept the entry in {file}, which {' and '.join(others)} uses too.")
+        else:
+            configs.set_entry(file, owner.client, None, allow=False)
     configs.set_hooks(None, kinds=())
     configs.set_grant(False)
-    report, text = apply_edits(line, configs, [])
+    report, text = apply_edits(line, configs, remarks)
     line.show({**report, "command": None, "earlier_flags": earlier}, text)
     return 0
 

@@ -1,6 +1,7 @@
 """Measures the real server over its pipe. Standard library only; not a test.
 
     python tests/bench.py [--notes 1000,10000,100000] [--release FILE] [--peer 'COMMAND']
+    python tests/bench.py [--notes 200,10000,50000] [--release FILE] hooks
     python tests/bench.py recall|prompts|repeats FOLDER
     python tests/bench.py agents|reversals SET.json
     python tests/bench.py linear
@@ -15,7 +16,6 @@ import contextlib
 import functools
 import itertools
 import os
-import random
 import re
 import shlex
 import statistics
@@ -26,40 +26,18 @@ import threading
 from pathlib import Path
 
 import bench_quality
+from bench_hooks import hook_speed
 from bench_linear import linear
-from bench_pipe import POSTIT, REPO, Http, Pipe, hook, launched, median_ms, write_notes
+from bench_notes import generate
+from bench_pipe import BARE_PYTHON, POSTIT, REPO, Http, Pipe, launched, median_ms, write_notes
 
-FILLERS = ["the", "of", "and", "to", "a", "in", "is", "for", "that", "we", "with", "on"]
 NO_NOTICES = [
     sys.executable, "-S", "-c",
     f"import sys; sys.path.append({str(REPO)!r}); import postit\n"
     "postit.NOTICES_FROM = 10**9; postit.main()",
 ]  # fmt: skip
-FLOORS = {"start": "python", "hook": "python", "append": "write"}  # by a figure's first word
+FLOORS = {"start": "python", "append": "write"}  # by a figure's first word
 FLOORS.update(dict.fromkeys(["recent", "brief", "search", "recall", "create"], "stat"))
-
-
-def generate(root, count):
-    """Notes of 2 KB, 100 to a topic, in invented words with a Zipf distribution."""
-    rng = random.Random(count)
-    syllables = [c + v for c in "bcdfghklmnprstvw" for v in ("a", "e", "i", "o", "u", "an", "er")]
-    words = list(
-        dict.fromkeys("".join(rng.choices(syllables, k=rng.randint(2, 4))) for _ in range(30_000))
-    )
-    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(FILLERS + words) + 1)))
-    lines = [
-        " ".join(rng.choices(FILLERS + words, cum_weights=weights, k=12)).capitalize() + ".\n"
-        for _ in range(max(20_000, count * 2))
-    ]
-    for number in range(count):
-        topic = root / f"t{number // 100}"
-        if not topic.exists():
-            topic.mkdir()
-            (topic / "TOPIC.md").write_text(rng.choice(lines))
-        ticket = f"Ticket OPS-{number} is open.\n" * (number % (count // 10) == 7)
-        body = f"# {rng.choice(words)}\n{ticket}{''.join(rng.choices(lines, k=40))}"
-        (topic / f"n{number}.md").write_text(body[:2000])
-    return f"what did we do about the {words[40]} {words[300]} for {words[2000]} {words[900]}?"
 
 
 def stat_all(folder):
@@ -176,23 +154,12 @@ def create_ms(server, root, dir):
     )
 
 
-def extras(root, count, question):
+def extras(root):
     """Figures of postit alone, each on a folder changed to suit."""
     web = Http(root)
     figures = {"read, over HTTP": median_ms(lambda: web.call("read", dir="t0", name="n1"), 300)}
     web.close()
     figures["resources, all pages, cold"] = resources_ms(root)
-    (root / "projects/other").mkdir(parents=True)
-    for number in range(10, count // 100):
-        (root / f"t{number}").rename(root / f"projects/other/t{number}")
-    for label, event in {
-        "hook, a prompt; 1,000 in view": {
-            "hook_event_name": "UserPromptSubmit",
-            "prompt": question,
-        },
-        "hook, the start; 1,000 in view": {"hook_event_name": "SessionStart"},
-    }.items():
-        figures[label] = median_ms(functools.partial(hook, root, event, "--project", "ours"), 9)
     write_notes(root, {f"t0/more{number}": "" for number in range(5000)})
     server = Pipe(POSTIT, root)
     figures["create, in a topic of 5,000"] = create_ms(server, root, "t0")
@@ -243,10 +210,10 @@ def speed(count, release, peer):
             columns[name][call] = figure
         floors = {
             "stat": statistics.median(scans),
-            "python": median_ms(lambda: subprocess.run([sys.executable, "-c", "import json"]), 15),
+            "python": median_ms(lambda: subprocess.run(BARE_PYTHON), 15),
             "write": columns.pop("floor")["append"],
         }
-        ours = {**columns.pop("postit"), **extras(root, count, question)}
+        ours = {**columns.pop("postit"), **extras(root)}
     others = columns.values()
     titles = "postit", "floor", "x floor", *columns
     print(f"\n{f'{count:,} notes, median ms':<32}" + "".join(f"{title:>9}" for title in titles))
@@ -260,18 +227,22 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--notes", default="1000,10000,100000")
+    parser.add_argument("--notes")
     parser.add_argument("--release")
     parser.add_argument("--peer")
     modes = parser.add_subparsers(dest="mode")
     for mode in "recall", "prompts", "repeats", "agents", "reversals":
         modes.add_parser(mode).add_argument("sets")
     modes.add_parser("linear")
+    modes.add_parser("hooks")
     arguments = parser.parse_args()
     if arguments.mode == "linear":
         linear()
+    elif arguments.mode == "hooks":
+        for count in (arguments.notes or "200,10000,50000").split(","):
+            hook_speed(int(count), arguments.release)
     elif arguments.mode:
         getattr(bench_quality, arguments.mode)(arguments.sets)
     else:
-        for count in arguments.notes.split(","):
+        for count in (arguments.notes or "1000,10000,100000").split(","):
             speed(int(count), arguments.release, arguments.peer)

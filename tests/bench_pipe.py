@@ -21,6 +21,7 @@ def launched(script):
 
 
 POSTIT = launched(REPO / "postit.py")
+BARE_PYTHON = [sys.executable, "-I", "-S", "-c", "import json"]  # the floor for any start
 HELLO = {
     "protocolVersion": "2025-11-25",
     "capabilities": {},
