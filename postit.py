@@ -50,6 +50,7 @@ from __future__ import annotations
 import codecs
 import errno
 import fnmatch
+import gc
 import heapq
 import io
 import itertools
@@ -65,7 +66,7 @@ import threading
 import time
 import unicodedata
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -80,7 +81,7 @@ if TYPE_CHECKING:
     import zipfile
     from http.server import BaseHTTPRequestHandler
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 __all__ = ["Postit", "PostitError", "main"]
 
 T = TypeVar("T")
@@ -931,7 +932,7 @@ class Properties:
         return self._unquoted(one_line(folded))
 
     def is_true(self, key: str) -> bool:
-        return parse_boolean(self.text(key)) is True
+        return key in self.raw and parse_boolean(self.text(key)) is True
 
     def items(self, key: str, by_words: bool = False) -> list[str]:
         """A flow list, a block list, or a scalar that commas divide, or else `by_words`."""
@@ -1133,9 +1134,13 @@ class Standing(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> Standing:
+        """A start looks at every note, so one without the marks of any of this is spared it."""
+        has_marks = text.startswith("---") or "::" in text[:200] or "]" in text or "<" in text
+        if not (has_marks or "`mem:" in text or "tatus" in text or "TATUS" in text):
+            return ORDINARY
         properties = Properties(text)
         status = retiring_status(text, properties)
-        return cls(
+        standing = cls(
             is_pinned=is_pinned(properties),
             is_contents=is_contents(text[properties.end :]),
             is_conflicted=is_conflicted(text),
@@ -1143,14 +1148,18 @@ class Standing(NamedTuple):
             expires=stated_time(properties.text("expires"), "23:59:59") or math.inf,
             successor=successor_link(text, properties, status),
         )
+        return ORDINARY if standing == ORDINARY else standing
+
+
+ORDINARY = Standing()
 
 
 def is_pinned(properties: Properties) -> bool:
     """In postit's words, Cursor's or Claude Code's."""
     if properties.is_true("pinned") or properties.is_true("alwaysapply"):
         return True
-    types = f"type: {properties.text('type')}\n{properties.raw.get('metadata', '')}"
-    return bool(re.search(PINNED_TYPE, types))
+    is_of_the_type = properties.text("type").lower() in ("feedback", "user")
+    return is_of_the_type or bool(re.search(PINNED_TYPE, properties.raw.get("metadata", "")))
 
 
 def is_contents(body: str) -> bool:
@@ -1503,7 +1512,8 @@ def check_new(entry: str, code: str) -> None:
 
 def safe_name(text: str) -> str:
     """Any text as a name that every system allows. A name that is fit stays as it is."""
-    name = re.sub(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f\ud800-\udfff]', "-", text)
+    whole = text.encode(errors="replace").decode()  # half a surrogate pair becomes `?`
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f]', "-", whole)
     data = name.lstrip(". ").encode()
     short = data[: MAX_NAME - 30]  # leaves room for a number and a suffix
     name = short.decode(errors="ignore").rstrip(". ")
@@ -1788,8 +1798,10 @@ def with_retries(action: Callable[[], T], tries: int = 10) -> T:
 
 def quietly(action: Callable[..., object], *arguments: Any) -> None:
     """For clean-ups, and for niceties that FAT and network shares lack."""
-    with suppress(OSError):
+    try:
         action(*arguments)
+    except OSError:
+        return
 
 
 @cache
@@ -3871,7 +3883,7 @@ def date_words(text: str) -> list[list[str]]:
     # A short name with no number beside it is more often another word, as in "may I".
     word = r"[^\W\d_]{3,}" if re.search(r"\d", text) else r"[^\W\d_]{4,}|(?<= )May|ма[ея]"
     text = re.sub(word, mark_month, text)
-    if not re.search(r"<\d|(?:19|20)\d\d|\d(?:[/.]\d| ?[月월])", text):  # as with most names
+    if not re.search(r"<\d|(?:19|20)\d\d|\d(?:[/.]\d| ?[月월])", text):  # as with most queries
         return []
     found = []
     for shape, order in DATE_SHAPES.items():
@@ -3905,6 +3917,10 @@ def date_readings(order: str, numbers: list[int]) -> list[list[str]]:
 
 @lru_cache(maxsize=10_000)  # a journal's headings are met again at each recall
 def date_suffix(line: bytes) -> bytes:
+    may_be_numeric = re.search(rb"(?:19|20)[0-9][0-9]|[0-9][/.][0-9]|[\x80-\xff]", line)
+    letters = re.findall(rb"[a-z]{3,}", line.lower())
+    if not may_be_numeric and month_numbers().keys().isdisjoint(map(bytes.decode, letters)):
+        return b""  # as for most names that have a number
     words = itertools.chain(*date_words(line.decode(errors="ignore")))
     return b"".join(b" " + word.encode() for word in words)
 
@@ -3936,7 +3952,9 @@ class Entry:
 
     def __init__(self, file: str, info: os.stat_result, reader: Reader) -> None:
         self.file = file
+        self.dir = dir_of(file)
         self.reader = reader
+        self.is_from_checkout = bool(reader.store.top)
         self.signature = signature(info) if is_settled(info) else None
         self.size = info.st_size
         self.mtime = info.st_mtime
@@ -3948,10 +3966,6 @@ class Entry:
         entry = cls(note.file, note.info, Reader(store))
         entry.reader.kept[entry] = note.text.encode()
         return entry
-
-    @property
-    def is_from_checkout(self) -> bool:
-        return bool(self.reader.store.top)
 
     @property
     def moment(self) -> float | None:
@@ -4002,8 +4016,9 @@ class Entry:
             body_start = len(data.decode()[: properties.end].encode())
         head = b"%s\n%s" % (" ".join(titles).encode(), data[:body_start])
         head = with_date_words(rb"(?m)^[^\d\n]*\d.*", head)
-        body = with_date_words(rb"\n#[^\d\n]*\d.*", b"\n" + data[body_start:])
-        if re.search(rb"\n[=-][=-]", body):  # as looking at each line's next is slow
+        body = with_date_words(rb"#(?<=\n#)[^\d\n]*\d.*", b"\n" + data[body_start:])
+        may_be_underlined = b"=" in body or b"-" in body  # as looking at each line's next is slow
+        if may_be_underlined and re.search(rb"\n[=-][=-]", body):
             body = with_date_words(rb"\n(?!#)[^\d\n]*\d.*(?=\n[=-][=-]+\s)", body)
         return word_form(head + body[1:])
 
@@ -4034,13 +4049,11 @@ class Entry:
     def standing(self) -> Standing:
         """By its text, and by its name and place."""
         standing = Standing.of(self.reader.as_utf8(self, keep=False).decode())
-        if is_archived(self.file):
+        place = self.file.lower()
+        if "archive" in place and is_archived(place):
             standing = standing._replace(is_withdrawn=True)
-        if self.is_from_checkout:
-            standing = standing._replace(is_pinned=False)
-        elif base_of(self.file).lower() == "memory.md":
-            standing = standing._replace(is_pinned=True)
-        return standing
+        is_pinned = standing.is_pinned or f"/{place}".endswith("/memory.md")
+        return standing._replace(is_pinned=not self.is_from_checkout) if is_pinned else standing
 
     def has_tag(self, tag: str) -> bool:
         """`home` is also had by a note with `home/garden`."""
@@ -4114,11 +4127,19 @@ class Reader:
 # so, and `port` any word that holds it.
 
 
+def words_holding(needle: bytes, words: bytes) -> Iterator[bytes]:
+    """Of words between spaces, each once for every time that a needle of one word is in it."""
+    for at in occurrences(words, needle, len(needle)):
+        start = words.rfind(b" ", 0, at + 1) + 1
+        yield words[start : words.index(b" ", start)]
+
+
 class Lexicon:
     """The words of some notes. It looks through them all, which for one call is cheaper than
     building postings. `IndexedLexicon` gives the same answers from those."""
 
     COMMON = 1_000  # uses of a word, past which they are not counted
+    MANY_NEEDLES = 30
 
     def __init__(self, entries: Mapping[str, Entry]) -> None:
         self.entries = entries
@@ -4147,6 +4168,25 @@ class Lexicon:
         if needle not in self._counts:
             self._counts[needle] = self._count(needle)
         return self._counts[needle]
+
+    def expect(self, needles: Iterable[bytes]) -> None:
+        """Count many needles at once, as for a pasted log. Past some number, it is quicker to
+        find them among the distinct words, and to look for those in each note."""
+        wanted = [needle for needle in set(needles) if len(needle.split()) == 1]
+        if len(wanted) < self.MANY_NEEDLES:
+            return
+        distinct = set(itertools.chain.from_iterable(map(bytes.split, self._forms.values())))
+        vocabulary = b" %s " % b" ".join(distinct)
+        counts: dict[bytes, dict[Entry, int]] = {needle: {} for needle in wanted}
+        tallies = defaultdict(list)  # for a word, the counts of each needle that it holds
+        for needle in wanted:
+            for word in words_holding(needle, vocabulary):
+                tallies[word].append(counts[needle])
+        for entry, words in self._forms.items():
+            for word, uses in Counter(filter(tallies.__contains__, words.split())).items():
+                for tally in tallies[word]:
+                    tally[entry] = tally.get(entry, 0) + uses
+        self._counts.update(counts)
 
     def _count(self, needle: bytes) -> dict[Entry, int]:
         holders = (entry for entry, words in self._forms.items() if needle in words)
@@ -4198,16 +4238,11 @@ class Postings:
                 new_words = itertools.islice(self.holders, known, None)
                 self.words += b" ".join(new_words) + b" "
 
-    def lists(self, needle: bytes) -> Iterator[array[int]]:
+    def lists(self, needle: bytes) -> Iterable[array[int]]:
         """The postings of each word that a needle of one word finds."""
-        words = self.words
         if needle.startswith(b" ") and needle.endswith(b" "):
-            yield self.holders.get(needle.strip(), array("I"))
-            return
-        for at in occurrences(words, needle, len(needle)):
-            start = words.rfind(b" ", 0, at + 1) + 1
-            end = words.index(b" ", start)
-            yield self.holders[words[start:end]]
+            return [self.holders.get(needle.strip(), array("I"))]
+        return map(self.holders.__getitem__, words_holding(needle, self.words))
 
     def holding(self, needles: Iterable[bytes]) -> set[Entry]:
         """The entries that hold any of these."""
@@ -4228,6 +4263,9 @@ class IndexedLexicon(Lexicon):
 
     def words(self, entry: Entry) -> bytes:
         return entry.words()
+
+    def expect(self, needles: Iterable[bytes]) -> None:
+        """Postings are that quicker way already."""
 
     def _count(self, needle: bytes) -> dict[Entry, int]:
         if len(needle.split()) > 1:
@@ -5904,6 +5942,8 @@ class Prompted:
     def notes(self, view: View, retirement: Retirement, most: int) -> dict[Entry, Evidence | None]:
         """The answers, each with its evidence, and then the pointers."""
         lexicon = view.index.lexicon(view.texts)
+        terms = itertools.chain(*map(query_terms, [self.text, *self.sentences]))
+        lexicon.expect(needle for term in terms for needle in term.needles)
 
         def to_offer(entry: Entry) -> Entry | None:
             """Not a page, whose rules come at the start. For a retired note, its successor."""
@@ -6085,6 +6125,14 @@ CREDENTIALS = {  # known shapes only, as a warning that is often wrong gets igno
     ),
 }
 
+CREDENTIAL_SIGNS = """-----begin akia asia ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xox
+    hooks.slack aiza k_live_ sk- npm_ hf_ pypi- eyj :// secret token password key"""
+
+
+def may_hold_a_credential(text: str) -> bool:
+    """Each shape has one of the signs, and looking for those is ten times as quick."""
+    return any(map(caseless(text).__contains__, CREDENTIAL_SIGNS.split()))
+
 
 def credential_in(text: str) -> str | None:
     """What kind of credential a text seems to hold."""
@@ -6100,6 +6148,8 @@ def without_credentials(text: str) -> str:
     def mark_lines(credential: re.Match[str]) -> str:
         return "\0" + "\n\0" * credential[0].count("\n")
 
+    if not may_hold_a_credential(text):
+        return text
     for shape in CREDENTIALS.values():
         text = re.sub(shape, mark_lines, text)
     lines = ["" if "\0" in line else line for line in text.split("\n")]
@@ -6236,11 +6286,17 @@ class Brief:
         self.inbox: dict[str, Entry] = {}
         for inbox in inboxes:
             self.inbox.update(inbox.notes)
-        self.others = [entry for file, entry in view.notes.items() if file not in self.inbox]
+        others = view.notes.copy()
+        for file in self.inbox:
+            others.pop(file, None)
+        self.others = list(others.values())
         self.messages = list(itertools.filterfalse(retirement.is_retired, self.inbox.values()))
-        live = list(itertools.filterfalse(retirement.is_retired, self.others))
-        self.retired = len(self.others) + len(self.inbox) - len(live) - len(self.messages)
-        self.indexed = [entry for entry in live if not entry.standing.is_contents]
+        special = [entry for entry in self.others if entry.standing is not ORDINARY]
+        retired = set(filter(retirement.is_retired, special))
+        unlisted = retired.union(entry for entry in special if entry.standing.is_contents)
+        self.retired = len(retired) + len(self.inbox) - len(self.messages)
+        self.indexed = list(itertools.filterfalse(unlisted.__contains__, self.others))
+        self.pinned = {entry for entry in special if entry.standing.is_pinned}
 
     def first_messages(self, messages: Collection[Entry], budget: int) -> list[Entry]:
         return self._own_first(messages, max(budget // 200, 1))
@@ -6258,14 +6314,13 @@ class Brief:
 
     @cached_property
     def _tiers(self) -> dict[tuple[bool, int], list[Entry]]:
-        tiers = defaultdict(list)
-        distances: dict[str, int] = {}  # by topic
-        for entry in self.indexed:
-            dir = dir_of(entry.file)
-            if dir not in distances:
-                distances[dir] = self._distance(entry)
-            tiers[not entry.standing.is_pinned, distances[dir]].append(entry)
-        return tiers
+        tiers: dict[tuple[bool, int], list[Entry]] = defaultdict(list)
+        for _, neighbours in itertools.groupby(self.indexed, key=attrgetter("dir")):
+            entries = list(neighbours)
+            distance = self._distance(entries[0])
+            tiers[False, distance] += filter(self.pinned.__contains__, entries)
+            tiers[True, distance] += itertools.filterfalse(self.pinned.__contains__, entries)
+        return {tier: entries for tier, entries in tiers.items() if entries}
 
     def _distance(self, entry: Entry) -> int:
         if entry.is_from_checkout:
@@ -6339,7 +6394,7 @@ class Brief:
     def _topics(self) -> list[tuple[str, int]]:
         """With counts of notes: the project's first, then top levels, then the liveliest."""
         newest = sorted(self.view.notes.values(), key=attrgetter("mtime_ns"), reverse=True)
-        directly_in = Counter(dir_of(entry.file) for entry in newest)
+        directly_in = Counter(map(attrgetter("dir"), newest))
         counts: Counter[str] = Counter()
         for dir, count in directly_in.items():
             for above in dirs_upward(dir):
@@ -7034,6 +7089,12 @@ class Session(NamedTuple):
         """For a text reply, where each path must work as typed."""
         return self.places.as_typed(self.store.path(file))
 
+    def preview(self, entry: Entry, width: int) -> str:
+        """Censoring is slow, so only the lines that a preview can show go through it."""
+        text = entry.text
+        reach = len(text) - len(text[Properties(text).end :].lstrip()) + 4 * width
+        return preview(self.censor(text[: text.find("\n", reach) + 1 or None]), width)
+
     def retirement(self) -> Retirement:
         return Retirement(self.whole_view)
 
@@ -7481,6 +7542,10 @@ class IndexText:
         self.brief = brief
         self.size = size
         self.named: list[Entry] = []  # once it is fitted
+        self._rest_of_index = brief.index()
+        self._measured: list[Entry] = []
+        self._ends: list[int] = []  # the room that the names take, up to each of those
+        self._groups: set[tuple[bool, str]] = set()  # that have their topic's line by then
 
     def _topic(self, dir: str) -> str:
         """In a project, a leading `/` keeps a shared topic from meaning the project's own."""
@@ -7490,20 +7555,22 @@ class IndexText:
 
     def _names(self, room: int) -> tuple[list[Entry], int]:
         """The notes whose names fit, and the room that they take."""
-        named = []
-        taken = self.size(f"Pinned notes{self.HOW_TO_READ}\nOther notes:\n\n")
-        groups = set()
-        for entry in self.brief.index():
-            lines = f"\n  {self.session.store.name(entry.file)}"
-            group = entry.standing.is_pinned, dir_of(entry.file)
-            if group not in groups:
-                lines += f"\n{self._topic(dir_of(entry.file))}"
-            if taken + self.size(lines) > room:
-                break
-            taken += self.size(lines)
-            groups.add(group)
-            named.append(entry)
-        return named, taken if named else 0
+        while (not self._ends or self._ends[-1] <= room) and (
+            entry := next(self._rest_of_index, None)
+        ):
+            self._measure(entry)
+        count = bisect_right(self._ends, room)
+        return self._measured[:count], self._ends[count - 1] if count else 0
+
+    def _measure(self, entry: Entry) -> None:
+        lines = f"\n  {self.session.store.name(entry.file)}"
+        group = entry.standing.is_pinned, entry.dir
+        if group not in self._groups:
+            self._groups.add(group)
+            lines += f"\n{self._topic(entry.dir)}"
+        titles = f"Pinned notes{self.HOW_TO_READ}\nOther notes:\n\n"
+        self._ends.append((self._ends[-1] if self._ends else len(titles)) + self.size(lines))
+        self._measured.append(entry)
 
     def names_size(self, room: int) -> int:
         """How much of the room the names need."""
@@ -7523,11 +7590,11 @@ class IndexText:
     def _previews(self, room: int) -> dict[Entry, str]:
         """For the notes in their order, and then for their topics, while there is room."""
         described = self.brief.view.described
-        topics = [described.get(dir) for dir in unique(dir_of(one.file) for one in self.named)]
+        topics = [described.get(dir) for dir in unique(one.dir for one in self.named)]
         topics_not_pages = [entry for entry in topics if entry and not is_page(entry.file)]
         previews = {}
         for entry in [*self.named, *topics_not_pages]:
-            text = preview(self.session.censor(entry.text), PREVIEW_CHARS)
+            text = self.session.preview(entry, PREVIEW_CHARS)
             if entry.standing.is_conflicted:
                 text = f"({CONFLICTED})"
             room -= self.size(f": {text}")
@@ -7540,7 +7607,7 @@ class IndexText:
         sections: dict[bool, dict[str, list[Entry]]] = {}
         for entry in self.named:
             topics = sections.setdefault(entry.standing.is_pinned, {})
-            topics.setdefault(dir_of(entry.file), []).append(entry)
+            topics.setdefault(entry.dir, []).append(entry)
         for number, (is_pinned, topics) in enumerate(sections.items()):
             title = "Pinned notes" if is_pinned else "Notes"
             yield "Other notes:" if number else title + self.HOW_TO_READ
@@ -7552,8 +7619,8 @@ class IndexText:
 
     def _rest(self, room: int) -> str:
         """Counts of the notes that are not named, for as many of the largest topics as fit."""
-        left = Counter(dir_of(entry.file) for entry in self.brief.indexed)
-        left -= Counter(dir_of(entry.file) for entry in self.named)
+        left = Counter(map(attrgetter("dir"), self.brief.indexed))
+        left -= Counter(map(attrgetter("dir"), self.named))
         total = sum(left.values())
         largest = heapq.nsmallest(30, left, key=lambda dir: (-left[dir], dir))
         first = self._topic(largest[0]).removesuffix("/") or "/"
@@ -11480,7 +11547,7 @@ class Doctor:
             problem = f"{name_a_few(group)} would be one file on Windows or macOS."
             yield Finding("name clash", problem, "Rename all but one.")
         alike = groups(
-            ((dir_of(entry.file), which, key), entry.file)
+            ((entry.dir, which, key), entry.file)
             for entry in notes
             for which, key in enumerate(entry.likeness_keys)
         )
@@ -13655,7 +13722,11 @@ class Ledger:
 
     @staticmethod
     def key(*parts: str) -> str:
-        return digest("\0".join(parts).encode(errors="replace"))[:16]
+        """Two checksums, as loading `hashlib` would take longer than all else here."""
+        from binascii import crc32
+
+        data = "\0".join(parts).encode(errors="replace")
+        return f"{crc32(data):08x}{crc32(data[::-1]):08x}"
 
     def has(self, *parts: str) -> bool:
         return bool(self.said) and self.key(*parts) in self.said
@@ -13924,7 +13995,7 @@ class Hook:
 
     def _pointer(self, entry: Entry, passage: Passage | None) -> str:
         session = self.session
-        about = preview(session.censor(entry.text), POINTER_CHARS)
+        about = session.preview(entry, POINTER_CHARS)
         passage = passage or Passage({}, total=0)
         return passage.under_title(session.typed_path(entry.file), session.facts(entry), about)
 
@@ -14832,4 +14903,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # A hook lives for milliseconds, and would spend a tenth of them on looking for garbage.
+    gc.set_threshold(50_000)
+    exit_status = main()
+    gc.freeze()
+    sys.exit(exit_status)
