@@ -12,8 +12,8 @@ It needs Python 3.9 or later and nothing else, and it promises:
    changes nothing.
 3. Only the bytes asked for change. Encoding, line ends and file mode stay.
 4. Nothing leaves the root, by path or by symlink.
-5. Replies are short and bounded, and say how to go on.
-6. Every request is answered. An error gives its cause and the fix.
+5. Replies are short and bounded, and say how to go on. A hook says nothing twice.
+6. Every request is answered. An error gives its cause and the fix. No hook blocks a prompt.
 
 Each section has one job and uses only the sections above it:
 
@@ -29,7 +29,7 @@ Each section has one job and uses only the sections above it:
     Protocol        a JSON-RPC message to its reply
     Transports      stdio and HTTP
     Upkeep          export, import, prune, purge, rollback, the doctor
-    Clients         their configs, and the projects that they work in
+    Clients         their configs, the installer, and the projects that they work in
     Hooks           what enters a conversation unasked, and when
     Command line    `Postit`, the commands, and `main`
 
@@ -37,7 +37,8 @@ postit can stand in for agent-postit, an earlier server, on its folders and for 
 That is why tools also have dotted names and take `{"arg": ...}`, and why some JSON is as it is.
 
 To follow one write, read `append`, `revise`, `Store.commit` and `Commit.make`. To follow one
-question, read `recall`, `Catalogue.view` and `Ranking`.
+question, read `recall`, `Catalogue.view` and `Ranking`. To follow one prompt, read `hook`,
+`Hook.reply` and `Prompted`.
 
 The names in `__all__` are the stable interface; all others may change. A hook starts this
 file for every prompt, so modules that few calls need are imported where they are used.
@@ -1108,8 +1109,8 @@ def preview(text: str, width: int) -> str:
 # --- What a note says of itself --------------------------------------------------------
 
 PINNED_TYPE = r"""(?i)(?<![\w-])type *: *["']?(?:feedback|user)["']?(?![\w-])"""  # Claude Code's
-CONTENTS_LINE = (  # a link to a note, and perhaps a dash and a few words on it
-    r"(?:[-*+] +|[0-9]+[.)] +)?[*_]*"
+CONTENTS_LINE = (  # of a list or a table: a link to a note, and perhaps a few words on it
+    r"(?:[-*+] +|[0-9]+[.)] +|\| *)?[*_]*"
     r"(?:\[\[[^\[\]]+\]\]|`mem:[^`]+`|\[[^\[\]]*\]\((?:[^():]+\.md|[^():.#]+)(?:#[^()]*)?\))"
     r"[*_]* *(?:[-–—:|(]|$)"
 )
@@ -1119,6 +1120,9 @@ RETIRING_STATUS = (  # with adr-tools' and MADR's spellings, and as no sentence'
 )
 STATUS_LINE = r"(?im)^[-*+>| _]*status[*_ ]*[:|](.*)"
 SUCCESSION = r"(?i)(?:super[sc]e+ded|replaced|obsoleted)[*_]* (?:by|with)|in favou?r of"
+RECORD_ROUTINE = (  # what every decision record opens with
+    r"(?im)^#+ *status *\r?\n\s*(?:\S.*\n)*|^#+ *context.*|^[-* ]*(?:status|date|deciders)\**:.*"
+)
 CONFLICT_MARKERS = r"(?m)^<{7}(?= |\r?$)"
 
 
@@ -5822,10 +5826,19 @@ class Excerpt:
         return len(f"\n  {line_no}: {line}".encode())
 
     def add_best(self, most: int, room: int) -> None:
-        """For a note that has the room to itself: its best line, and the next best that fit."""
-        for line_no in heapq.nlargest(most, self.scores, key=self.scores.__getitem__):
+        """For a note that has the room to itself: its best lines, as far as they fit. Where text
+        is wrapped, the rest of a sentence says more than the start of another."""
+        best = heapq.nlargest(most, self.scores, key=self.scores.__getitem__)
+        for line_no in unique(itertools.chain(*map(self._to_sentence_end, best)))[:most]:
             if not self.lines or byte_size(self.all_lines[line_no - 1]) <= room:
                 room -= self.add(line_no, room)
+
+    def _to_sentence_end(self, line_no: int) -> list[int]:
+        """A line, and the next one if that goes on with its sentence."""
+        line, following = [*self.all_lines[line_no - 1 : line_no + 1], ""][:2]
+        is_unfinished = not line.rstrip().endswith((".", "!", "?")) and not line.startswith("#")
+        goes_on = is_unfinished and re.match(r" *[^\s#>|*+-]", following)
+        return [line_no, line_no + 1] if goes_on else [line_no]
 
     def _headings_over(self, line_no: int) -> list[Heading]:
         """Those of each section that a line is in, the outermost first."""
@@ -7090,8 +7103,10 @@ class Session(NamedTuple):
         return self.places.as_typed(self.store.path(file))
 
     def preview(self, entry: Entry, width: int) -> str:
-        """Censoring is slow, so only the lines that a preview can show go through it."""
+        """For choosing among notes. Censoring is slow, so only the first lines go through it."""
         text = entry.text
+        if "Decision" in text:
+            text = re.sub(RECORD_ROUTINE, "", text)
         reach = len(text) - len(text[Properties(text).end :].lstrip()) + 4 * width
         return preview(self.censor(text[: text.find("\n", reach) + 1 or None]), width)
 
@@ -7101,7 +7116,7 @@ class Session(NamedTuple):
     def facts(self, entry: Entry) -> list[str]:
         """What a reader should know of a note before trusting it."""
         moment = entry.moment
-        facts = ["the repository's" if moment is None else age(moment)]
+        facts = ["undated" if moment is None else age(moment)]
         retirement = self.retirement()
         if retirement.is_retired(entry):
             successor = retirement.successor(entry)
@@ -8093,7 +8108,7 @@ def likeness_remarks(session: Session, file: str) -> str:
     elif evidence := closest_note(new, ranking, retirement):
         path = session.typed_path(evidence.entry.file)
         text += f"\nThe closest note is {path} ({age(evidence.entry.mtime)})."
-        text += " If this makes that one wrong, edit or delete it."
+        text += " If that one is now wrong, edit or delete it."
     if evidence:
         excerpt = Excerpt(evidence, evidence.text)
         excerpt.add_best(1, SNIPPET_BYTES)
@@ -14004,7 +14019,7 @@ class Hook:
 # Command line: `Postit`, the flags, the commands, and `main`
 #
 # Every tool is a command without further code. To add another command, write a function
-# under `@command`, and give any new option a row in OPTIONS.
+# under `@command`, and give any new option a row in OPTIONS. Its docstring is its --help.
 # ======================================================================================
 
 
@@ -14519,6 +14534,11 @@ INSTALL_OPTIONS = "full hook recall-hook allow scope dry-run yes"
 
 @command("install [CLIENT]", INSTALL_OPTIONS, "Add postit to a client's config.")
 def install(line: Invocation) -> int:
+    """Alone, it lists the clients that it finds. It adds to an existing entry, and the hooks get
+    the entry's flags. Typing a flag other than --project, --repo-notes or --always-load replaces
+    the others; `--repo-notes=` takes that one off. If it cannot edit a file safely, or the entry
+    starts anything but a local postit, it prints the text to paste.
+    """
     if not line.words:
         return list_clients(line)
     setup = chosen_setup(line, line.words[0])
@@ -14581,6 +14601,11 @@ def hook(line: Invocation) -> int:
 
 @command("rollback TIME [DIR]", "dry-run yes", "Undo what postit has changed since a time or age.")
 def rollback(line: Invocation) -> int:
+    """TIME is an age such as 30m or 7d, or a local date such as 2026-03-01T14:30. Notes get back
+    their text, place and existence, and topics their other files and folders. With --project, it
+    covers that project and what is shared. A hand edit to such a note goes too, whole, if it was
+    last saved since. It names those, and whatever it cannot know, and prints its own undo.
+    """
     import shlex
 
     session = line.shell_session()
@@ -14638,6 +14663,9 @@ def rollback_lines(plan: Rollback) -> list[str]:
 
 @command("export FILE.zip", "yes", "Save notes, history and attachments.")
 def export(line: Invocation) -> int:
+    """All is as of one moment. Other files are listed as skipped. It exits 1 if it lacks any note,
+    log or attachment.
+    """
     session = line.unconfined_session()
     target = absolute(line.words[0])
     if look_at(target) and not line.switch("yes"):
@@ -14653,6 +14681,11 @@ def export(line: Invocation) -> int:
 
 @command("import PATH", "into dry-run yes", "Add an export, a Markdown folder or a memory.jsonl.")
 def import_(line: Invocation) -> int:
+    """Files come byte for byte, with their mtimes, and replace nothing. A folder's pictures,
+    sounds and PDFs come along, and Cursor's .mdc rules become notes. Names that some system
+    forbids are changed, and listed; links to the old spelling still work. In a memory.jsonl, each
+    entity becomes a note, and each relation a link.
+    """
     session = line.unconfined_session()
     source = absolute(line.words[0])
     dry_run = line.switch("dry-run")
@@ -14687,6 +14720,9 @@ def import_(line: Invocation) -> int:
 
 @command("prune", "keep older-than yes", "Erase older versions: --keep N, --older-than AGE.")
 def prune(line: Invocation) -> int:
+    """Given both, it erases only the versions that are both. A note's newest always stays.
+    Damaged records go too, and attachments that nothing links to any more.
+    """
     if not line.given.keys() & {"keep", "older-than"}:
         raise UsageError("Say which versions stay, as in --keep 20 or --older-than 90d.")
     session = line.unconfined_session()
@@ -14716,6 +14752,9 @@ def erased_text(report: Json) -> str:
 
 @command("purge NAME", "dir yes", "Erase a note and all its history.")
 def purge(line: Invocation) -> int:
+    """Attachments that only it uses go too. Backups, git and other machines keep their copies, and
+    a note that was renamed by hand has history under its old name too.
+    """
     session = line.unconfined_session()
     line.confirm(f"Erase {line.words[0]} and all its history for good?")
     report = purge_note(session, line.words[0], line.value("dir"))
@@ -14733,6 +14772,10 @@ def stats(line: Invocation) -> int:
 
 @command("doctor", "", "Check the folder and the clients, and say how to fix what is wrong.")
 def doctor(line: Invocation) -> int:
+    """It exits 1 if root, lock or history is unsound. It also reports stale and repeated notes,
+    broken links, credentials, conflicts, clashing names, each client's wiring, and this folder's
+    project. It runs nothing from a project's config.
+    """
     session = line.unconfined_session()
     findings = unique([*Doctor(session).findings(), *slow_start()])
     clients = list(check_wiring())
@@ -14808,6 +14851,8 @@ def tool_usage(tool: Tool) -> str:
 
 def command_help(name: str, declared: Command) -> str:
     text = declared.help
+    if details := declared.run.__doc__:
+        text += "\n\n" + "\n".join(map(str.strip, details.splitlines())).strip()
     if "[CLIENT]" in declared.arguments:
         text += f" Clients: {', '.join(CLIENTS)}."
     rows = flag_rows("options", {option: OPTIONS[option] for option in declared.options})
