@@ -890,6 +890,7 @@ LINK_TOKEN = (
     r"""(?:\s+(?:"[^"\n]*"|'[^'\n]*'))?\s*\))?"""
 )
 LEADING_MARKERS = r"(?:[ \t>]|[-*+] |[0-9]+[.)] )*"  # that a line of prose may still have
+SUCCESSOR_NAME = r"""(?im)^superseded[_-]by *: *(["']?)(?!null\b)(\w[^\[#"'\r\n]*)(?=[#"'\r\n])"""
 SERENA_LINK = r"(?<!`)`mem:([^`\n]+)`(?!`)"
 QUOTE_ESCAPES = {"": "", "'": "''", '"': '\\"', "`": "`"}  # of a quote, inside such quotes
 YAML_ENTRY = r"(?m)^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t\]#]|-[ \t]|\r?$).*)*)"  # with lines that go on
@@ -1025,10 +1026,11 @@ class Link(NamedTuple):
 def find_links(text: str) -> list[Link]:
     """Every link in the body or the properties, in order.
 
-    A new kind of link is a function that yields `Link`s, as these two do. The style "wiki" is
+    A new kind of link is a function that yields `Link`s, as these three do. The style "wiki" is
     resolved and mended as a name, and any other as a path.
     """
-    local = filter(None, map(local_target, [*bracket_links(text), *serena_links(text)]))
+    kinds = bracket_links, serena_links, successor_names
+    local = filter(None, map(local_target, itertools.chain(*(kind(text) for kind in kinds))))
     return sorted(local, key=attrgetter("start"))
 
 
@@ -1037,6 +1039,12 @@ def serena_links(text: str) -> Iterator[Link]:
     for start, end in Blocks(text).prose if "`mem:" in text else ():
         for found in re.finditer(SERENA_LINK, text[start:end]):
             yield Link(found[1], start + found.start(1), "wiki", "`")
+
+
+def successor_names(text: str) -> Iterator[Link]:
+    """A bare name after `superseded_by`. Were a move not to mend it, the old fact would return."""
+    for found in re.finditer(SUCCESSOR_NAME, text[: front_matter_end(text)]):
+        yield Link(found[2], found.start(2), "wiki", found[1])
 
 
 def bracket_links(text: str) -> list[Link]:
@@ -1111,17 +1119,18 @@ def preview(text: str, width: int) -> str:
 PINNED_TYPE = r"""(?i)(?<![\w-])type *: *["']?(?:feedback|user)["']?(?![\w-])"""  # Claude Code's
 CONTENTS_LINE = (  # of a list or a table: a link to a note, and perhaps a few words on it
     r"(?:[-*+] +|[0-9]+[.)] +|\| *)?[*_]*"
-    r"(?:\[\[[^\[\]]+\]\]|`mem:[^`]+`|\[[^\[\]]*\]\((?:[^():]+\.md|[^():.#]+)(?:#[^()]*)?\))"
+    r"(?:\[\[[^\[\]]+\]\]|`mem:[^`]+`|\[[^\[\]]*\]\((?:[^():#]+\.md|[^():.#]+)(?:#[^()]*)?\))"
     r"[*_]* *(?:[-–—:|(]|$)"
 )
-RETIRING_STATUS = (  # with adr-tools' and MADR's spellings, and as no sentence's subject
-    r"(?i)[\W_]*(super[sc]e+ded|deprecated|obsoleted?|archived)[*_]*"
-    r"(?: *$| *[^\w\s]| (?:by|in|on|as|since|[0-9]))"
+RETIRING_STATUS = (  # with adr-tools' and MADR's spellings; not struck out, nor a sentence's start
+    r"(?i)(?:[^\w~\[]|_|\[(?! \]))*(super[sc]e+ded|deprecated|obsoleted?|archived)[*_]*"
+    r"(?: *$| *[^\w\s]| (?:by|in|on|as|since|because|due|[0-9]))"
 )
-STATUS_LINE = r"(?im)^[-*+>| _]*status[*_ ]*[:|](.*)"
+STATUS_LINE = r"(?im)^(?:[-*+>|] +)?[*_]*status[*_ ]*[:|](.*)"
 SUCCESSION = r"(?i)(?:super[sc]e+ded|replaced|obsoleted)[*_]* (?:by|with)|in favou?r of"
 RECORD_ROUTINE = (  # what every decision record opens with
-    r"(?im)^#+ *status *\r?\n\s*(?:\S.*\n)*|^#+ *context.*|^[-* ]*(?:status|date|deciders)\**:.*"
+    r"(?im)^#+ *status *\r?\n\s*(?:[^\s#].*\n)*|^#+ *context(?: and problem statement)? *\r?$"
+    r"|^[-* ]*(?:status|date|deciders)\**:.*"
 )
 CONFLICT_MARKERS = r"(?m)^<{7}(?= |\r?$)"
 
@@ -1138,7 +1147,7 @@ class Standing(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> Standing:
-        """A start looks at every note, so one without the marks of any of this is spared it."""
+        """A text's standing. A start reads every note, so most are passed by a few quick tests."""
         has_marks = text.startswith("---") or "::" in text[:200] or "]" in text or "<" in text
         if not (has_marks or "`mem:" in text or "tatus" in text or "TATUS" in text):
             return ORDINARY
@@ -1159,7 +1168,7 @@ ORDINARY = Standing()
 
 
 def is_pinned(properties: Properties) -> bool:
-    """In postit's words, Cursor's or Claude Code's."""
+    """Whether properties pin a note, in postit's words, Cursor's or Claude Code's."""
     if properties.is_true("pinned") or properties.is_true("alwaysapply"):
         return True
     is_of_the_type = properties.text("type").lower() in ("feedback", "user")
@@ -1194,8 +1203,9 @@ def retiring_status(text: str, properties: Properties) -> str:
 
 
 def status_lines(text: str) -> list[str]:
-    """A decision record's: its `Status:` line above the sections, or its `Status` section.
-    One further in would be the status of some thing that the note is about."""
+    """The lines in which a decision record may state its status: its one `Status:` line above
+    the sections; or in its `Status` section, the first line and any that names a successor.
+    Any other would be the status of some thing that the note is about."""
     lower = text.lower()
     if "status" not in lower or not re.search("super[sc]e|deprecated|obsolete|archived", lower):
         return []
@@ -1207,14 +1217,16 @@ def status_lines(text: str) -> list[str]:
     def prose(first: int, last: int) -> str:
         return "".join(part for start, part in blocks.visible() if first <= start < last)
 
-    if line := re.search(STATUS_LINE, prose(0, sections[0].start if sections else len(text))):
-        return [line[1].strip()]
+    labelled = re.findall(STATUS_LINE, prose(0, sections[0].start if sections else len(text)))
+    if len(labelled) == 1:
+        return [labelled[0].strip()]
     top_level = min((heading.level for heading in sections), default=0)
     for heading in blocks.headings:
         is_outermost = not sections or heading.level <= top_level
         if is_outermost and heading.title.strip("*_: ").lower() == "status":
             later = (other.start for other in sections if other.start > heading.start)
-            return split_lines(prose(heading.body, next(later, len(text))))
+            lines = split_lines(prose(heading.body, next(later, len(text))))
+            return [*lines[:1], *filter(re.compile(SUCCESSION).match, lines)]
     return []
 
 
@@ -1227,20 +1239,17 @@ def stated_time(stated: str, usual_hour: str = "00:00") -> float | None:
 
 
 def successor_link(text: str, properties: Properties, status: str) -> Link | None:
-    """From `superseded_by`. In a note with a retiring status, also from a line that says "replaced
-    by", or if it is superseded, from the only link that it has."""
+    """The link to what has replaced a note: its `superseded_by`, or if it has a retiring status,
+    the first link after words such as "replaced by"."""
     for key in {"superseded_by", "superseded-by"} & properties.raw.keys():
         names = [Link(name, 0, "wiki") for name in properties.items(key)]
         if links := find_links(properties.text(key)) or names:
             return links[0]
-    if not status:
-        return None
-    lines = [line for line in split_lines(text) if not re.search(r"(?i)super[sc]edes", line)]
-    for line in lines:
-        if (said := re.search(SUCCESSION, line)) and (links := find_links(line[said.end() :])):
+    pointing = rf"{SUCCESSION}|\bsee:? (?=\[)" if status.startswith("super") else SUCCESSION
+    for line in split_lines(text) if status else ():
+        if (said := re.search(pointing, line)) and (links := find_links(line[said.end() :])):
             return links[0]
-    links = find_links("\n".join(lines)) if status.startswith("super") else []
-    return links[0] if len({link.target for link in links}) == 1 else None
+    return None
 
 
 # --- Edits -----------------------------------------------------------------------------
@@ -1634,9 +1643,14 @@ def project_of(place: str) -> str:
     return fold(name) if slash and top.lower() == PROJECTS else ""
 
 
+def within_project(place: str) -> str:
+    """A place without its project's topic, if it has one."""
+    return place.split("/", 2)[2] if project_of(place) else place
+
+
 def is_archived(file: str) -> bool:
     """Whether a file lies under a topic for what is over. A project may have such a name too."""
-    topics = file.lower().split("/")[2 if project_of(file) else 0 : -1]
+    topics = dir_of(within_project(file)).lower().split("/")
     return "archive" in topics or "archived" in topics
 
 
@@ -1672,8 +1686,11 @@ class Focus:
     @staticmethod
     def _in_order(members: re.Match[str]) -> str:
         """A class without backward ranges, such as `k-i`, which Python 3.9 cannot compile."""
-        inside = re.sub(r"(.)-(.)", lambda span: span[0] * (span[1] <= span[2]), members[0][1:-1])
-        return f"[{inside}]"
+
+        def if_forward(span: re.Match[str]) -> str:
+            return span[0] if span[1] <= span[2] else ""
+
+        return "[" + re.sub(r"(.)-(.)", if_forward, members[0][1:-1]) + "]"
 
     @staticmethod
     def _globs(ignore_file: str) -> Iterator[str]:
@@ -2810,21 +2827,23 @@ class Recorder:
             self._add_note(change, made)
 
     def _add_carry(self, change: Change, made: list[str]) -> None:
-        """Each is later than the last, as one file may take the place that another has left."""
+        """Record that a file is carried. Each such record is later than the last, as one file may
+        take the place that another has left."""
         heads = self.history.heads(change.file) + self.history.heads(change.origin)
         self._last_carry = max(self._after(heads), self._last_carry + RECORD_STEP)
         marker = self._marker("carried", change.origin, change.file, self._last_carry)
         self._append({**marker, "fingerprint": change.fingerprint, "made": made}, None)
 
     def add_folders(self) -> None:
-        """It passes for a carried file's, as older releases know to pass over those."""
+        """Record the folders that come or go by themselves. The record has the action "carried"
+        and a dot name, which older releases pass over."""
         if self._made or self._removed:
             now = self._after(self.history.heads(FOLDERS))
             marker = self._marker("carried", FOLDERS, FOLDERS, now)
             self._append({**marker, "made": self._made, "removed": self._removed}, None)
 
     def _add_note(self, change: Change, made: list[str]) -> None:
-        """With any hand edit that the change would bury."""
+        """Record a note's change, after any hand edit that it would bury."""
         old = change.old
         heads = self.history.heads(change.file)
         if change.kind == "move":
@@ -3112,13 +3131,18 @@ class Trail(NamedTuple):
 
 
 class Trails:
+    """Follows files through their recorded moves, which must come in order of time."""
+
     def __init__(self) -> None:
         self.all: list[Trail] = []
         self.at: dict[str, Trail] = {}  # by the place where each ends
         self._left: dict[tuple[str, str], Trail] = {}  # by a place and the file's fingerprint
 
     def extend(self, old: str, new: str, move: Record) -> None:
-        """A file may leave a place twice, if the first move was recorded and then cut short."""
+        """Add a move to the trail of the file that is at `old`, or start a trail there.
+
+        A file may leave a place twice, if the first move was recorded and then cut short.
+        """
         trail = self.at.pop(old, None) or self._left.get((old, move.fingerprint or ""))
         if trail is None:
             trail = Trail([old], [])
@@ -3261,6 +3285,7 @@ class Located(NamedTuple):
 class Store:
     """One root. It finds files by their typed names, reads them, and commits changes."""
 
+    is_checkout = False
     top = ""  # what each of its places starts with
     most_files: int | None = None  # to look at in one folder
 
@@ -3514,6 +3539,7 @@ class Checkout(Store):
         "docs/solutions", "docs/adr", "docs/decisions", "doc/adr", ".serena/memories",
         "memory-bank",
     )  # fmt: skip
+    is_checkout = True
     top = REPOSITORY
     most_files = MAX_REPOSITORY_FILES + 1
 
@@ -3958,7 +3984,7 @@ class Entry:
         self.file = file
         self.dir = dir_of(file)
         self.reader = reader
-        self.is_from_checkout = bool(reader.store.top)
+        self.is_from_checkout = reader.store.is_checkout
         self.signature = signature(info) if is_settled(info) else None
         self.size = info.st_size
         self.mtime = info.st_mtime
@@ -3973,7 +3999,8 @@ class Entry:
 
     @property
     def moment(self) -> float | None:
-        """When it was last changed. A checkout makes every file new, so there only it can say."""
+        """When the note last changed. A checkout makes every file new, so there a property must
+        tell; None if none does."""
         if not self.is_from_checkout:
             return self.mtime
         properties = Properties(self.text)
@@ -4051,7 +4078,7 @@ class Entry:
 
     @cached_property
     def standing(self) -> Standing:
-        """By its text, and by its name and place."""
+        """How the note is to be offered, by its text, its name and its topic."""
         standing = Standing.of(self.reader.as_utf8(self, keep=False).decode())
         place = self.file.lower()
         if "archive" in place and is_archived(place):
@@ -4198,7 +4225,7 @@ class Lexicon:
 
     def uses(self, words: Iterable[bytes]) -> Mapping[bytes, int]:
         """How often these whole words are used in all, up to COMMON."""
-        self._uses.update(self._count_uses(set(words) - self._uses.keys()))
+        self._uses.update(self._count_uses({word for word in words if word not in self._uses}))
         return self._uses
 
     def _count_uses(self, words: set[bytes]) -> dict[bytes, int]:
@@ -4269,7 +4296,7 @@ class IndexedLexicon(Lexicon):
         return entry.words()
 
     def expect(self, needles: Iterable[bytes]) -> None:
-        """Postings are that quicker way already."""
+        """Nothing to prepare, as postings already list the distinct words."""
 
     def _count(self, needle: bytes) -> dict[Entry, int]:
         if len(needle.split()) > 1:
@@ -4534,12 +4561,12 @@ class Mender:
         def targets(text: str) -> set[str]:
             return {link.target for link in find_links(text)}
 
-        done = targets(planned)
-        if done and not done <= targets(text):
+        final = targets(planned)
+        if not final <= targets(text):
             all_mended = self._respelled_text(text, source, set())
-            if done <= targets(all_mended):  # so the note never got the planned text
+            if final <= targets(all_mended):  # so the note never got the planned text
                 return all_mended
-        return self._respelled_text(text, source, done)
+        return self._respelled_text(text, source, final)
 
     def _respelled_text(self, text: str, source: str, spared: set[str]) -> str:
         pieces = []
@@ -6783,11 +6810,12 @@ class Places:
         self.store = catalogue.store
         self.project = project
         self.checkout = checkout
-        self._checkout_catalogue = checkout and Catalogue(checkout)
+        self._checkout_catalogue = Catalogue(checkout) if checkout else catalogue
 
     def checkout_of(self, typed: str | None) -> Checkout | None:
         """The repository, if its notes are served and this name or topic is one of theirs."""
-        return self.checkout if (typed or "").lstrip("/").startswith(REPOSITORY) else None
+        is_theirs = (typed or "").lstrip("./").lower().startswith(REPOSITORY)
+        return self.checkout if is_theirs else None
 
     def store_of(self, file: str) -> Store:
         return self.checkout_of(file) or self.store
@@ -6795,7 +6823,7 @@ class Places:
     def add_checkout(self, view: View, dir: str = "", recursive: bool = True) -> View:
         """Add the repository's notes to a view: those in `dir`, or all."""
         catalogue = self._checkout_catalogue
-        if not (self.checkout and catalogue):
+        if not self.checkout:
             return view
         for folder in [dir] if dir else self.checkout.folders():
             part = View(catalogue, folder, view.focus)
@@ -6808,20 +6836,19 @@ class Places:
 
     def checkout_view(self, dir: str = "", recursive: bool = True) -> View:
         """The repository's notes alone."""
-        view = View(self._checkout_catalogue or self.catalogue, dir, self.catalogue.focus("", None))
+        view = View(self._checkout_catalogue, dir, self.catalogue.focus("", None))
         return self.add_checkout(view, dir, recursive)
 
     def _refuse_checkout(self, name: str, dir: str | None) -> None:
-        """Reading tools have taken a `repo:` name before this, so any other would write."""
+        """Refuse a `repo:` name, and name its file. Only `read` and `topic_to_read` take one."""
         if not (checkout := self.checkout_of(dir) or self.checkout_of(name)):
             return
-        path = join(dir or "", name).lstrip("/")
+        path = join(dir or "", name).lstrip("./")
         if name and not self.store.suffixes.admits(name):
             path += ".md"
-        cause = (
-            f"The repository's notes are read-only here. Edit {clip(checkout.on_disk(path), 300)}"
-        )
-        raise PostitError("forbidden", f"{cause} as any other of its files.")
+        file = clip(checkout.prefix + path[len(REPOSITORY) :], 300)
+        cause = "postit only reads the repository's notes, and git has their history."
+        raise PostitError("forbidden", f"{cause} To change this, edit {file}")
 
     def home(self) -> str:
         """The project's topic, which may not exist yet. "" if there is none within reach."""
@@ -6935,7 +6962,7 @@ class Places:
 
     def topic_to_read(self, dir: str | None) -> Located:
         checkout = self.checkout_of(dir)
-        return checkout.locate_topic(dir.strip("/")) if dir and checkout else self.topic(dir)
+        return checkout.locate_topic(dir.lstrip("./")) if dir and checkout else self.topic(dir)
 
     def as_typed(self, path: str) -> str:
         """A path from the root, spelled so that typing it leads back there."""
@@ -6950,10 +6977,11 @@ class Places:
         return path
 
     def read(self, name: str, dir: str | None) -> Note:
-        checkout = self.checkout_of(dir or name)
+        path = join(dir or "", name).lstrip("./")
+        checkout = self.checkout_of(path)
         if not checkout:
             return self.require(self.note(name, dir))
-        file, exists = checkout.locate(join(dir or "", name).lstrip("/"))
+        file, exists = checkout.locate(path)
         if exists and (note := checkout.read(file)):
             return note
         paths = sorted(map(checkout.path, self.checkout_view().notes))
@@ -7077,7 +7105,7 @@ class Session(NamedTuple):
 
     def whole_view(self, store: Store) -> View:
         """All that a link can lead to: from the root's notes the root, from a checkout's, those."""
-        return self.view(whole=True) if store is self.store else self.places.checkout_view()
+        return self.places.checkout_view() if store.is_checkout else self.view(whole=True)
 
     def commit(self, plan: Callable[[], list[Change]]) -> Commit:
         commit = self.store.commit(plan, self.by)
@@ -7105,7 +7133,7 @@ class Session(NamedTuple):
     def preview(self, entry: Entry, width: int) -> str:
         """For choosing among notes. Censoring is slow, so only the first lines go through it."""
         text = entry.text
-        if "Decision" in text:
+        if "# Decision" in text or "**Decision" in text:
             text = re.sub(RECORD_ROUTINE, "", text)
         reach = len(text) - len(text[Properties(text).end :].lstrip()) + 4 * width
         return preview(self.censor(text[: text.find("\n", reach) + 1 or None]), width)
@@ -7113,11 +7141,11 @@ class Session(NamedTuple):
     def retirement(self) -> Retirement:
         return Retirement(self.whole_view)
 
-    def facts(self, entry: Entry) -> list[str]:
+    def facts(self, entry: Entry, retirement: Retirement | None = None) -> list[str]:
         """What a reader should know of a note before trusting it."""
         moment = entry.moment
         facts = ["undated" if moment is None else age(moment)]
-        retirement = self.retirement()
+        retirement = retirement or self.retirement()
         if retirement.is_retired(entry):
             successor = retirement.successor(entry)
             facts.append(
@@ -7339,7 +7367,7 @@ def brief_of(session: Session, view: View) -> Brief:
     store = session.store
     home = session.places.home()
     inboxes = []
-    own_dir = "" if view.store.top else view.dir
+    own_dir = "" if view.store.is_checkout else view.dir
     for topic in unique([home, own_dir, ""]):  # messages matter whichever topic is asked for
         inbox = join(topic, INBOX)
         if store.selection.reaches(inbox):
@@ -7686,11 +7714,12 @@ def recall_text(shown: list[Excerpt], searched: int, respelled: dict[str, str], 
         advice = page.menu.say("postit_search finds exact text. postit_brief shows what there is.")
         return f"No match in {counted(searched, 'note')}. Try other words{wider}. {advice}"
     fixes = ", ".join(f"{typed} as {word}" for typed, word in respelled.items())
+    retirement = page.session.retirement()
     results = []
     for excerpt in shown:
         entry = excerpt.evidence.entry
         path = page.session.typed_path(entry.file)
-        results.append(excerpt.passage().under_title(path, page.session.facts(entry)))
+        results.append(excerpt.passage().under_title(path, page.session.facts(entry, retirement)))
     return page.items(fixes and f"Read {fixes}.", results, len(shown))
 
 
@@ -7768,7 +7797,7 @@ def recent(
     earliest = parse_time(since, "`since`") if since else 0.0
 
     def act(view: View) -> Reply:
-        notes: Collection[Entry] = () if view.store.top else view.notes.values()
+        notes: Collection[Entry] = () if view.store.is_checkout else view.notes.values()
         if since:
             notes = [entry for entry in notes if entry.mtime >= earliest]
         if tag:
@@ -7839,14 +7868,14 @@ def description_of(view: View, dir: str) -> str | None:
 
 def folder_text(view: View, items: list[Json], recursive: bool, page: Page) -> str:
     places = page.session.places
-    above = view.dir if recursive or places.project or view.store.top else ""
+    above = view.dir if recursive or places.project or view.store.is_checkout else ""
 
     def line(item: Json) -> str:
         path = places.as_typed(join(above, item["name"]))
         if item["type"] == "dir":
             description = description_of(view, join(view.dir, item["name"]))
             return sentences(f"{path}/", preview(description or "", 80))
-        when = "" if view.store.top else f", {age(item['mtime'])}"
+        when = "" if view.store.is_checkout else f", {age(item['mtime'])}"
         return f"{path} ({size_text(item['size'])}{when})"
 
     reach = "Below" if recursive else "Directly in"
@@ -8938,8 +8967,7 @@ class Inspection:
         return Finding("long page", f"{names}: {excess}", SHORTER_PAGES) if excess else None
 
     def _old_message(self, entry: Entry) -> Finding | None:
-        topic = "/".join(entry.file.split("/")[2 if project_of(entry.file) else 0 :])
-        is_message = is_within(topic, INBOX) and not is_description(entry.file)
+        is_message = is_within(within_project(entry.file), INBOX) and not is_description(entry.file)
         if not is_message or time.time() - entry.mtime < OLD_MESSAGE_SECONDS:
             return None
         problem = f"{self.path(entry.file)} was left {age(entry.mtime)}."
@@ -8952,7 +8980,7 @@ class Inspection:
         return Finding("not retired", problem, "Name a live note there.")
 
     def _repeats(self, files: set[str]) -> Iterator[Finding]:
-        """Two projects may well hold the same fact, and two keys the same value."""
+        """Notes that mostly repeat another; but not across two projects, or among keys' values."""
         facts = sorted(file for file in files if not is_within(file, KEY_VALUES))
         notes = {file: self.texts[file] for file in facts if not is_description(file)}
         lexicon = self.view.index.lexicon(notes, for_many=True)
@@ -8979,7 +9007,8 @@ class Inspection:
 
     def _leads_somewhere(self, link: Link, source: str) -> bool:
         """A folder or a dot file will do too. What lies outside the root is not looked at."""
-        if self.view.links.target(link, source):
+        is_any_code = link.quote == "`" and "/" not in link.target  # such as `mem:512m`
+        if is_any_code or link.path.startswith(REPOSITORY) or self.view.links.target(link, source):
             return True
         place = place_beside(link.path, source)
         if re.search(LEADS_OUT, place):
@@ -11235,7 +11264,8 @@ class Past:
         return is_addressable(place) and is_folder(look_at(self.store.root / place))
 
     def _covered(self, trails: Trails) -> list[Trail]:
-        """A move counts if either end does. Records may come from anywhere, so they are checked."""
+        """The trails to undo: those with any place in scope. Records may come from anywhere, so
+        each place is checked."""
         covered = []
         for trail in trails.all:
             places = trail.places
@@ -11255,7 +11285,7 @@ class Past:
 
     @staticmethod
     def _is_inside(place: str) -> bool:
-        """A topic carries its dot files along, so the last part may start with a dot."""
+        """Whether a recorded place is inside the root. A carried file may start with a dot."""
         name = base_of(place).lstrip(".")
         if not name or place == OWN_FOLDER:
             return False
@@ -11328,6 +11358,8 @@ class Past:
             self.doubts[home] = "it was moved or removed by hand"
 
     def _is_the_file(self, place: str, trail: Trail, present: list[str]) -> bool:
+        """Whether what is at a place is the file of this trail, and no stranger of its name.
+        `present` are all the trail's places that hold something."""
         move = trail.moves[-1]
         path = self.store.root / place
         ends_at = self.since.carried.at
@@ -11404,7 +11436,9 @@ class Rollback(Plan):
                 return "the notes beside it cannot go back; left"
             is_taken = home not in carries and (past.is_there(home) or past.is_blocked(home))
             is_a_notes = home in past.now or place in past.now
-            return f"it cannot go back to {home}, which is taken; left" * (is_taken or is_a_notes)
+            if is_taken or is_a_notes:
+                return f"it cannot go back to {home}, which is taken; left"
+            return ""
 
         while True:
             obstacles = {place: obstacle(place, home) for place, home in carries.items()}
@@ -13359,7 +13393,7 @@ class Workplace:
 
     @cached_property
     def top(self) -> Path:
-        """Of the checkout in use, or of what stands for one."""
+        """The top folder of the checkout in use; without git, the nearest with a marker."""
         if self.repository:
             return self.repository.top
         folders = (folder for folder in self.upward if folder not in self.no_projects)
@@ -13385,7 +13419,7 @@ class Workplace:
         if name != former and {name, former}.intersection(project_topics(self.root)) == {former}:
             return Project(former, f"this folder's name has a topic, and {name} has none")
         reason = f"{self.top} has {marker}" if marker else "it is this folder's name"
-        return Project(name, reason, endings=(name,), former_name=former * (name != former))
+        return Project(name, reason, endings=(name,), former_name="" if name == former else former)
 
 
 def project_name(text: str) -> str:
@@ -14185,7 +14219,9 @@ class Invocation:
         flags = {}
         for name, flag in STORE_FLAGS.items():
             if values := self.values(name):
-                flags[name] = values if flag.value else ["true"] * self.switch(name)
+                if not flag.value:
+                    values = ["true"] if self.switch(name) else []
+                flags[name] = values
         return flags
 
     def _source(self, name: str) -> str:

@@ -12,7 +12,8 @@ UNITS = [
     "#", "`", "[[", " ", "# ", "#a ", "# a\n", "` ``", "```\n", "[[a]]", "](", "aB", "\r\n", "- ",
     "1.", "東", "> ", "- a\n  ", "a\n=\n", "\t", "%%", "%%\n", "<!--", "<a ", "<a b='", "[a]: b\n",
     "[a](b ", "[", "a:: b\n", "\"a, ", "# 1 may\n", "sk-", "://a:", "-----BEGIN PRIVATE KEY",
-    "token=", "1\n--\n", "[[a?/", "10.1.",
+    "token=", "1\n--\n", "[[a?/", "10.1.", "## Status\nDeprecated Decision\n", "<channel x>", "</b",
+    "- [a](b.md)\n", "`mem:a` ", "<<<<<<<\n=======\n>>>>>>>\n", "replaced by [[",
 ]  # fmt: skip
 
 
@@ -39,13 +40,14 @@ def parse_all_ms(root, filler):
         with contextlib.suppress(RuntimeError):
             server.call("edit", name="body", old="missing", new="")
         hook(root, {"hook_event_name": "UserPromptSubmit", "prompt": filler})
+        hook(root, {"hook_event_name": "SessionStart"})
         subprocess.run([*POSTIT, "--root", root, "import", root / "in.jsonl"], capture_output=True)
 
     (root / "body.md").write_bytes(f"word\n{filler}x".encode())
     properties = "".join(
         f"{key}: {filler[: len(filler) // 3]}\n" for key in ("tags", "alias", "title")
     )
-    (root / "front.md").write_bytes(f"---\n{properties}---\n".encode())
+    (root / "front.md").write_bytes(f"---\nstatus: superseded\n{properties}---\n".encode())
     entity = {"type": "entity", "name": filler[:999], "observations": [filler]}
     (root / "in.jsonl").write_bytes(f"{json.dumps(entity)}\n{filler}".encode())
     server = Pipe(POSTIT, root)

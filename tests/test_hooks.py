@@ -5,6 +5,8 @@ import json
 import pytest
 from harness import START, context_from, put, repository, run, snapshot
 
+import postit
+
 NOTES = {
     "TOPIC.md": "Prefers tabs.",
     "projects/app/deploy.md": "# Deploy\nStaging listens on port 6543.\n",
@@ -113,6 +115,23 @@ def test_no_credential_is_shown_even_in_part(hook, root):
     for event in START, prompt(QUESTION):
         shown = context_from(hook(event))
         assert "is open" in shown and "ghp_" not in shown and "MIIE" not in shown
+
+
+def test_each_kind_of_credential_is_left_out_where_it_stands_alone(hook, root):
+    tail = "A1b2C3d4" * 5
+    samples = [
+        *(start + tail for start in ("ghs_", "github_pat_", "glpat-", "xoxb-1", "AIza", "sk-")),
+        *(start + tail for start in ("rk_live_", "npm_", "hf_", "pypi-AgE", "ApiKey=", "TOKEN: ")),
+        f"-----BEGIN PRIVATE KEY-----{tail}",
+        "AKIA" + tail[:16].upper(),
+        f"hooks.slack.com/services/T1/B1/{tail}",
+        f"eyJ{tail}.eyJ{tail}.{tail}",
+        f"ftp://me:{tail}@host",
+    ]
+    assert set(map(postit.credential_in, samples)) == set(postit.CREDENTIALS)
+    put(root, {f"n{number}.md": f"Shown.\n{sample}" for number, sample in enumerate(samples)})
+    text = context_from(hook(START))
+    assert text.count(": Shown.\n") == len(samples) and "a1b2" not in text.lower()
 
 
 def test_whatever_is_wrong_it_exits_0_and_prints_nothing(root, tmp_path):

@@ -11,7 +11,6 @@ import pytest
 from harness import (
     REPO,
     SCRIPT,
-    START,
     context_from,
     logs,
     put,
@@ -41,27 +40,35 @@ def test_the_first_command_and_the_config_to_paste(home, spawn):
     entry = json.loads(blocks("json")[0])["mcpServers"]["postit"]
     arguments = [word.replace("/path/to/postit.py", str(SCRIPT)) for word in entry["args"]]
     assert len(spawn([sys.executable, *arguments]).tool_names()) == 23
+    assert arguments[:4] == postit.LAUNCHER
 
 
-def test_what_happens_in_an_agent(home, tmp_path, spawn):
-    def heard(event):
-        [group] = json.loads((home / ".claude/settings.json").read_bytes())["hooks"][
-            event["hook_event_name"]
-        ]
-        return context_from(run_handler(group["hooks"][0], {**event, "cwd": str(shop)})) + "\n"
+def test_the_tour(home, tmp_path, spawn):
+    def heard(name, **fields):
+        [group] = json.loads((home / ".claude/settings.json").read_bytes())["hooks"][name]
+        event = {"hook_event_name": name, "cwd": str(shop), "session_id": "one", **fields}
+        return context_from(run_handler(group["hooks"][0], event)) + "\n"
 
     shop = repository(tmp_path / "shop", "git@example.com:acme/shop.git")
+    put(shop, {"docs/adr/0007-queue.md": "# 7. Queue\n\nBackground jobs wait in RabbitMQ.\n"})
     run("install", "claude-code", "--full", "--yes")
-    inbox = "projects/acme-shop/inbox/next.md"
-    put(home / ".agent-postit", {"TOPIC.md": "Prefers tabs.", inbox: "The migration is half done."})
-    brief, saving, asking = blocks("text")[:3]
-    assert heard(START).partition("\n\n")[2] == brief
-    call, receipt = saving.splitlines()
+    run("install", "claude-code", "--repo-notes", "auto", "--yes")
     entry = json.loads((home / ".claude.json").read_bytes())["mcpServers"]["postit"]
     server = spawn([entry["command"], *entry["args"]], cwd=shop)
-    assert server.text("create", **json.loads(call.removeprefix("postit_create "))) == receipt
-    question, _, answer = asking.partition("\n")
-    assert heard({"hook_event_name": "UserPromptSubmit", "prompt": question}) == answer
+    server.rpc("initialize", clientInfo={"name": "claude-code"})
+    calls, brief, asking, failing = blocks("text")[:4]
+    for call in calls.splitlines():
+        tool, _, arguments = call.partition(" ")
+        server.text(tool.removeprefix("postit_"), **json.loads(arguments))
+    advice, _, rest = heard("SessionStart").partition("\n\n")
+    assert (len(advice.splitlines()), rest) == (3, brief)
+    question, _, pointer = asking.partition("\n")
+    assert heard("UserPromptSubmit", prompt=question.removeprefix("> ")) == pointer
+    command, error, quotation = failing.split("\n", 2)
+    ran = {"tool_name": "Bash", "tool_input": {"command": command.removeprefix("$ ")}}
+    assert heard("PostToolUseFailure", **ran, error=error) == quotation
+    steps = re.findall(r"\$ postit (.*)\n([^$]*)", blocks("console")[0])
+    assert steps and [(line, run(*shlex.split(line)).out) for line, _ in steps] == steps
 
 
 def test_the_client_table():
@@ -70,11 +77,8 @@ def test_the_client_table():
     for name, client in postit.CLIENTS.items():
         can = [client.hooks, client.hooks, client.allowing or client.grant]
         assert list(map(bool, rows[name][1:4])) == list(map(bool, can))
-
-
-def test_the_terminal_session():
-    steps = re.findall(r"\$ postit (.*)\n([^$]*)", blocks("console")[0])
-    assert steps and [(line, run(*shlex.split(line)).out) for line, _ in steps] == steps
+        moments = re.findall(r"\w+", " ".join(rows[name][1:3]))
+        assert set(moments) == set(client.hooks.events if client.hooks else ())
 
 
 def test_the_recovery_script(server, root, tmp_path):
@@ -123,7 +127,8 @@ def test_the_tool_table_and_the_tools_to_auto_allow():
 
 def test_the_flag_and_command_tables_and_the_error_codes():
     flags = [f"--{name} {flag.value}".strip() for name, flag in postit.FLAGS.items()]
-    assert [row[0] for row in table("| Flag |")] == flags
+    assert {row[0] for row in table("| Flag |")} < set(flags)
+    assert set(flags) <= set(re.findall(r"(?m)^  (--\S+(?: [A-Z]+)?)", run("--help").out))
     assert [row[0].split()[0] for row in table("| Command |")] == list(postit.COMMANDS)
     raised = re.findall(r'PostitError\(\s*"(\w+)"', SCRIPT.read_text(encoding="utf-8"))
     listed = re.findall(r"`(\w+)`", README.partition("The codes are")[2].partition("\n\n")[0])

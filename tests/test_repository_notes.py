@@ -145,6 +145,7 @@ def test_every_write_is_refused_and_names_the_file(serve, root, checkout, tmp_pa
     for tool, arguments in [
         ("create", {"name": "repo:docs/adr/0008-new", "body": "x"}),
         ("create", {"name": "repo:elsewhere/new", "body": "x", "parents": True}),
+        ("create", {"name": "./Repo:docs/adr/0008-new", "body": "x"}),
         ("create", {"name": "0008-new", "dir": "repo:docs/adr", "body": "x"}),
         ("append", {"name": "repo:docs/adr/TOPIC", "content": "x"}),
         ("rename", {"name": OWN, "new_name": "repo:docs/adr/0008-new"}),
@@ -346,3 +347,15 @@ def test_the_keyword(root, checkout, monkeypatch):
     monkeypatch.chdir(checkout)
     brief = postit.Postit(root, repo_notes="auto").call("postit.brief")
     assert brief["project"] == "projects/acme-shop" and indexed(brief) == [QUEUE]
+
+
+@pytest.mark.parametrize("folders", [1, 30])
+def test_a_folder_past_the_limit_is_skipped_and_named(root, checkout, folders):
+    put(checkout, {f"docs/solutions/{n % folders}/{n}.md": FACT for n in range(60)})
+    limited = f"postit.MAX_REPOSITORY_FILES = 20\npostit.Checkout.most_files = 21\n{REPORT_OPENED}"
+    flags = "--root", root, "--repo-notes", "auto"
+    done = run("recall", QUESTION, *flags, cwd=checkout, prelude=limited)
+    assert offered(done.out) == [QUEUE] and "docs/solutions (it has more than 20 files" in done.out
+    assert not re.search(r"solutions.*\.md", done.err)
+    done = run("hook", *flags, stdin=json.dumps(START).encode(), cwd=checkout, prelude=limited)
+    assert "0007-queue" in context_from(done)

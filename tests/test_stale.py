@@ -65,6 +65,7 @@ RETIRED = {
     "madr-3": with_properties("status: superseded by [ADR-0004](plain.md)"),
     "madr-2": with_status_line("* Status: superseded by [ADR-0004](plain.md) <!-- optional -->"),
     "bare-line": with_status_line("Status: Obsolete"),
+    "with-a-reason": with_status_line("Status: Deprecated because it was slow"),
     "bold-line": with_status_line("**Status:** Deprecated"),
 }
 LIVE = {
@@ -89,6 +90,11 @@ LIVE = {
     "successor-with-c": with_status_section("Accepted", "Supercedes [2. Section](section.md)"),
     "amended": with_status_section("Accepted", "Amended by [4. Plain](plain.md)"),
     "later-section": with_status_section("Accepted", body=f"Deprecated hosts go.\n{FACT}"),
+    "wrapped": with_status_section("All good. We left the\ndeprecated, slow API last week."),
+    "of-parts": with_status_section("- Cards: live\n- Deprecated: cheques"),
+    "unticked": with_status_section("- [ ] Deprecated\n- [x] Accepted"),
+    "struck-out": with_status_section("~~Deprecated~~ Accepted again"),
+    "of-a-library": f"{FACT}\n- request\n  status: deprecated\n",
     "status-codes": f"## Status codes\n\nDeprecated routes answer 410.\n{FACT}",
     "fenced": f"{FACT}\n\n```\nStatus: deprecated\n\n## Status\n\nObsolete\n```\n",
     "inline-code": f"{FACT}\n\nWrite `Status: superseded` in a record that is replaced.",
@@ -225,6 +231,19 @@ def test_a_hook_offers_the_successor_instead(hook, shop):
         put_notes(shop, {"ports": old})
         text = hook(prompt())
         assert offered(text) == ["0004-mesh"] and "6543" not in text, old
+
+
+def test_a_successor_stays_one_when_it_is_renamed(server, shop):
+    put_notes(shop, {"ports": with_properties("superseded_by: mesh # since May"), "mesh": "Mesh."})
+    server.value("rename", name="mesh", new_name="grid", links=True)
+    assert (shop / "ports.md").read_bytes().startswith(b"---\nsuperseded_by: grid # since May\n")
+    assert indexed(server) == ["grid"]
+
+
+def test_a_link_in_passing_is_no_successor(hook, shop):
+    old = with_properties("status: superseded", body=f"{FACT} Hosts are in [[hosts]].")
+    put_notes(shop, {"ports": old, "hosts": REPLACEMENT})
+    assert offered(hook(prompt())) == []
 
 
 def test_a_successor_is_named_once_and_never_from_behind_the_wall(hook, root, shop):
