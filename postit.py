@@ -5335,10 +5335,11 @@ STOP_WORDS = """a about after again all also am an and any are as at be because 
     their them then there these they this those through to too under up us ve very was we were what
     when where whether which while who whom whose why will with would you your
     anything know like need please something tell thing things use used using want way ways"""
-SMALL_TALK = """agree ahead awesome back bad better bye check continue cool correct exactly fine
-    finish first fix go good got great hello help hey hi hmm idea keep last let look lot make
-    morning never next nice now oh ok okay one perfect proceed really right run see sense sorry
-    sound start still stop sure thank think time try wait well work wrong yeah yep yes"""
+SMALL_TALK = """agree ahead awesome back bad better bye check continue cool correct exactly explain
+    fine finish first fix go good got great hello help hey hi hmm idea instead keep last let look
+    lot make mean morning never next nice now oh ok okay one other perfect proceed really rest right
+    run same see sense show sorry sound start still stop sure thank think time try undo wait well
+    work wrong yeah yep yes"""
 IRREGULAR_WORDS = """begin/began/begun break/broke/broken bring/brought build/built buy/bought
     catch/caught child/children choose/chose/chosen come/came draw/drew/drawn drive/drove/driven
     eat/ate/eaten fall/fell/fallen feel/felt find/found fly/flew/flown forget/forgot/forgotten

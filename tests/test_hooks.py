@@ -91,6 +91,12 @@ def test_small_talk_brings_nothing_even_where_a_note_holds_it(hook, root):
     assert context_from(hook(prompt("Thanks, that works! Looks good, go ahead."))) is None
 
 
+@pytest.mark.parametrize("said", ["No, undo that.", "Do the same for the others.", "I meant that!"])
+def test_steering_words_are_no_subject(hook, root, said):
+    put(root, {"chat.md": said})
+    assert context_from(hook(prompt(said))) is None
+
+
 def test_at_most_three_notes_and_1500_characters(hook, root):
     put(
         root,
