@@ -8711,7 +8711,7 @@ class TopicCreation(Plan):
     dir="Path like work/ops",
 )
 def topic_create(session: Session, dir: str, description: str, *, parents: bool = False) -> Reply:
-    if not split_dir(dir):
+    if not session.places.checkout_of(dir) and not split_dir(dir):
         advice = "topic_write sets the front page."
         raise PostitError("invalid_path", "The root always exists; name a topic in it.", advice)
     plan, commit = session.carry_out(lambda: TopicCreation(session, dir, description, parents))
@@ -13757,9 +13757,7 @@ class Ledger:
     def clear(self) -> None:
         self.prompts = 0
         self.said: dict[str, int] = {}  # for each key, at which prompt
-        self.pages: dict[str, str] | None = (
-            None  # of names and texts, once the start has been given
-        )
+        self.pages: dict[str, str] | None = None  # each name's and text's key, as last given
         self.rule_reminders = 0
         self.unsaved: list[float] = []  # the times of the prompts since the last save
 

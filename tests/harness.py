@@ -230,6 +230,8 @@ def repository(folder, origin=None):
 
 def run_handler(handler, event, env=None):
     """Run an installed hook as its client would."""
+    if handler.get("shell") == "powershell":
+        pytest.skip("Wine lacks PowerShell")
     command = [handler["command"], *handler["args"]] if "args" in handler else handler["command"]
     return subprocess.run(
         command,
