@@ -6519,7 +6519,7 @@ ALWAYS_LOADED = ("brief", "recall", "read", "create", "append", "edit")  # for -
 class Reply(NamedTuple):
     """What a tool gives: a JSON value for programs, and a way to put it as text for a model."""
 
-    value: Any
+    value: Any  # or, if it is costly, a function that makes it
     text: Callable[[Page], str]  # lazy, so that programs do not pay for it
     remarks: Sequence[str] = ()
     pictures: Sequence[tuple[str, bytes]] = ()
@@ -7168,6 +7168,8 @@ class Session(NamedTuple):
                 warnings = [] if tool.only_reads else self._warnings(values)
                 if remarks or warnings:
                     reply = reply._replace(remarks=[*remarks, *reply.remarks, *warnings])
+                if callable(reply.value) and not as_text:
+                    reply = reply._replace(value=reply.value())
                 text = Page(self, tool, values, reply).render() if as_text else ""
                 return reply, text
         except PostitError as error:
@@ -7355,7 +7357,7 @@ def brief(session: Session, dir: str | None = None) -> Reply:
         def text(page: Page) -> str:
             return BriefText(session, contents).render(page.bounded_room(BRIEF_CHARS))
 
-        return Reply(contents.value(session.menu.budget(BRIEF_CHARS)), text)
+        return Reply(partial(contents.value, session.menu.budget(BRIEF_CHARS)), text)
 
     empty: Json = {"dir": dir, "project": session.places.home() or None, "front_page": None}
     empty.update(inbox=[], topics=[], recent=[], index=[])
