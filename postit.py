@@ -6107,19 +6107,21 @@ def ranking_like(entry: Entry, lexicon: Lexicon) -> Ranking:
     return Ranking(query_terms(query.decode()), lexicon, fewest_notes=FEWEST_NOTES)
 
 
-def repeated_note(entry: Entry, ranking: Ranking) -> Entry | None:
-    """The note that this one mostly repeats, given a ranking of those like it."""
+def repeated_note(entry: Entry, shortlist: list[Entry]) -> Entry | None:
+    """The note that this one mostly repeats, of those most like it."""
     stems = list(map(stem, content_words(entry)))
     if len(set(stems)) < 4:
         return None
-    for other in ranking.shortlist(LIKELY_NOTES):
+    for other in shortlist[:LIKELY_NOTES]:
         if other is not entry and mostly_repeats(stems, list(map(stem, content_words(other)))):
             return other
     return None
 
 
-def closest_note(entry: Entry, ranking: Ranking, retirement: Retirement) -> Evidence | None:
-    """The live note that a new one may well contradict, given a ranking of those like it."""
+def closest_note(
+    entry: Entry, shortlist: list[Entry], ranking: Ranking, retirement: Retirement
+) -> Evidence | None:
+    """The live note that a new one may well contradict, of those most like it."""
 
     def is_a_fact(other: Entry) -> bool:
         return not (other is entry or other.standing.is_contents or retirement.is_retired(other))
@@ -6130,7 +6132,7 @@ def closest_note(entry: Entry, ranking: Ranking, retirement: Retirement) -> Evid
         return other.score / math.pow(times_longer, LONGER_PENALTY)
 
     own = Evidence(entry, ranking)
-    likely = itertools.islice(filter(is_a_fact, ranking.shortlist()), LIKELY_NOTES)
+    likely = itertools.islice(filter(is_a_fact, shortlist), LIKELY_NOTES)
     best = max(ranking.judged(likely), key=closeness, default=None)
     return best if best and closeness(best) >= CLOSE_SHARE * own.score else None
 
@@ -8132,12 +8134,13 @@ def likeness_remarks(session: Session, file: str) -> str:
     new = view.notes.setdefault(file, new)
     ranking = ranking_like(new, view.index.lexicon(view.notes))
     retirement = session.retirement()
-    twin = repeated_note(new, ranking)
+    shortlist = ranking.shortlist()
+    twin = repeated_note(new, shortlist)
     if twin and not retirement.is_retired(twin):
         path = session.typed_path(twin.file)
         text += f"\nIt mostly repeats {path}; keep the fact in one of them."
         evidence: Evidence | None = Evidence(twin, ranking)
-    elif evidence := closest_note(new, ranking, retirement):
+    elif evidence := closest_note(new, shortlist, ranking, retirement):
         path = session.typed_path(evidence.entry.file)
         text += f"\nThe closest note is {path} ({age(evidence.entry.mtime)})."
         text += " If that one is now wrong, edit or delete it."
@@ -8989,7 +8992,7 @@ class Inspection:
         lexicon = self.view.index.lexicon(notes, for_many=True)
         reported: set[frozenset[Entry]] = set()
         for entry in notes.values():
-            other = repeated_note(entry, ranking_like(entry, lexicon))
+            other = repeated_note(entry, ranking_like(entry, lexicon).shortlist(LIKELY_NOTES))
             if not other or {entry, other} in reported:
                 continue
             projects = {project_of(entry.file), project_of(other.file)} - {""}

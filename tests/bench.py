@@ -144,9 +144,9 @@ def in_turns(root, commands):
 
 
 def create_ms(server, root, dir):
-    """In text form, which looks for similar names and for a repeat."""
+    """Of 400 characters, in text form, which looks for similar names and the closest note."""
     notes = sorted(root.glob("t2/n*.md"))
-    bodies = (" ".join(sorted(file.read_text().split()[::4])) for file in notes)
+    bodies = (" ".join(sorted(file.read_text().split()[::4]))[:400] for file in notes)
     name = f"{dir}/new-{server.process.pid}"
     numbers = itertools.count()
     return median_ms(
