@@ -7050,6 +7050,8 @@ class Places:
             advice = "If it is gone, postit_restore revives it."
         elif store.path(file) in near.dirs:
             advice = "It is a topic: postit_ls lists it."
+        elif f"/{REPOSITORY}" in f"/{file}" and not self.checkout:
+            advice = "A repository's own notes are in view only with --repo-notes."
         return PostitError("not_found", cause, advice)
 
     def dir_missing(self, dir: str, advice: str) -> PostitError:
@@ -8496,6 +8498,7 @@ class Review:
         self.since = since
         self.with_diffs = with_diffs
         self.file = ""  # of the one note under review
+        self.writers: dict[str, list[str]] = {}  # by path: all who had a part in a net change
         self.damaged = 0
 
     def of_note(self, past: Lineage, count: int) -> list[tuple[Record, Record | None]]:
@@ -8520,7 +8523,7 @@ class Review:
 
         if self.with_diffs:
             records = list(filter(is_wanted, history.all_newest(earliest)))
-            return [(record, self._base_of(record)) for record in records[:count]]
+            return [self._net_change(record) for record in records[:count]]
         records, damaged = history.latest(is_wanted, count, earliest)
         if selection.everything:  # else the damage may be out of reach
             self._count_damage(damaged, records)
@@ -8531,16 +8534,20 @@ class Review:
             raise self.session.places.damaged(self.file)
         self.damaged = damaged
 
-    def _base_of(self, newest: Record) -> Record | None:
-        """The note before the time under review, or else before its last change."""
+    def _net_change(self, newest: Record) -> tuple[Record, Record | None]:
+        """From the note before the time under review, or else before its last change."""
         past = self.store.lineage(newest.file)
-        if self.since is None:
-            return past.before(newest)
-        state = State.at(past, self.since)
+        since = self.since
+        if since is None:
+            return newest, past.before(newest)
+        recent = itertools.takewhile(lambda record: record.moment >= since, past)
+        path = self.store.path(newest.file)
+        self.writers[path] = unique(record.by for record in recent if record.by)
+        state = State.at(past, since)
         if state.is_known:
-            return state.record
+            return newest, state.record
         [oldest] = deque(past, maxlen=1)
-        return oldest
+        return newest, oldest
 
     def item(self, record: Record, earlier: Record | None) -> Json:
         item = {
@@ -8576,8 +8583,8 @@ class Review:
         facts = age(item["time"])
         if item["version"]:
             facts += f", {size_text(item['size'])}"
-        if item["by"]:
-            facts += f", by {item['by']}"
+        if by := " and ".join(self.writers.get(item["path"], ())) or item["by"]:
+            facts += f", by {by}"
         line += f" ({facts})"
         if item.get("diff"):
             line += "\n" + self._fitted_diff(item, page)
@@ -8635,8 +8642,11 @@ class Restoration(Plan):
             raise session.places.damaged(past.file)
         data = recorded_text(session, past, wanted)[1] if wanted else None
         if data is None or (old and old.data == data):
-            cause = "is already at that version" if at else "has no other recorded text"
-            raise PostitError("no_op", f"{quoted(session.typed_path(past.file))} {cause}.")
+            path = quoted(session.typed_path(past.file))
+            if at:
+                raise PostitError("no_op", f"{path} is already at that version.")
+            advice = "postit_delete removes it." if old and not is_description(old.file) else ""
+            raise PostitError("no_op", f"{path} has no other recorded text.", advice)
         self.remarks = damage_remarks(past.damaged)
         self.changes = [Change.writing("restore", past.file, old, data)]
 
@@ -8662,7 +8672,7 @@ def restore(session: Session, name: str, at: str | None = None, *, dir: str | No
         with suppress(OSError, PostitError):  # the note is restored, and the reply must say so
             if version := version_before(session.store.lineage(note.file), note.version):
                 call = {"name": session.typed_path(note.file), "at": version}
-                receipt += f" Further back: {session.menu.call_text('postit_restore', call)}"
+                receipt += f"\nFurther back: {session.menu.call_text('postit_restore', call)}"
         return receipt
 
     return saved.reply(text)
@@ -11931,18 +11941,23 @@ STORE_FLAGS = {
     "repo-notes": Flag("DIR", "also read this folder of the repository, or auto; repeatable", ","),
     "read-only": Flag("", "offer no tool that writes, and change nothing on disk"),
     "only": Flag("PATH", "see and change just this topic or note; repeatable", ","),
-    "suffixes": Flag("LIST", "file types to serve beside md, such as markdown,txt"),
+    "suffixes": Flag("LIST", "more file types, such as markdown,txt; their names keep the suffix"),
     "tools": Flag("LIST", "sets (notes, core, kv) and tool names; default notes"),
     "attach-from": Flag("DIR", "allow attaching files from here; repeatable", os.pathsep),
     "dotted-names": Flag("", "list the tools as postit.read, not postit_read"),
     "always-load": Flag("", "ask Claude Code to keep the six main tools loaded"),
-    "max-chars": Flag("N", f"longest read, which scales the other replies; default {READ_CHARS}"),
-    "log": Flag("FILE", "the call log: a file, - for stderr (the default), or off"),
+    "max-chars": Flag(
+        "N",
+        f"longest read, at least {MIN_CHARS}, which scales the other replies; default {READ_CHARS}",
+    ),
+    "log": Flag(
+        "FILE", "a JSON line per call, with no note text; - for stderr (the default), or off"
+    ),
 }
 HTTP_FLAGS = {
     "transport": Flag("NAME", "stdio (the default) or http"),
-    "host": Flag("HOST", "default 127.0.0.1; implies http"),
-    "port": Flag("N", "default 8000; implies http"),
+    "host": Flag("HOST", "default 127.0.0.1; the flag implies http, its variable does not"),
+    "port": Flag("N", "default 8000; the flag implies http, its variable does not"),
     "token-file": Flag("FILE", "require the bearer token in this file, or set POSTIT_TOKEN"),
     "allow-host": Flag("NAME", "accept this Host header too; repeatable", ","),
     "allow-origin": Flag("URL", "accept this Origin header too; repeatable", ","),
@@ -13090,7 +13105,8 @@ class ConfigPlan:
 
     def additions(self) -> str:
         """For showing."""
-        return "".join(unique(self._edit(file, "") for file in self._steps))
+        added = {file: self._edit(file, "") for file in self._steps}
+        return "".join(f"In {file}:\n{text}" for file, text in added.items() if text)
 
     def edits(self, is_removal: bool) -> list[ConfigEdit]:
         """Refuses all if one cannot be made, and then says what to do to each file by hand."""
@@ -14129,7 +14145,7 @@ class Postit:
 
 OPTIONS = {
     "json": Flag("", "print the JSON value"),
-    "yes": Flag("", "do not ask; let export replace a file"),
+    "yes": Flag("", "go ahead without asking"),
     "dry-run": Flag("", "show what would change"),
     "scope": Flag("user|project", "whose config; default user"),
     "full": Flag("", "--project auto and the next three, as far as the client can"),
@@ -14231,15 +14247,15 @@ class Invocation:
     def _source(self, name: str) -> str:
         return f"--{name}" if name in self.given else variable_of(name)
 
-    def expect(self, options: Iterable[str], least: int, most: int) -> None:
+    def expect(self, options: Iterable[str], required: Sequence[str], most: int) -> None:
         """Refuse options that are not the command's, and too few or too many words."""
         if stray := self.given.keys() - FLAGS.keys() - set(options):
             raise UsageError(f"--{min(stray)} does not go with {self.command or 'serving'}.")
         if len(self.words) > most:
             extra = quoted(self.words[most])
             raise UsageError(f"Unexpected {extra}. Put text with spaces in quotes.")
-        if len(self.words) < least:
-            raise UsageError("An argument is missing.")
+        if missing := required[len(self.words) :]:
+            raise UsageError(f"{missing[0]} is missing.")
 
     def repo_notes(self) -> list[str]:
         """An empty value is none, by which `install` takes the flag off an entry."""
@@ -14275,9 +14291,12 @@ class Invocation:
         else:
             output(text, coloured=is_diff and not self.variables.get("NO_COLOR"))
 
+    def would_ask(self) -> bool:
+        """Only where there is someone to answer. Scripts rely on going ahead without --yes."""
+        return not self.switch("yes") and is_terminal(0)
+
     def confirm(self, question: str) -> None:
-        """Ask where there is someone to answer. Scripts rely on going ahead without --yes."""
-        if not self.switch("yes") and is_terminal(0):
+        if self.would_ask():
             os.write(2, f"{printable(question)} [y/N] ".encode(errors="replace"))
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise PostitError("no_op", "Nothing was changed.")
@@ -14392,7 +14411,7 @@ def wants_http(line: Invocation, default: str) -> bool:
 
 
 def serve(line: Invocation, as_agent_postit: bool) -> int:
-    line.expect((), 0, 0)
+    line.expect((), (), 0)
     over_http = wants_http(line, "http" if as_agent_postit else "stdio")
     if over_http and line.repo_notes():
         raise UsageError("--repo-notes is for stdio: a server on HTTP has no one checkout.")
@@ -14458,7 +14477,7 @@ def command(usage: str, options: str, help: str) -> Callable[[Run], Run]:
 def tool_arguments(tool: Tool, line: Invocation) -> Json:
     """From flags; then from words, for the places that are left; then from stdin."""
     options = {dashed(name): name for name in [*tool.arguments, *STAND_INS]}
-    line.expect(["json", *options], 0, len(tool.positional))
+    line.expect(["json", *options], (), len(tool.positional))
     arguments: Json = {options[flag]: line.value(flag) for flag in line.given if flag in options}
     by_flag = {*arguments, *map(STAND_INS.get, arguments)}
     unset = [name for name in tool.positional if name not in by_flag]
@@ -14495,7 +14514,22 @@ def run_tool(tool: Tool, line: Invocation) -> int:
     if reply.remarks and (as_json or tool.warns_apart):
         tell(" ".join(reply.remarks))
     line.show(reply.value, text, is_diff=line.switch("diff"))
+    if not (as_json or tool.only_reads):
+        with suppress(PostitError, OSError):  # the write is done, whatever this folder is
+            warn_of_another_page(session, reply.value)
     return 0
+
+
+def warn_of_another_page(session: Session, written: Json) -> None:
+    """At a terminal, it is easy to give a rule to every project, or to a misspelled one."""
+    name = "TOPIC" if "description" in written else written.get("name", "")
+    file = join(written.get("dir", ""), f"{name}.md")
+    if not is_page(file) or session.places.is_own(file):
+        return
+    here = at_work(session, "auto", ()).places
+    if here.home() and not here.is_own(file):
+        readers = "another project" if project_of(file) else "every project"
+        tell(f"That page is for {readers}. This folder's own is {here.home()}/TOPIC.")
 
 
 # --- Commands for clients --------------------------------------------------------------
@@ -14550,12 +14584,16 @@ def apply_edits(line: Invocation, configs: ConfigPlan, remarks: list[str]) -> tu
         if not line.switch("yes") and not is_terminal(0):
             raise UsageError(f"This would {plan}. With no terminal, give --yes or --dry-run.")
         line.confirm("\n".join([f"{configs.additions()}This will {plan}.", *remarks, "Go on?"]))
+        if line.would_ask():  # they were shown with the question
+            remarks = []
         lines = []
         for edit in edits:
             if backup := edit.apply():
                 backups.append(backup)
-            verb = "Removed" if edit.new is None else "Wrote"
-            lines.append(f"{verb} {edit.file}")
+            if edit.new is None:
+                lines.append(f"Removed {edit.file}, which held nothing else.")
+            else:
+                lines.append(f"Wrote {edit.file}")
         lines += [f"Backup: {backup}" for backup in backups]
         lines.append(f"Restart {name} for this to take effect.")
     report = {
@@ -14596,8 +14634,11 @@ def install(line: Invocation) -> int:
     return 0
 
 
-@command("uninstall [CLIENT]", INSTALL_OPTIONS, "Remove all that any install added.")
+@command("uninstall [CLIENT]", INSTALL_OPTIONS, "Take postit out of a client's config.")
 def uninstall(line: Invocation) -> int:
+    """Your notes and the config's backups stay. It accepts install's options, so that the same
+    line works, but always removes the entry, the hooks and the permission together.
+    """
     if not line.words:
         return list_clients(line)
     setup = chosen_setup(line, line.words[0])
@@ -14611,6 +14652,8 @@ def uninstall(line: Invocation) -> int:
             configs.set_entry(file, owner.client, None, allow=False)
     configs.set_hooks(None, kinds=())
     configs.set_grant(False)
+    if earlier:
+        remarks.append("Your notes stay where they are.")
     report, text = apply_edits(line, configs, remarks)
     line.show({**report, "command": None, "earlier_flags": earlier}, text)
     return 0
@@ -14642,9 +14685,10 @@ def hook(line: Invocation) -> int:
 @command("rollback TIME [DIR]", "dry-run yes", "Undo what postit has changed since a time or age.")
 def rollback(line: Invocation) -> int:
     """TIME is an age such as 30m or 7d, or a local date such as 2026-03-01T14:30. Notes get back
-    their text, place and existence, and topics their other files and folders. With --project, it
-    covers that project and what is shared. A hand edit to such a note goes too, whole, if it was
-    last saved since. It names those, and whatever it cannot know, and prints its own undo.
+    their text, place and existence, and topics their other files and folders. It covers every
+    project, or with --project that one and what is shared. A hand edit to such a note goes too,
+    whole, if it was last saved since. It names those, and whatever it cannot know, and prints its
+    own undo.
     """
     import shlex
 
@@ -14704,7 +14748,7 @@ def rollback_lines(plan: Rollback) -> list[str]:
 @command("export FILE.zip", "yes", "Save notes, history and attachments.")
 def export(line: Invocation) -> int:
     """All is as of one moment. Other files are listed as skipped. It exits 1 if it lacks any note,
-    log or attachment.
+    log or attachment. It replaces an existing FILE only with --yes.
     """
     session = line.unconfined_session()
     target = absolute(line.words[0])
@@ -14835,6 +14879,8 @@ def doctor(line: Invocation) -> int:
         lines.append(error.message)
     health = " Root, lock and history are sound." if is_sound else ""
     lines.append(f"{session.store.root}: {counted(len(findings), 'finding')}.{health}")
+    if dead := unique(client["client"] for client in clients if not client["ok"]):
+        lines.append(f"postit does not start in {' or '.join(dead)}: see the fix above.")
     report = {"ok": is_sound, "findings": [finding._asdict() for finding in findings]}
     line.show({**report, "clients": clients, "project": project}, "\n".join(lines))
     return 0 if is_sound else 1
@@ -14943,7 +14989,7 @@ def dispatch(line: Invocation, as_agent_postit: bool) -> int:
         return run_tool(TOOL_COMMANDS[line.command], line)
     elif declared := COMMANDS.get(line.command):
         required = [argument for argument in declared.arguments if not argument.startswith("[")]
-        line.expect(declared.options, len(required), len(declared.arguments))
+        line.expect(declared.options, required, len(declared.arguments))
         return declared.run(line)
     elif line.command:
         close = did_you_mean(nearest(line.command, [*TOOL_COMMANDS, *COMMANDS]))

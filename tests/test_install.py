@@ -186,6 +186,16 @@ def test_comments_among_the_arguments_stay(home, client, config):
     assert json.loads(run("install", client, "--json").out)["earlier_flags"] == ["--read-only"]
 
 
+def test_the_output_names_each_file_and_what_stays(home):
+    shown = run("install", "claude-code", "--full", "--dry-run").out
+    settings = home / ".claude/settings.json"
+    assert f"In {home / '.claude.json'}:\n{{" in shown and f"In {settings}:\n{{" in shown
+    run("install", "claude-code", "--full", "--yes")
+    said = run("uninstall", "claude-code", "--yes").out
+    assert f"Removed {settings}, which held nothing else.\n" in said
+    assert said.endswith("Your notes stay where they are.\n")
+
+
 def test_nothing_is_written_without_consent(home):
     assert run("install", "cursor").returncode == 2
     assert "postit.py" in run("install", "cursor", "--dry-run").out

@@ -105,6 +105,21 @@ def test_a_review_gives_one_net_change_a_note(server, root):
     assert server.code("history", since="soon") == "invalid_argument"
 
 
+def test_a_net_change_names_all_its_writers(server, root):
+    server.rpc("initialize", clientInfo={"name": "an-agent"})
+    server.value("create", name="n", body="one\n")
+    since = now()
+    run("--root", root, "append", "n", "two")
+    assert ", by terminal)" in server.text("history", since=since, diff=True)
+    server.value("append", name="n", content="three")
+    assert ", by an-agent and terminal)" in server.text("history", since=since, diff=True)
+
+
+def test_restoring_a_new_note_says_how_to_remove_it(server):
+    server.value("create", name="n", body="one")
+    assert "no other recorded text. postit_delete removes it." in server.error("restore", name="n")
+
+
 def test_a_long_diff_is_bounded_and_says_how_to_go_on(server):
     server.value("create", name="n", body="".join(f"line {number}\n" for number in range(3000)))
     text = server.text("history", diff=True)

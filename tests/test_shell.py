@@ -7,7 +7,7 @@ import os
 import subprocess
 
 import pytest
-from harness import PATIENCE, command_line, posix_only, put, run, snapshot
+from harness import PATIENCE, command_line, posix_only, put, repository, run, snapshot
 
 from postit import main
 
@@ -57,6 +57,31 @@ def test_exit_codes(postit, root):
         done = postit(*words)
         assert (done.returncode, done.out) == (2, "") and hint in done.err, words
     assert snapshot(root) == {}
+
+
+def test_a_missing_argument_is_named(postit):
+    assert postit("rollback").err == "postit: TIME is missing. See `postit rollback --help`.\n"
+
+
+def test_a_rule_on_another_page_than_this_folders_is_warned_of(postit, home, tmp_path):
+    shop = repository(tmp_path / "shop", "git@example.com:acme/shop.git")
+    own = "projects/acme-shop/TOPIC"
+    for words, readers in (
+        (["append", "TOPIC"], "every project"),
+        (["append", "projects/shop/TOPIC"], "another project"),
+        (["topic-write", "projects/shop"], "another project"),
+    ):
+        done = postit(*words, "Lint first.", cwd=shop)
+        assert done.returncode == 0
+        assert done.err == f"That page is for {readers}. This folder's own is {own}.\n"
+    assert postit("append", own, "Lint first.", cwd=shop).err == ""
+    assert postit("create", "note", "A fact.", cwd=shop).err == ""
+    assert postit("append", "TOPIC", "Be brief.", "--json", cwd=shop).err == ""
+    assert postit("append", "TOPIC", "Be kind.", cwd=home).err == ""
+
+
+def test_a_repositorys_note_is_missed_with_the_flag_that_it_needs(postit):
+    assert "only with --repo-notes" in postit("read", "repo:docs/adr/0007-queue").err
 
 
 def test_stdin_is_never_decoded_by_a_guess(postit, root):

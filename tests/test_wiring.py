@@ -213,6 +213,15 @@ def test_a_python_that_outlives_an_upgrade_is_chosen(home, tmp_path):
         assert "does not start" in run("doctor").out and not wiring()["gemini", "user"]["ok"]
 
 
+def test_the_doctors_last_line_is_no_all_clear_for_a_dead_entry(tmp_path):
+    put(tmp_path, {"old/postit.py": SCRIPT.read_bytes()})
+    script = tmp_path / "old/postit.py"
+    subprocess.run([sys.executable, script, "install", "cursor", "--full", "--yes"], check=True)
+    assert run("doctor").out.endswith("are sound.\n")
+    script.unlink()
+    assert run("doctor").out.endswith("postit does not start in cursor: see the fix above.\n")
+
+
 def test_the_doctor_runs_nothing_from_a_project_and_nothing_unusual(home, tmp_path):
     put(tmp_path, {"app/postit.py": f"open({str(tmp_path / 'ran')!r}, 'w')"})
     script = str(tmp_path / "app/postit.py")
