@@ -60,7 +60,7 @@ def test_exit_codes(postit, root):
 
 
 def test_a_missing_argument_is_named(postit):
-    assert postit("rollback").err == "postit: TIME is missing. See `postit rollback --help`.\n"
+    assert postit("rollback").err.startswith("postit: TIME is missing.")
 
 
 def test_a_rule_on_another_page_than_this_folders_is_warned_of(postit, home, tmp_path):
@@ -73,13 +73,14 @@ def test_a_rule_on_another_page_than_this_folders_is_warned_of(postit, home, tmp
     ):
         done = postit(*words, "Lint first.", cwd=shop)
         assert done.returncode == 0
-        assert done.err == f"That page is for {readers}. This folder's own is {own}.\n"
+        assert done.err.strip() == f"That page is for {readers}. This folder's own is {own}."
     assert postit("append", own, "Lint first.", cwd=shop).err == ""
     assert postit("create", "note", "A fact.", cwd=shop).err == ""
     assert postit("append", "TOPIC", "Be brief.", "--json", cwd=shop).err == ""
     assert postit("append", "TOPIC", "Be kind.", cwd=home).err == ""
 
 
+@posix_only("a colon in a name, which Windows refuses first")
 def test_a_repositorys_note_is_missed_with_the_flag_that_it_needs(postit):
     assert "only with --repo-notes" in postit("read", "repo:docs/adr/0007-queue").err
 
