@@ -14581,11 +14581,12 @@ def apply_edits(line: Invocation, configs: ConfigPlan, remarks: list[str]) -> tu
     elif line.switch("dry-run"):
         lines = [f"{configs.additions()}Would {plan}."]
     else:
-        if not line.switch("yes") and not is_terminal(0):
+        if line.would_ask():
+            intent = f"{configs.additions()}This will {plan}."
+            line.confirm("\n".join([intent, *remarks, "Go on?"]))
+            remarks = []  # they were shown with the question
+        elif not line.switch("yes"):
             raise UsageError(f"This would {plan}. With no terminal, give --yes or --dry-run.")
-        line.confirm("\n".join([f"{configs.additions()}This will {plan}.", *remarks, "Go on?"]))
-        if line.would_ask():  # they were shown with the question
-            remarks = []
         lines = []
         for edit in edits:
             if backup := edit.apply():
