@@ -49,7 +49,7 @@ That is why tools also have dotted names and take `{"arg": ...}`, and why some J
 
 To follow one write, read `append`, `revise`, `Store.commit` and `Commit.make`. To follow one
 question, read `recall`, `Catalogue.view` and `Ranking`. To follow one prompt, read `hook`,
-`Hook.reply` and `Prompted`.
+`Hook.reply` and `Relevance`.
 
 The names in `__all__` are the stable interface; all others may change. A hook starts this
 file for every prompt, so modules that few calls need are imported where they are used.
@@ -1439,10 +1439,10 @@ ATTACHMENT = f"(?i:attachments)/({HASHED_NAME})"
 WINDOWS_FORBIDS = r'(?i)[<>:"\\|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|$)'
 
 
-def join(dir: str, entry: str) -> str:
-    if dir and entry:
-        return f"{dir}/{entry}"
-    return dir or entry
+def join(dir: str, filename: str) -> str:
+    if dir and filename:
+        return f"{dir}/{filename}"
+    return dir or filename
 
 
 def dir_of(file: str) -> str:
@@ -1483,15 +1483,15 @@ def page_name(file: str) -> str:
     return f"{dir_of(file)}/TOPIC"
 
 
-def unaddressable(entry: str) -> str:
+def unaddressable(filename: str) -> str:
     """Why no file or folder of this name can be used, or "" if one can."""
-    if not entry:
+    if not filename:
         return "is empty"
-    if entry.startswith("."):
+    if filename.startswith("."):
         return "starts with a dot"
-    if not entry.isprintable() and re.search(r"[\0\r\n\ud800-\udfff]", entry):
+    if not filename.isprintable() and re.search(r"[\0\r\n\ud800-\udfff]", filename):
         return "holds NUL, a line break or bytes that are not UTF-8"
-    if WINDOWS and re.search(WINDOWS_FORBIDS, entry):
+    if WINDOWS and re.search(WINDOWS_FORBIDS, filename):
         return 'is not allowed on Windows (a device name, a final dot, or one of <>:"\\|?*)'
     return ""
 
@@ -1521,17 +1521,17 @@ def split_name(name: str, dir: str | None) -> tuple[list[str], str]:
     return folders or split_dir(head, "invalid_name"), bare
 
 
-def new_spelling(entry: str) -> str:
-    return unicodedata.normalize("NFC", entry.lower())
+def new_spelling(filename: str) -> str:
+    return unicodedata.normalize("NFC", filename.lower())
 
 
-def check_new(entry: str, code: str) -> None:
+def check_new(filename: str, code: str) -> None:
     """New names are held to more than those found on disk, which must stay readable."""
-    bare = entry.removesuffix(".md")
-    if not bare.strip() or re.search(r"[\\\x00-\x1f\x7f-\x9f]", entry):
+    bare = filename.removesuffix(".md")
+    if not bare.strip() or re.search(r"[\\\x00-\x1f\x7f-\x9f]", filename):
         fault = "is blank, or holds a backslash or a control character"
         raise PostitError(code, f"The name {quoted(bare)} {fault}.")
-    if (size := len(entry.encode())) > MAX_NAME:
+    if (size := len(filename.encode())) > MAX_NAME:
         fault = f"takes {size} bytes on disk; the limit is {MAX_NAME}"
         raise PostitError(code, f"The name {quoted(bare, 20)} {fault}.")
 
@@ -1582,11 +1582,11 @@ class Suffixes:
             return [f"{name}.md", name]  # agent-postit stored `x.md` as `x.md.md`
         return [f"{name}.md"]
 
-    def new_entry(self, name: str) -> str:
+    def new_filename(self, name: str) -> str:
         if not self.admits(name):
             name += ".md"
-        entry = new_spelling(name)
-        return TOPIC_FILE if is_description(entry) else entry
+        filename = new_spelling(name)
+        return TOPIC_FILE if is_description(filename) else filename
 
     def admits(self, file: str) -> bool:
         return file.lower().endswith(self.all)
@@ -1803,21 +1803,21 @@ def is_spelled(path: str) -> bool:
 
     If another spelling does not open, the disk is strict, and no listing is needed.
     """
-    folder, entry = os.path.split(path)
+    folder, filename = os.path.split(path)
     if WINDOWS:  # this also refuses short names, by which GIT~1 would mean .git
-        return os.path.basename(os.path.realpath(path)) == entry
-    is_composed = unicodedata.is_normalized("NFC", entry)
-    variant = unicodedata.normalize("NFD" if is_composed else "NFC", entry.swapcase())
-    if variant == entry or not look_at(f"{folder}/{variant}"):
+        return os.path.basename(os.path.realpath(path)) == filename
+    is_composed = unicodedata.is_normalized("NFC", filename)
+    variant = unicodedata.normalize("NFD" if is_composed else "NFC", filename.swapcase())
+    if variant == filename or not look_at(f"{folder}/{variant}"):
         return True
-    return entry in os.listdir(folder)
+    return filename in os.listdir(folder)
 
 
 # What tells that a file has changed. A program can set the mtime back, but not the ctime.
 signature = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 
 
-def entries_of(folder: str | Path) -> list[str]:
+def filenames_in(folder: str | Path) -> list[str]:
     """Nothing for a link to a folder, or for what is missing."""
     return sorted(os.listdir(folder)) if is_folder(look_at(folder)) else []
 
@@ -2671,26 +2671,26 @@ class History:
 
     def check_format(self) -> list[str]:
         """Returns what postit's own folder holds."""
-        entries = entries_of(f"{self.root}/{OWN_FOLDER}")
-        for entry in entries:
-            if self.is_newer_format(f"{OWN_FOLDER}/{entry}"):
+        filenames = filenames_in(f"{self.root}/{OWN_FOLDER}")
+        for filename in filenames:
+            if self.is_newer_format(f"{OWN_FOLDER}/{filename}"):
                 raise PostitError(
                     "unreadable",
-                    f"The history in {OWN_FOLDER}/{entry} has a newer format than this postit "
+                    f"The history in {OWN_FOLDER}/{filename} has a newer format than this postit "
                     "knows. Notes can be read; upgrade postit to change them or see history.",
                 )
-        return entries
+        return filenames
 
     def logs(self, file: str | None = None) -> list[Path]:
         """The logs of one name, or of all."""
         if base_of(HISTORY_FOLDER) not in self.check_format():
             return []
         logs = []
-        for machine in entries_of(self.folder):
+        for machine in filenames_in(self.folder):
             folder = f"{self.folder}/{machine}"  # joining Paths would be much of an append's cost
             if not is_folder(look_at(folder)):
                 continue
-            names = [self.log_name(file)] if file else entries_of(folder)
+            names = [self.log_name(file)] if file else filenames_in(folder)
             for name in names:
                 log = f"{folder}/{name}"
                 if name.endswith(".jsonl") and is_file(look_at(log)):
@@ -3326,49 +3326,49 @@ class Store:
             raise self.selection.refusal(typed)
         dir = below
         for index, part in enumerate(parts):
-            entry = self._entry(dir, [part], is_folder)
-            if entry is None:
+            filename = self._filename(dir, [part], is_folder)
+            if filename is None:
                 missing = "/".join(map(spell, parts[index:]))
                 return Located(join(dir, missing), False)
-            dir = join(dir, entry)
+            dir = join(dir, filename)
         return Located(dir, True)
 
     def locate(self, name: str, dir: str | None = None, below: str = "") -> Located:
         """The file that a name means."""
         folders, bare = split_name(name, dir)
         dir, dir_exists = self.locate_dir(folders, below=below)
-        new = self.suffixes.new_entry(bare)
+        new = self.suffixes.new_filename(bare)
         spellings = self.suffixes.spellings(bare)
         if new == TOPIC_FILE:
             spellings.append(new)
-        allowed = [entry for entry in spellings if self.selection.allows(join(dir, entry))]
-        entry = self._entry(dir, allowed, is_file) if dir_exists else None
-        file = join(dir, entry or new)
+        allowed = [filename for filename in spellings if self.selection.allows(join(dir, filename))]
+        filename = self._filename(dir, allowed, is_file) if dir_exists else None
+        file = join(dir, filename or new)
         if not self.selection.allows(file):
             raise self.selection.refusal(self.path(file))
-        return Located(file, entry is not None)
+        return Located(file, filename is not None)
 
-    def _entry(
+    def _filename(
         self, dir: str, spellings: list[str], fits: Callable[[os.stat_result | None], bool]
     ) -> str | None:
         """An exact spelling costs no listing; any other is compared by `fold`."""
         folder = self.on_disk(dir and f"{dir}/")
-        for entry in spellings:
-            path = folder + entry
+        for filename in spellings:
+            path = folder + filename
             if fits(look_at(path)) and is_spelled(path):
-                return entry
+                return filename
         try:
             present = os.listdir(folder)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        for entry in spellings:
-            key = fold(entry)
+        for filename in spellings:
+            key = fold(filename)
             alike = [other for other in present if fold(other) == key]
             alike = [other for other in alike if fits(look_at(folder + other))]
             if len(alike) == 1:
                 return alike[0]
-            if new_spelling(entry) in alike:
-                return new_spelling(entry)
+            if new_spelling(filename) in alike:
+                return new_spelling(filename)
             if alike:
                 names = [quoted(self.name(other)) for other in sorted(alike)]
                 cause = f"That could be {name_a_few(names)}."
@@ -3398,10 +3398,10 @@ class Store:
         """As `read`, for a place that has not just been located."""
         return self.read(file) if self.has(file) else None
 
-    def attachment(self, entry: str) -> str:
+    def attachment(self, filename: str) -> str:
         """An attachment's file. A vault may have the folder already, as `Attachments`."""
-        folder = self._entry("", ["attachments"], is_folder)
-        return join(folder or "attachments", entry)
+        folder = self._filename("", ["attachments"], is_folder)
+        return join(folder or "attachments", filename)
 
     def has_attachment(self, file: str) -> bool:
         """Attachments lie outside every selection: only a note's link reveals the name."""
@@ -3437,21 +3437,21 @@ class Store:
         """
         file, exists = present = self.locate(name, dir)
         past = self.lineage(file)
-        for entry in self.suffixes.spellings(base_of(name)):
-            if exists and base_of(file) == entry:
+        for filename in self.suffixes.spellings(base_of(name)):
+            if exists and base_of(file) == filename:
                 break
-            typed = join(dir_of(file), entry)
+            typed = join(dir_of(file), filename)
             newest = next(past.filed(typed), None)
             if newest is None:
                 continue
             best = file if exists else newest.file
-            as_typed = (record for record in past.filed(typed) if base_of(record.file) == entry)
+            as_typed = (record for record in past.filed(typed) if base_of(record.file) == filename)
             exact = next(as_typed, None)
             if exact and exact not in self.lineage(best):
                 best = exact.file
             if not self.has(best) and self.lineage(best):
-                home = self.locate_dir(split_dir(dir_of(best)), spell=str)
-                return Located(join(home.place, base_of(best)), True)
+                folder = self.locate_dir(split_dir(dir_of(best)), spell=str)
+                return Located(join(folder.place, base_of(best)), True)
         return present
 
     # --- Changing ---
@@ -4060,13 +4060,13 @@ def without_credentials(text: str) -> str:
 # it. Nothing else walks the folder. All is held in memory, and none of it is trusted
 # further than a `stat` or a change notice vouches for it. Nothing here ranks.
 #
-# Freshness. The catalogue keeps an `Entry` for each note, with its file's signature: size,
+# Freshness. The catalogue keeps an `Card` for each note, with its file's signature: size,
 # mtime, ctime and inode. Each view checks every signature again, and a note whose signature
-# differs gets a new entry. All that is known of a note hangs on its entry, so nothing has to be
-# invalidated, and a call that still holds the old entry goes on seeing the old note.
+# differs gets a new card. All that is known of a note hangs on its card, so nothing has to be
+# invalidated, and a call that still holds the old card goes on seeing the old note.
 #
 # Say that an editor saves `a.md` twice within one tick of the disk's clock, at the same size,
-# and postit looks in between. The second save leaves the signature as it was. So an entry that
+# and postit looks in between. The second save leaves the signature as it was. So a card that
 # is made within a tick of its file's last change serves for one call only. In a big folder on
 # Linux, `Notices` say which names to look at, and the others are taken on trust for a minute.
 #
@@ -4085,11 +4085,11 @@ def is_settled(info: os.stat_result) -> bool:
     return abs(now - info.st_mtime) > tick and abs(now - info.st_ctime) > tick
 
 
-class Entry:
+class Card:
     """A note as one `stat` found it. Each form of it is worked out on first need, and then stays.
 
     That goes for a failure too: a note that could not be read is empty to every call that holds
-    this entry, and each finds the cause in `fault`. The next view gets a new entry.
+    this card, and each finds the cause in `fault`. The next view gets a new card.
     """
 
     fault: Skip | None = None
@@ -4105,11 +4105,11 @@ class Entry:
         self.mtime_ns = info.st_mtime_ns
 
     @classmethod
-    def of(cls, note: Note, store: Store) -> Entry:
+    def of(cls, note: Note, store: Store) -> Card:
         """For a note that has been read already, and may be gone from the disk."""
-        entry = cls(note.file, note.info, Reader(store))
-        entry.reader.kept[entry] = note.text.encode()
-        return entry
+        card = cls(note.file, note.info, Reader(store))
+        card.reader.kept[card] = note.text.encode()
+        return card
 
     @property
     def moment(self) -> float | None:
@@ -4221,7 +4221,7 @@ class Skip(NamedTuple):
 
 
 class Reader:
-    """Reads entries, and keeps their text up to MAX_CACHED.
+    """Reads cards, and keeps their text up to MAX_CACHED.
 
     When full it admits no more. Every scan reads in the same order, so evicting the oldest
     would always drop what is needed next.
@@ -4229,40 +4229,40 @@ class Reader:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.kept: dict[Entry, bytes | None] = {}  # those admitted; None until one is read
+        self.kept: dict[Card, bytes | None] = {}  # those admitted; None until one is read
         self.size = 0
-        self.to_retry: set[Entry] = set()  # which the catalogue is to replace
+        self.to_retry: set[Card] = set()  # which the catalogue is to replace
         self.lock = threading.Lock()
 
-    def admit(self, entry: Entry) -> None:
-        if self.size + entry.size <= MAX_CACHED:
-            self.size += entry.size
-            self.kept[entry] = None
+    def admit(self, card: Card) -> None:
+        if self.size + card.size <= MAX_CACHED:
+            self.size += card.size
+            self.kept[card] = None
 
-    def forget(self, entry: Entry) -> None:
+    def forget(self, card: Card) -> None:
         with self.lock:
-            if entry in self.kept:
-                self.size -= entry.size
-                del self.kept[entry]
+            if card in self.kept:
+                self.size -= card.size
+                del self.kept[card]
 
-    def as_utf8(self, entry: Entry, keep: bool) -> bytes:
+    def as_utf8(self, card: Card, keep: bool) -> bytes:
         """A file that cannot be read counts as empty, and spoils nothing."""
-        data = self.kept.get(entry)
-        if data is not None or entry.fault:
+        data = self.kept.get(card)
+        if data is not None or card.fault:
             return data or b""
         try:
-            data, _ = read_file(self.store.on_disk(entry.file), MAX_READ)
+            data, _ = read_file(self.store.on_disk(card.file), MAX_READ)
         except (OSError, PostitError) as error:
             if not isinstance(error, FileNotFoundError):
-                entry.fault = Skip.of(error)
-            self.to_retry.add(entry)
+                card.fault = Skip.of(error)
+            self.to_retry.add(card)
             return b""
         if not data.isascii():
             data = decode(data).encode()
         if keep:
             with self.lock:
-                if entry in self.kept:
-                    self.kept[entry] = data
+                if card in self.kept:
+                    self.kept[card] = data
         return data
 
 
@@ -4286,29 +4286,29 @@ class Lexicon:
     COMMON = 1_000  # uses of a word, past which they are not counted
     MANY_NEEDLES = 30
 
-    def __init__(self, entries: Mapping[str, Entry]) -> None:
-        self.entries = entries
-        self.size = len(entries)
-        self._counts: dict[bytes, Mapping[Entry, int]] = {}
+    def __init__(self, cards: Mapping[str, Card]) -> None:
+        self.cards = cards
+        self.size = len(cards)
+        self._counts: dict[bytes, Mapping[Card, int]] = {}
         self._uses: dict[bytes, int] = {}
 
     @cached_property
-    def _forms(self) -> dict[Entry, bytes]:
-        return {entry: entry.words() for entry in self.entries.values()}
+    def _forms(self) -> dict[Card, bytes]:
+        return {card: card.words() for card in self.cards.values()}
 
     @cached_property
-    def lengths(self) -> Mapping[Entry, int]:
+    def lengths(self) -> Mapping[Card, int]:
         """Of each note's word form."""
         return dict(zip(self._forms, map(len, self._forms.values())))
 
     @cached_property
     def average_length(self) -> float:
-        return sum(map(self.lengths.__getitem__, self.entries.values())) / max(self.size, 1)
+        return sum(map(self.lengths.__getitem__, self.cards.values())) / max(self.size, 1)
 
-    def words(self, entry: Entry) -> bytes:
-        return self._forms[entry]
+    def words(self, card: Card) -> bytes:
+        return self._forms[card]
 
-    def count(self, needle: bytes) -> Mapping[Entry, int]:
+    def count(self, needle: bytes) -> Mapping[Card, int]:
         """How often each note holds a needle."""
         if needle not in self._counts:
             self._counts[needle] = self._count(needle)
@@ -4322,20 +4322,20 @@ class Lexicon:
             return
         distinct = set(itertools.chain.from_iterable(map(bytes.split, self._forms.values())))
         vocabulary = b" %s " % b" ".join(distinct)
-        counts: dict[bytes, dict[Entry, int]] = {needle: {} for needle in wanted}
+        counts: dict[bytes, dict[Card, int]] = {needle: {} for needle in wanted}
         tallies = defaultdict(list)  # for a word, the counts of each needle that it holds
         for needle in wanted:
             for word in words_holding(needle, vocabulary):
                 tallies[word].append(counts[needle])
-        for entry, words in self._forms.items():
+        for card, words in self._forms.items():
             for word, uses in Counter(filter(tallies.__contains__, words.split())).items():
                 for tally in tallies[word]:
-                    tally[entry] = tally.get(entry, 0) + uses
+                    tally[card] = tally.get(card, 0) + uses
         self._counts.update(counts)
 
-    def _count(self, needle: bytes) -> dict[Entry, int]:
-        holders = (entry for entry, words in self._forms.items() if needle in words)
-        return {entry: count_needle(self._forms[entry], needle) for entry in holders}
+    def _count(self, needle: bytes) -> dict[Card, int]:
+        holders = (card for card, words in self._forms.items() if needle in words)
+        return {card: count_needle(self._forms[card], needle) for card in holders}
 
     def uses(self, words: Iterable[bytes]) -> Mapping[bytes, int]:
         """How often these whole words are used in all, up to COMMON."""
@@ -4355,30 +4355,30 @@ class Lexicon:
 
 
 class Postings:
-    """For each word, the numbers of the entries that hold it, once for each time they do.
+    """For each word, the numbers of the cards that hold it, once for each time they do.
 
-    Nothing is ever removed. A view passes over entries that are not its own, and the
-    `Index` starts afresh when too many are outdated.
+    Nothing is ever removed. A view passes over cards that are not its own, and the
+    `WordFinder` starts afresh when too many are outdated.
     """
 
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
-        self.lengths: dict[Entry, int] = {}
+        self.cards: list[Card] = []
+        self.lengths: dict[Card, int] = {}
         self.holders: defaultdict[bytes, array[int]] = defaultdict(partial(array, "I"))
         self.words = b" "  # the keys of `holders`, to look for needles in
         self.lock = threading.Lock()
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, cards: Iterable[Card]) -> None:
         with self.lock:
             known = len(self.holders)
-            for entry in list(itertools.filterfalse(self.lengths.__contains__, entries)):
-                words = entry.words()
+            for card in list(itertools.filterfalse(self.lengths.__contains__, cards)):
+                words = card.words()
                 # For each word, `self.holders[word].append(number)`, with the loop run in C.
                 lists = map(self.holders.__getitem__, words.split())
-                number = len(self.entries)
+                number = len(self.cards)
                 deque(map(array.append, lists, itertools.repeat(number)), maxlen=0)
-                self.entries.append(entry)
-                self.lengths[entry] = len(words)
+                self.cards.append(card)
+                self.lengths[card] = len(words)
             if len(self.holders) > known:
                 new_words = itertools.islice(self.holders, known, None)
                 self.words += b" ".join(new_words) + b" "
@@ -4389,30 +4389,30 @@ class Postings:
             return [self.holders.get(needle.strip(), array("I"))]
         return map(self.holders.__getitem__, words_holding(needle, self.words))
 
-    def holding(self, needles: Iterable[bytes]) -> set[Entry]:
-        """The entries that hold any of these."""
+    def holding(self, needles: Iterable[bytes]) -> set[Card]:
+        """The cards that hold any of these."""
         numbers: set[int] = set()
         with self.lock:
             for needle in needles:
                 numbers.update(*self.lists(needle))
-        return {self.entries[number] for number in numbers}
+        return {self.cards[number] for number in numbers}
 
 
-class IndexedLexicon(Lexicon):
-    """Postings, narrowed to the entries of one view."""
+class PostingsLexicon(Lexicon):
+    """Postings, narrowed to the cards of one view."""
 
-    def __init__(self, postings: Postings, entries: Mapping[str, Entry]) -> None:
-        super().__init__(entries)
+    def __init__(self, postings: Postings, cards: Mapping[str, Card]) -> None:
+        super().__init__(cards)
         self.postings = postings
         self.lengths = postings.lengths
 
-    def words(self, entry: Entry) -> bytes:
-        return entry.words()
+    def words(self, card: Card) -> bytes:
+        return card.words()
 
     def expect(self, needles: Iterable[bytes]) -> None:
         """Nothing to prepare, as postings already list the distinct words."""
 
-    def _count(self, needle: bytes) -> dict[Entry, int]:
+    def _count(self, needle: bytes) -> dict[Card, int]:
         if len(needle.split()) > 1:
             return self._count_phrase(needle)
         postings = self.postings
@@ -4420,19 +4420,19 @@ class IndexedLexicon(Lexicon):
             counts = Counter(itertools.chain(*postings.lists(needle)))
         found = {}
         for number, count in counts.items():
-            entry = postings.entries[number]
-            if self.entries.get(entry.file) is entry:
-                found[entry] = count
+            card = postings.cards[number]
+            if self.cards.get(card.file) is card:
+                found[card] = count
         return found
 
-    def _count_phrase(self, needle: bytes) -> dict[Entry, int]:
+    def _count_phrase(self, needle: bytes) -> dict[Card, int]:
         """Postings do not know what stands side by side, so the likely notes are read."""
         holders = [self.postings.holding([word]) for word in needle.split()]
         found = {}
-        for entry in set.intersection(*holders):
-            is_ours = self.entries.get(entry.file) is entry
-            if is_ours and (count := count_needle(entry.words(), needle)):
-                found[entry] = count
+        for card in set.intersection(*holders):
+            is_ours = self.cards.get(card.file) is card
+            if is_ours and (count := count_needle(card.words(), needle)):
+                found[card] = count
         return found
 
     def vocabulary(self) -> Iterator[bytes]:
@@ -4441,20 +4441,20 @@ class IndexedLexicon(Lexicon):
     @cached_property
     def _is_in_view(self) -> bytes:
         """For each of the postings' numbers, 1 or 0."""
-        in_view = set(self.entries.values())
-        return bytes(map(in_view.__contains__, self.postings.entries))
+        in_view = set(self.cards.values())
+        return bytes(map(in_view.__contains__, self.postings.cards))
 
     def _count_uses(self, words: set[bytes]) -> dict[bytes, int]:
         uses = {}
         with self.postings.lock:
-            is_in_view = self._is_in_view.ljust(len(self.postings.entries), b"\0")
+            is_in_view = self._is_in_view.ljust(len(self.postings.cards), b"\0")
             for word in words:
                 ours = filter(is_in_view.__getitem__, self.postings.holders.get(word, ()))
                 uses[word] = len(list(itertools.islice(ours, self.COMMON)))
         return uses
 
 
-class Index:
+class WordFinder:
     """All that a process keeps to find words quickly, and the choice of when to keep it.
 
     The first search scans, as there may be no second: a hook or a command makes only one. From
@@ -4464,35 +4464,35 @@ class Index:
     def __init__(self) -> None:
         self._postings: Postings | None = None
         self._has_scanned = False
-        self._outdated = 0  # entries that are still in the postings
+        self._outdated = 0  # cards that are still in the postings
         self._lock = threading.Lock()
 
-    def forget(self, entry: Entry) -> None:
+    def forget(self, card: Card) -> None:
         with self._lock:
-            if self._postings and entry in self._postings.lengths:
+            if self._postings and card in self._postings.lengths:
                 self._outdated += 1
 
-    def _holding(self, entries: Iterable[Entry], for_many: bool = False) -> Postings | None:
+    def _holding(self, cards: Iterable[Card], for_many: bool = False) -> Postings | None:
         with self._lock:
             if not self._has_scanned and not for_many:
                 self._has_scanned = True
                 return None
-            if not self._postings or self._outdated > len(self._postings.entries) / 2 + 100:
+            if not self._postings or self._outdated > len(self._postings.cards) / 2 + 100:
                 self._postings = Postings()
                 self._outdated = 0
             postings = self._postings
-        postings.add(entries)
+        postings.add(cards)
         return postings
 
-    def lexicon(self, entries: Mapping[str, Entry], for_many: bool = False) -> Lexicon:
-        """The words of some entries. `for_many` queries, postings are built at once."""
-        postings = self._holding(entries.values(), for_many)
-        return IndexedLexicon(postings, entries) if postings else Lexicon(entries)
+    def lexicon(self, cards: Mapping[str, Card], for_many: bool = False) -> Lexicon:
+        """The words of some cards. `for_many` queries, postings are built at once."""
+        postings = self._holding(cards.values(), for_many)
+        return PostingsLexicon(postings, cards) if postings else Lexicon(cards)
 
     def that_may_hold(
-        self, entries: Mapping[str, Entry], needed: Iterable[list[str]]
-    ) -> Collection[Entry]:
-        """The entries, less many that lack a caseless string from each of these lists."""
+        self, cards: Mapping[str, Card], needed: Iterable[list[str]]
+    ) -> Collection[Card]:
+        """The cards, less many that lack a caseless string from each of these lists."""
 
         def needle(text: str) -> bytes:
             run = max(re.findall(UNBROKEN_RUN, text), key=len, default="")
@@ -4500,14 +4500,14 @@ class Index:
 
         needle_lists = [list(map(needle, choices)) for choices in needed]
         usable = list(filter(all, needle_lists))
-        postings = self._holding(entries.values()) if usable else None
+        postings = self._holding(cards.values()) if usable else None
         if postings is None:
-            return entries.values()
+            return cards.values()
         found = postings.holding(usable[0])
         for needles in usable[1:4]:
             if len(found) > 200:  # fewer are quicker to look through
                 found &= postings.holding(needles)
-        return [entry for entry in found if entries.get(entry.file) is entry]
+        return [card for card in found if cards.get(card.file) is card]
 
 
 # --- Where links lead ------------------------------------------------------------------
@@ -4531,7 +4531,7 @@ class Resolver:
 
     def __init__(
         self,
-        files: Mapping[str, Entry | None],
+        files: Mapping[str, Card | None],
         focus: Focus,
         own_first: bool = False,
         top: str = "",
@@ -4547,7 +4547,7 @@ class Resolver:
 
     def after(self, moves: Mapping[str, str]) -> Resolver:
         """As it will be once some files have moved."""
-        files = {file: entry for file, entry in self.files.items() if file not in moves}
+        files = {file: card for file, card in self.files.items() if file not in moves}
         for old, new in moves.items():
             files.setdefault(new, self.files.get(old))
         return Resolver(files, self.focus, self.own_first)
@@ -4572,13 +4572,13 @@ class Resolver:
         if found := self.beside(path, source):
             return found
         key = self._key(path)
-        home = project_of(source) if self.own_first else ""
+        own_project = project_of(source) if self.own_first else ""
         elsewhere = "" if in_a_project else None  # what is shared, or anything
-        if home:
-            found = self._find(f"/{PROJECTS}/{home}/{key}") or self._find(key, home)
+        if own_project:
+            found = self._find(f"/{PROJECTS}/{own_project}/{key}") or self._find(key, own_project)
         found = found or self._find(f"/{key}") or self._find(key, elsewhere)
-        if home:
-            found = found or self._declared.get((home, key))
+        if own_project:
+            found = found or self._declared.get((own_project, key))
         return found or self._declared.get((elsewhere, key))
 
     def beside(self, path: str, source: str) -> str | None:
@@ -4618,11 +4618,11 @@ class Resolver:
     @cached_property
     def _declared(self) -> LinkTable:
         """By titles and aliases. Last, as it takes reading every note."""
-        names = {file: list(entry.names) for file, entry in self.files.items() if entry}
+        names = {file: list(card.names) for file, card in self.files.items() if card}
         for file, own in names.items():
-            page = re.sub("___|%2[Ff]", "/", base_of(file))  # as Logseq files `a/b`
-            if "/" in page:
-                own.append(page)
+            name = re.sub("___|%2[Ff]", "/", base_of(file))  # as Logseq files `a/b`
+            if "/" in name:
+                own.append(name)
         table: LinkTable = {}
         for file in self._in_order([file for file in names if names[file]]):
             for name in names[file]:
@@ -4631,10 +4631,10 @@ class Resolver:
 
     def linking_to(self, file: str) -> Iterator[tuple[str, Link]]:
         """Each link that leads to a file from another, with its source."""
-        for source, entry in self.files.items():
-            if entry is None or source == file:
+        for source, card in self.files.items():
+            if card is None or source == file:
                 continue
-            for link in entry.links:
+            for link in card.links:
                 if self.target(link, source) == file:
                     yield source, link
 
@@ -4648,39 +4648,39 @@ class Retirement:
 
     def __init__(self, whole_view: Callable[[Store], View]) -> None:
         self._whole_view = cache(whole_view)  # seldom needed, and it looks at a whole store
-        self._last: dict[str, Entry | None] = {}  # of each note's line of successors
+        self._last: dict[str, Card | None] = {}  # of each note's line of successors
         self._now = time.time()
 
-    def is_retired(self, entry: Entry) -> bool:
-        standing = entry.standing
+    def is_retired(self, card: Card) -> bool:
+        standing = card.standing
         if standing.is_withdrawn or standing.expires < self._now:
             return True
-        return standing.successor is not None and self._last_successor(entry) is not None
+        return standing.successor is not None and self._last_successor(card) is not None
 
-    def successor(self, entry: Entry) -> Entry | None:
+    def successor(self, card: Card) -> Card | None:
         """The live note that has replaced this one, perhaps by way of others."""
-        last = self._last_successor(entry)
+        last = self._last_successor(card)
         return last if last and not self.is_retired(last) else None
 
-    def _next(self, entry: Entry) -> Entry | None:
-        if entry.standing.successor is None:
+    def _next(self, card: Card) -> Card | None:
+        if card.standing.successor is None:
             return None
-        links = self._whole_view(entry.reader.store).links
-        file = links.target(entry.standing.successor, entry.file)
+        links = self._whole_view(card.reader.store).links
+        file = links.target(card.standing.successor, card.file)
         return links.files[file] if file else None
 
-    def _last_successor(self, entry: Entry) -> Entry | None:
+    def _last_successor(self, card: Card) -> Card | None:
         walked: set[str] = set()
-        current = entry
+        current = card
         while current.file not in walked and current.file not in self._last:
             following = self._next(current)
             if following is None:
                 self._last.update(dict.fromkeys(walked, current))
-                return self._last.get(entry.file)
+                return self._last.get(card.file)
             walked.add(current.file)
             current = following
         self._last.update(dict.fromkeys(walked, self._last.get(current.file)))  # None for a circle
-        return self._last[entry.file]
+        return self._last[card.file]
 
 
 # --- The folder ------------------------------------------------------------------------
@@ -4700,8 +4700,8 @@ class Shelf:
         self.clear()
 
     def clear(self) -> None:
-        self.notes: dict[str, Entry] = {}
-        self.descriptions: dict[str, Entry] = {}
+        self.notes: dict[str, Card] = {}
+        self.descriptions: dict[str, Card] = {}
         self.dirs: dict[str, None] = {}
         self.others: dict[str, None] = {}  # regular files that are not notes
         self.hidden: dict[str, None] = {}  # whatever starts with a dot
@@ -4773,12 +4773,12 @@ class Catalogue:
     """Keeps a shelf for each folder that has been looked at, and freshens it at each look.
 
     A shelf is swept, at one `stat` a file, unless notices have told which names to look at.
-    A note whose signature is the same keeps its entry, and with that its text and postings.
+    A note whose signature is the same keeps its card, and with that its text and postings.
     """
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.index = Index()
+        self.finder = WordFinder()
         self._reader = Reader(store)
         self._shelves: dict[str, Shelf] = {}
         self._notices: Notices | None = None
@@ -4883,27 +4883,27 @@ class Catalogue:
                 except OSError as error:
                     self._shelve_fault(shelf, place, error)
                     continue
-                entry = earlier.pop(place, None)
-                if entry and entry.signature == signature(info):
+                card = earlier.pop(place, None)
+                if card and card.signature == signature(info):
                     kind = shelf.notes if place in notes else shelf.descriptions
-                    kind[place] = entry
+                    kind[place] = card
                     continue
-                if entry:
-                    self._forget(entry)
+                if card:
+                    self._forget(card)
                 self._shelve(shelf, place, info)
-        for entry in earlier.values():
-            self._forget(entry)
+        for card in earlier.values():
+            self._forget(card)
         shelf.swept = time.monotonic()
 
     def _unshelve(self, shelf: Shelf, place: str) -> None:
-        if entry := shelf.notes.pop(place, None) or shelf.descriptions.pop(place, None):
-            self._forget(entry)
+        if card := shelf.notes.pop(place, None) or shelf.descriptions.pop(place, None):
+            self._forget(card)
         for kind in shelf.dirs, shelf.others, shelf.hidden, shelf.skipped:
             kind.pop(place, None)
 
-    def _forget(self, entry: Entry) -> None:
-        self._reader.forget(entry)
-        self.index.forget(entry)
+    def _forget(self, card: Card) -> None:
+        self._reader.forget(card)
+        self.finder.forget(card)
 
     def _reshelve(self, shelf: Shelf, name: str) -> None:
         place = join(shelf.dir, name)
@@ -4935,7 +4935,7 @@ class Catalogue:
             shelf.others[place] = None
         else:
             kind = shelf.descriptions if is_description(name) else shelf.notes
-            kind[place] = Entry(place, info, self._reader)
+            kind[place] = Card(place, info, self._reader)
             self._reader.admit(kind[place])
 
     def _shelve_fault(self, shelf: Shelf, place: str, error: OSError) -> None:
@@ -4948,8 +4948,8 @@ class Catalogue:
         for dir in dirs:
             if shelf := self._shelves.pop(dir, None):
                 dirs += shelf.dirs
-                for entry in [*shelf.notes.values(), *shelf.descriptions.values()]:
-                    self._forget(entry)
+                for card in [*shelf.notes.values(), *shelf.descriptions.values()]:
+                    self._forget(card)
 
 
 class View:
@@ -4957,11 +4957,11 @@ class View:
 
     def __init__(self, catalogue: Catalogue, dir: str, focus: Focus) -> None:
         self.store = catalogue.store
-        self.index = catalogue.index
+        self.finder = catalogue.finder
         self.dir = dir
         self.focus = focus
-        self.notes: dict[str, Entry] = {}
-        self.descriptions: dict[str, Entry] = {}
+        self.notes: dict[str, Card] = {}
+        self.descriptions: dict[str, Card] = {}
         self.dirs: list[str] = []
         self.others: list[str] = []
         self.hidden: list[str] = []
@@ -4976,10 +4976,10 @@ class View:
             own = [dir for dir in dirs if not focus.is_foreign(f"{dir}/")]
             self.other_projects += len(dirs) - len(own)
             dirs = [dir for dir in own if not focus.ignores_folder(dir)]
-        for ours, entries in (self.notes, shelf.notes), (self.descriptions, shelf.descriptions):
+        for ours, cards in (self.notes, shelf.notes), (self.descriptions, shelf.descriptions):
             if focus.ignores_files and not whole:
-                entries = {file: entries[file] for file in entries if not focus.ignores_file(file)}
-            ours.update(entries)
+                cards = {file: cards[file] for file in cards if not focus.ignores_file(file)}
+            ours.update(cards)
         self.dirs += dirs
         self.others += shelf.others
         self.hidden += shelf.hidden
@@ -4993,7 +4993,7 @@ class View:
 
     def take_in(self, other: View) -> None:
         """The files of a repository's folder, unless they are past what a call should read."""
-        text_size = sum(entry.size for entry in other.texts.values())
+        text_size = sum(card.size for card in other.texts.values())
         if other.size > MAX_REPOSITORY_FILES or text_size > MAX_CACHED:
             limits = f"{MAX_REPOSITORY_FILES:,} files or {MAX_CACHED // MIB} MiB of notes"
             self.unusable[other.dir] = Skip(f"it has more than {limits}")
@@ -5006,19 +5006,19 @@ class View:
             self.others += other.others
 
     @cached_property
-    def texts(self) -> dict[str, Entry]:
+    def texts(self) -> dict[str, Card]:
         return {**self.notes, **self.descriptions}
 
     @cached_property
-    def described(self) -> dict[str, Entry]:
+    def described(self) -> dict[str, Card]:
         """The descriptions, by their folder."""
-        return {dir_of(file): entry for file, entry in self.descriptions.items()}
+        return {dir_of(file): card for file, card in self.descriptions.items()}
 
     @property
     def skipped(self) -> dict[str, Skip]:
         """What cannot be used, and what has turned out unreadable so far."""
-        entries = itertools.chain(self.notes.values(), self.descriptions.values())
-        return {**self.unusable, **{one.file: one.fault for one in entries if one.fault}}
+        cards = itertools.chain(self.notes.values(), self.descriptions.values())
+        return {**self.unusable, **{one.file: one.fault for one in cards if one.fault}}
 
     def require_complete(self) -> None:
         """Before a change that has to reach every file."""
@@ -5033,11 +5033,11 @@ class View:
         files = {**dict.fromkeys(self.others), **self.texts}
         return Resolver(files, self.focus, top=self.store.top)
 
-    def newest_first(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+    def newest_first(self, cards: Iterable[Card]) -> Iterator[Card]:
         """Ties go by path. Lazy, as most callers want only the first few."""
-        by_time = sorted(entries, key=attrgetter("mtime_ns"), reverse=True)
+        by_time = sorted(cards, key=attrgetter("mtime_ns"), reverse=True)
         for _, tied in itertools.groupby(by_time, key=attrgetter("mtime_ns")):
-            yield from sorted(tied, key=lambda entry: self.store.path(entry.file))
+            yield from sorted(tied, key=lambda card: self.store.path(card.file))
 
 
 # ======================================================================================
@@ -5242,8 +5242,8 @@ def search_notes(view: View, pattern: Pattern, scope: str, most: int) -> list[Hi
     if scope != "body" and needs.may_match_name("\n".join(view.notes)):
         by_name = set(filter(needs.may_match_name, view.notes))
     if scope != "name":
-        likely = view.index.that_may_hold(view.notes, needs.literals)
-        by_body = {entry.file for entry in likely if needs.may_match(entry.data, entry.caseless)}
+        likely = view.finder.that_may_hold(view.notes, needs.literals)
+        by_body = {card.file for card in likely if needs.may_match(card.data, card.caseless)}
 
     def job(file: str) -> Job:
         name = store.name(file) if file in by_name else ""
@@ -5445,12 +5445,12 @@ class Evidence:
 
     is_retired = False
 
-    def __init__(self, entry: Entry, ranking: Ranking) -> None:
-        self.entry = entry
+    def __init__(self, card: Card, ranking: Ranking) -> None:
+        self.card = card
         self.terms = ranking.terms
         self.weights = ranking.weights
-        self.text = entry.text
-        self.words = ranking.lexicon.words(entry)
+        self.text = card.text
+        self.words = ranking.lexicon.words(card)
         self.length = len(self.words) / ranking.lexicon.average_length
         self.line_sizes = list(map(len, self.words.split(b"\n")))
         self.by_line: dict[int, dict[int, float]] = {}  # the worth of each term there
@@ -5560,7 +5560,7 @@ class Evidence:
     def holds(self, needed: float) -> bool:
         """Whether some three lines and the name hold this much weight, in two terms or more.
         One will do if it is the note's whole name."""
-        name = base_of(self.entry.file).rpartition(".")[0]
+        name = base_of(self.card.file).rpartition(".")[0]
         in_name = {term.needles for term in query_terms(name)}
         in_query = {term.needles for term in self.terms}
         fewest = 1 if in_name and in_name <= in_query else 2
@@ -5622,7 +5622,7 @@ class Ranking:
         odds_against = (self.notes - holders + 0.5) / (holders + 0.5)
         return math.log(1 + odds_against)
 
-    def _count(self, term: Term) -> Mapping[Entry, int]:
+    def _count(self, term: Term) -> Mapping[Card, int]:
         first, *others = map(self.lexicon.count, term.needles)
         if not any(others):
             return first
@@ -5648,7 +5648,8 @@ class Ranking:
         return respelled
 
     def _nearest_word(self, word: str) -> str | None:
-        """The two words that it joins, as `nodejs` does `Node.js`; or else what it is a typo of."""
+        """The two words that it joins, as `nodejs` does `JsonNode.js`; or else what it is a typo
+        of."""
         similar = self._sharing_a_half(word)
         splits = []
         for cut in range(1, len(word)):
@@ -5681,7 +5682,7 @@ class Ranking:
                 found.add(words[start : at + len(tail) - 1])
         return set(map(bytes.decode, found))
 
-    def shortlist(self, size: int = SHORTLIST) -> list[Entry]:
+    def shortlist(self, size: int = SHORTLIST) -> list[Card]:
         """The best by BM25. Rare terms go first, so that common ones need only add to leaders."""
         if not any(self.counts):
             return []
@@ -5691,7 +5692,7 @@ class Ranking:
                 return 0.0
             return min(heapq.nlargest(size, rough.values()))
 
-        rough: dict[Entry, float] = {}
+        rough: dict[Card, float] = {}
         per_byte = K1 * B / self.lexicon.average_length
         lengths = self.lexicon.lengths
         floor = K1 * (1 - B)
@@ -5702,25 +5703,25 @@ class Ranking:
             still_to_gain = sum(self.weights[later] for later in order[done:])
             is_closed = to_beat() > still_to_gain  # to notes that have nothing yet
             contenders = found.keys() & rough.keys() if is_closed else found.keys()
-            for entry in contenders:
-                count = found[entry]  # what follows is `bm25` to scale, as this loop is hot
-                gain = weight * count / (count + floor + per_byte * lengths[entry])
-                rough[entry] = rough.get(entry, 0.0) + gain
+            for card in contenders:
+                count = found[card]  # what follows is `bm25` to scale, as this loop is hot
+                gain = weight * count / (count + floor + per_byte * lengths[card])
+                rough[card] = rough.get(card, 0.0) + gain
         cutoff = to_beat()
-        leaders = [entry for entry, score in rough.items() if score >= cutoff]
-        leaders.sort(key=lambda entry: (-rough[entry], entry.file))
+        leaders = [card for card, score in rough.items() if score >= cutoff]
+        leaders.sort(key=lambda card: (-rough[card], card.file))
         return leaders[:size]
 
-    def judged(self, entries: Iterable[Entry]) -> list[Evidence]:
+    def judged(self, cards: Iterable[Card]) -> list[Evidence]:
         """The second stage: these notes looked at closely, the best first."""
-        found = [Evidence(entry, self) for entry in entries]
-        return sorted(found, key=lambda evidence: (-evidence.score, evidence.entry.file))
+        found = [Evidence(card, self) for card in cards]
+        return sorted(found, key=lambda evidence: (-evidence.score, evidence.card.file))
 
     def best(self, limit: int, retirement: Retirement) -> list[Evidence]:
         """With retired notes below the live ones that match about as well."""
         found = self.judged(self.shortlist(max(SHORTLIST, limit)))
         for evidence in found:
-            if retirement.is_retired(evidence.entry):
+            if retirement.is_retired(evidence.card):
                 evidence.is_retired = True
                 evidence.score *= RETIRED_WORTH
         return sorted(found, key=attrgetter("score"), reverse=True)[:limit]
@@ -5788,7 +5789,7 @@ class Excerpt:
 
     def title_size(self) -> int:
         """At most, as the heading to name is not known yet."""
-        path = len(self.evidence.entry.file.encode())
+        path = len(self.evidence.card.file.encode())
         titles = [len(heading.title.encode()) for heading in self.headings]
         heading = min(max(titles, default=0), HEADING_BYTES)
         return path + heading + TITLE_ROOM
@@ -5854,14 +5855,14 @@ class Excerpt:
         return dict(sorted(snippet.items()))
 
     def value(self, store: Store) -> Json:
-        entry = self.evidence.entry
+        card = self.evidence.card
         best = next(iter(self.lines), 1)
         over = self._headings_over(best)
         snippet = self._snippet(best)
         return {
-            "path": store.path(entry.file),
-            "name": store.name(entry.file),
-            "mtime": entry.mtime,
+            "path": store.path(card.file),
+            "name": store.name(card.file),
+            "mtime": card.mtime,
             "score": round(self.evidence.score, 3),
             "heading": clip_bytes(over[-1].title, HEADING_BYTES) if over else None,
             "line_no": min(snippet, default=1),
@@ -5909,19 +5910,19 @@ SAME_WORDS = 0.7  # shared by two notes, of all that either has
 SAME_PAIRS = 0.8  # of a note's neighbouring words, found side by side in the other too
 
 
-def content_words(entry: Entry) -> list[str]:
+def content_words(card: Card) -> list[str]:
     """Not those of properties or of links' targets, which notes share for other reasons."""
-    text = entry.text
+    text = card.text
     body = text[Properties(text).end :]
     prose = re.sub(r"\]\([^\s()]*\)|https?://", " ", body)
     return [word for word in words_of(prose) if word not in stop_words()]
 
 
-def ranking_like(entry: Entry, lexicon: Lexicon) -> Ranking:
+def ranking_like(card: Card, lexicon: Lexicon) -> Ranking:
     """A search for a note's own text, in a lexicon that has it. All its words would cost too much,
     so it takes the rarest few that other notes have too, and as many of those that none has."""
-    words = unique(word.encode() for word in content_words(entry))
-    own_uses = Counter(lexicon.words(entry).split())
+    words = unique(word.encode() for word in content_words(card))
+    own_uses = Counter(lexicon.words(card).split())
     uses = lexicon.uses(words)
     shared = [word for word in words if own_uses[word] < uses[word] < lexicon.COMMON]
     shared.sort(key=lambda word: uses[word] - own_uses[word])
@@ -5931,31 +5932,31 @@ def ranking_like(entry: Entry, lexicon: Lexicon) -> Ranking:
     return Ranking(query_terms(query.decode()), lexicon, fewest_notes=FEWEST_NOTES)
 
 
-def repeated_note(entry: Entry, shortlist: list[Entry]) -> Entry | None:
+def repeated_note(card: Card, shortlist: list[Card]) -> Card | None:
     """The note that this one mostly repeats, of those most like it."""
-    stems = list(map(stem, content_words(entry)))
+    stems = list(map(stem, content_words(card)))
     if len(set(stems)) < 4:
         return None
     for other in shortlist[:LIKELY_NOTES]:
-        if other is not entry and mostly_repeats(stems, list(map(stem, content_words(other)))):
+        if other is not card and mostly_repeats(stems, list(map(stem, content_words(other)))):
             return other
     return None
 
 
 def closest_note(
-    entry: Entry, shortlist: list[Entry], ranking: Ranking, retirement: Retirement
+    card: Card, shortlist: list[Card], ranking: Ranking, retirement: Retirement
 ) -> Evidence | None:
     """The live note that a new one may well contradict, of those most like it."""
 
-    def is_a_fact(other: Entry) -> bool:
-        return not (other is entry or other.standing.is_contents or retirement.is_retired(other))
+    def is_a_fact(other: Card) -> bool:
+        return not (other is card or other.standing.is_contents or retirement.is_retired(other))
 
     def closeness(other: Evidence) -> float:
         """A much longer note shares some words by chance."""
         times_longer = max(other.length / own.length, 1)
         return other.score / math.pow(times_longer, LONGER_PENALTY)
 
-    own = Evidence(entry, ranking)
+    own = Evidence(card, ranking)
     likely = itertools.islice(filter(is_a_fact, shortlist), LIKELY_NOTES)
     best = max(ranking.judged(likely), key=closeness, default=None)
     return best if best and closeness(best) >= CLOSE_SHARE * own.score else None
@@ -6114,9 +6115,9 @@ def git_settings(config: str) -> dict[str, list[str]]:
     for line in map(str.strip, split_lines(config)):
         if header := re.match(r'\[([\w.-]*)(?:\s+"(.*)")?\]?', line):
             section = ".".join(filter(None, [header[1].lower(), header[2]]))
-        elif entry := re.match(r'([\w-]+)\s*(=)?\s*(?:"([^"]*)"|([^;#]*))', line):
-            value = (entry[3] or entry[4] or "").strip() if entry[2] else "true"
-            settings[f"{section}.{entry[1].lower()}"].append(value)
+        elif setting := re.match(r'([\w-]+)\s*(=)?\s*(?:"([^"]*)"|([^;#]*))', line):
+            value = (setting[3] or setting[4] or "").strip() if setting[2] else "true"
+            settings[f"{section}.{setting[1].lower()}"].append(value)
     return dict(settings)
 
 
@@ -6138,7 +6139,7 @@ def project_topics(root: Path) -> list[str]:
     """The projects that have a topic, as their names would be spelled."""
     with suppress(OSError):
         folder = root / PROJECTS
-        return [new_spelling(name) for name in entries_of(folder) if (folder / name).is_dir()]
+        return [new_spelling(name) for name in filenames_in(folder) if (folder / name).is_dir()]
     return []
 
 
@@ -6198,7 +6199,7 @@ class Places:
         cause = "postit only reads the repository's notes, and git has their history."
         raise PostitError("forbidden", f"{cause} To change this, edit {file}")
 
-    def home(self) -> str:
+    def own_topic(self) -> str:
         """The project's topic, which may not exist yet. "" if there is none within reach."""
         if not self.project:
             return ""
@@ -6228,7 +6229,7 @@ class Places:
         focus = self.catalogue.focus("", self.project)
         pages = []
         kin = [join(PROJECTS, name) for name in self.project.kin] if self.project else []
-        for dir in unique(["", *kin, self.home()]):
+        for dir in unique(["", *kin, self.own_topic()]):
             with suppress(PostitError):  # it is out of reach, or cannot be read
                 file, exists = self.store.locate("TOPIC", dir)
                 if exists and not focus.ignores(file) and (page := self.store.read(file)):
@@ -6354,7 +6355,7 @@ class Places:
             return past
         raise self.damaged(file) if past.damaged else self.not_found(file)
 
-    def make_room(self, dir: str, parents: bool, advice: str) -> None:
+    def check_folders(self, dir: str, parents: bool, advice: str) -> None:
         """Refuse a new place whose folders are unfit, or are missing and not to be made."""
         may_be_made = parents or self.is_own(f"{dir}/")
         if self.store.missing_folders(dir) and not may_be_made:
@@ -6416,7 +6417,7 @@ class Places:
 #
 # To add a tool, write a function under `@tool`, and give any new argument a row in ARGUMENTS. Its
 # signature is its schema, and the parameters before the `*` are also the positional arguments of
-# its shell command. It is given a `Session`, and returns a `Reply`, whose text a `Page` fits to
+# its shell command. It is given a `Session`, and returns a `Reply`, whose text a `Pager` fits to
 # its room. Only this section and those below name tools.
 # ======================================================================================
 
@@ -6476,7 +6477,7 @@ class Reply(NamedTuple):
     """What a tool gives: a JSON value for programs, and a way to put it as text for a model."""
 
     value: Any  # or, if it is costly, a function that makes it
-    text: Callable[[Page], str]  # lazy, so that programs do not pay for it
+    text: Callable[[Pager], str]  # lazy, so that programs do not pay for it
     remarks: Sequence[str] = ()
     pictures: Sequence[tuple[str, bytes]] = ()
 
@@ -6812,9 +6813,9 @@ class Session(NamedTuple):
         """For a text reply, where each path must work as typed."""
         return self.places.as_typed(self.store.path(file))
 
-    def preview(self, entry: Entry, width: int) -> str:
+    def preview(self, card: Card, width: int) -> str:
         """For choosing among notes. Censoring is slow, so only the first lines go through it."""
-        text = entry.text
+        text = card.text
         if "# Decision" in text or "**Decision" in text:
             text = re.sub(RECORD_ROUTINE, "", text)
         reach = len(text) - len(text[Properties(text).end :].lstrip()) + 4 * width
@@ -6823,17 +6824,17 @@ class Session(NamedTuple):
     def retirement(self) -> Retirement:
         return Retirement(self.whole_view)
 
-    def facts(self, entry: Entry, retirement: Retirement | None = None) -> list[str]:
+    def facts(self, card: Card, retirement: Retirement | None = None) -> list[str]:
         """What a reader should know of a note before trusting it."""
-        moment = entry.moment
+        moment = card.moment
         facts = ["undated" if moment is None else age(moment)]
         retirement = retirement or self.retirement()
-        if retirement.is_retired(entry):
-            successor = retirement.successor(entry)
+        if retirement.is_retired(card):
+            successor = retirement.successor(card)
             facts.append(
                 f"retired: see {self.typed_path(successor.file)}" if successor else "retired"
             )
-        if entry.standing.is_conflicted:
+        if card.standing.is_conflicted:
             facts.append(CONFLICTED)
         return facts
 
@@ -6851,7 +6852,7 @@ class Session(NamedTuple):
                     reply = reply._replace(remarks=[*remarks, *reply.remarks, *warnings])
                 if callable(reply.value) and not as_text:
                     reply = reply._replace(value=reply.value())
-                text = Page(self, tool, values, reply).render() if as_text else ""
+                text = Pager(self, tool, values, reply).render() if as_text else ""
                 return reply, text
         except PostitError as error:
             fix = self.menu.say(error._advice or advice.get(error.code, ""))
@@ -6869,7 +6870,7 @@ class Session(NamedTuple):
         return []
 
 
-class Page:
+class Pager:
     """Fits one reply's text to its budget, and says how to get the rest."""
 
     def __init__(self, session: Session, tool: Tool, arguments: Json, reply: Reply) -> None:
@@ -6947,8 +6948,8 @@ class Page:
         return text
 
     def title(self, note: Note, *details: str) -> str:
-        entry = Entry.of(note, self.session.places.store_of(note.file))
-        facts = [*filter(None, details), *self.session.facts(entry)]
+        card = Card.of(note, self.session.places.store_of(note.file))
+        facts = [*filter(None, details), *self.session.facts(card)]
         facts.append(f"version {note.version}")
         return f"{self.session.typed_path(note.file)} ({', '.join(facts)})"
 
@@ -6989,7 +6990,7 @@ def looking_in(
     places = session.places
     found, exists = places.topic_to_read(dir)
     if not exists:
-        return Reply(empty, lambda page: places.dir_missing(found, "").message)
+        return Reply(empty, lambda pager: places.dir_missing(found, "").message)
     if places.checkout_of(found):
         view = places.checkout_view(found, deep)
     else:
@@ -7040,23 +7041,25 @@ def at_work(
 PREVIEW_CHARS = 100
 
 
-def preview_item(store: Store, entry: Entry, width: int = PREVIEW_CHARS) -> Json:
+def preview_item(store: Store, card: Card, width: int = PREVIEW_CHARS) -> Json:
     return {
-        "path": store.path(entry.file),
-        "name": store.name(entry.file),
-        "mtime": entry.mtime,
-        "size": entry.size,
-        "preview": preview(entry.text, width),
+        "path": store.path(card.file),
+        "name": store.name(card.file),
+        "mtime": card.mtime,
+        "size": card.size,
+        "preview": preview(card.text, width),
     }
 
 
 class Brief:
     """What a memory holds, in the order in which a session should hear of it."""
 
-    def __init__(self, view: View, home: str, inboxes: list[View], retirement: Retirement) -> None:
+    def __init__(
+        self, view: View, own_topic: str, inboxes: list[View], retirement: Retirement
+    ) -> None:
         self.view = view
-        self.home = home  # the project's topic, if there is a project
-        self.inbox: dict[str, Entry] = {}
+        self.own_topic = own_topic  # the project's topic, if there is a project
+        self.inbox: dict[str, Card] = {}
         for inbox in inboxes:
             self.inbox.update(inbox.notes)
         others = view.notes.copy()
@@ -7064,43 +7067,43 @@ class Brief:
             others.pop(file, None)
         self.others = list(others.values())
         self.messages = list(itertools.filterfalse(retirement.is_retired, self.inbox.values()))
-        special = [entry for entry in self.others if entry.standing is not ORDINARY]
+        special = [card for card in self.others if card.standing is not ORDINARY]
         retired = set(filter(retirement.is_retired, special))
-        unlisted = retired.union(entry for entry in special if entry.standing.is_contents)
+        unlisted = retired.union(card for card in special if card.standing.is_contents)
         self.retired = len(retired) + len(self.inbox) - len(self.messages)
         self.indexed = list(itertools.filterfalse(unlisted.__contains__, self.others))
-        self.pinned = {entry for entry in special if entry.standing.is_pinned}
+        self.pinned = {card for card in special if card.standing.is_pinned}
 
-    def first_messages(self, messages: Collection[Entry], budget: int) -> list[Entry]:
+    def first_messages(self, messages: Collection[Card], budget: int) -> list[Card]:
         return self._own_first(messages, max(budget // 200, 1))
 
-    def index(self) -> Iterator[Entry]:
+    def index(self) -> Iterator[Card]:
         """Pinned notes first; among those and among the rest, the project's, its kin's, and then
         shared ones, each newest first. A checkout's come last, as it may have any number. Their
         mtimes say nothing, but their names tend to start with a number or a date."""
         for tier in sorted(self._tiers):
-            entries = self._tiers[tier]
-            if entries[0].is_from_checkout:
-                yield from sorted(entries, key=attrgetter("file"), reverse=True)
+            cards = self._tiers[tier]
+            if cards[0].is_from_checkout:
+                yield from sorted(cards, key=attrgetter("file"), reverse=True)
             else:
-                yield from self.view.newest_first(entries)
+                yield from self.view.newest_first(cards)
 
     @cached_property
-    def _tiers(self) -> dict[tuple[bool, int], list[Entry]]:
-        tiers: dict[tuple[bool, int], list[Entry]] = defaultdict(list)
+    def _tiers(self) -> dict[tuple[bool, int], list[Card]]:
+        tiers: dict[tuple[bool, int], list[Card]] = defaultdict(list)
         for _, neighbours in itertools.groupby(self.indexed, key=attrgetter("dir")):
-            entries = list(neighbours)
-            distance = self._distance(entries[0])
-            tiers[False, distance] += filter(self.pinned.__contains__, entries)
-            tiers[True, distance] += itertools.filterfalse(self.pinned.__contains__, entries)
-        return {tier: entries for tier, entries in tiers.items() if entries}
+            cards = list(neighbours)
+            distance = self._distance(cards[0])
+            tiers[False, distance] += filter(self.pinned.__contains__, cards)
+            tiers[True, distance] += itertools.filterfalse(self.pinned.__contains__, cards)
+        return {tier: cards for tier, cards in tiers.items() if cards}
 
-    def _distance(self, entry: Entry) -> int:
-        if entry.is_from_checkout:
+    def _distance(self, card: Card) -> int:
+        if card.is_from_checkout:
             return 3
-        if self._is_own(entry.file):
+        if self._is_own(card.file):
             return 0
-        return 1 if self.home and project_of(entry.file) else 2
+        return 1 if self.own_topic and project_of(card.file) else 2
 
     def value(self, budget: int) -> Json:
         """More than a budget can show of each part, with the totals to count the rest by."""
@@ -7108,16 +7111,16 @@ class Brief:
         front = self.description(view.dir)
         messages = self.first_messages(self.inbox.values(), budget)
         others = self.others
-        dated = [entry for entry in others if not entry.is_from_checkout]
+        dated = [card for card in others if not card.is_from_checkout]
         recent = self._own_first(dated, max(budget // 400, 3))
         topics = self._topics()
         value = {
             "dir": view.dir,
-            "project": self.home or None,
+            "project": self.own_topic or None,
             "front_page": clip(front, budget) or None,
-            "inbox": [self._message(entry, budget) for entry in messages],
+            "inbox": [self._message(card, budget) for card in messages],
             "topics": list(itertools.starmap(self._topic_item, topics[: budget // 50])),
-            "recent": [preview_item(view.store, entry) for entry in recent],
+            "recent": [preview_item(view.store, card) for card in recent],
             "index": list(map(self._index_item, itertools.islice(self.index(), budget // 20))),
             "total_front_page_lines": count_lines(front),
             "total_inbox": len(self.inbox),
@@ -7127,42 +7130,42 @@ class Brief:
             "total_retired": self.retired,
         }
         if view.focus.project:
-            description = self.description(self.home) if self.home else ""
+            description = self.description(self.own_topic) if self.own_topic else ""
             value["project_description"] = clip(description, budget) or None
             value["total_project_description_lines"] = count_lines(description)
             value["total_other_projects"] = view.other_projects
         return value
 
     def description(self, dir: str) -> str:
-        entry = self.view.described.get(dir)
-        return entry.text.strip() if entry else ""
+        card = self.view.described.get(dir)
+        return card.text.strip() if card else ""
 
-    def _index_item(self, entry: Entry) -> Json:
+    def _index_item(self, card: Card) -> Json:
         return {
-            "path": self.view.store.path(entry.file),
-            "preview": preview(entry.text, PREVIEW_CHARS),
-            "pinned": entry.standing.is_pinned,
+            "path": self.view.store.path(card.file),
+            "preview": preview(card.text, PREVIEW_CHARS),
+            "pinned": card.standing.is_pinned,
         }
 
     def _is_own(self, place: str) -> bool:
-        return bool(self.home) and place.startswith(f"{self.home}/")
+        return bool(self.own_topic) and place.startswith(f"{self.own_topic}/")
 
-    def _own_first(self, entries: Collection[Entry], most: int) -> list[Entry]:
+    def _own_first(self, cards: Collection[Card], most: int) -> list[Card]:
         """The newest, with the project's before shared ones but never crowding those out."""
 
-        def newest(entries: Iterable[Entry], count: int) -> list[Entry]:
-            return list(itertools.islice(self.view.newest_first(entries), count))
+        def newest(cards: Iterable[Card], count: int) -> list[Card]:
+            return list(itertools.islice(self.view.newest_first(cards), count))
 
-        if not self.home:
-            return newest(entries, most)
-        own = newest((entry for entry in entries if self._is_own(entry.file)), most)
+        if not self.own_topic:
+            return newest(cards, most)
+        own = newest((card for card in cards if self._is_own(card.file)), most)
         room = max(most - len(own), most // 3)
-        shared = newest((entry for entry in entries if not self._is_own(entry.file)), room)
+        shared = newest((card for card in cards if not self._is_own(card.file)), room)
         return own + shared
 
-    def _message(self, entry: Entry, budget: int) -> Json:
-        item = preview_item(self.view.store, entry, 400)
-        return {**item, "body": clip(entry.text.strip(), budget)}
+    def _message(self, card: Card, budget: int) -> Json:
+        item = preview_item(self.view.store, card, 400)
+        return {**item, "body": clip(card.text.strip(), budget)}
 
     def _topics(self) -> list[tuple[str, int]]:
         """With counts of notes: the project's first, then top levels, then the liveliest."""
@@ -7177,12 +7180,12 @@ class Brief:
         def rank(dir: str) -> tuple[bool, int, float, str]:
             return not self._is_own(dir), dir.count("/"), liveliness.get(dir, math.inf), dir
 
-        dirs = set(self.view.dirs) - set(dirs_upward(self.home))  # the title names the project
+        dirs = set(self.view.dirs) - set(dirs_upward(self.own_topic))  # the title names the project
         return [(dir, counts[dir]) for dir in sorted(dirs, key=rank)]
 
     def _topic_item(self, dir: str, notes: int) -> Json:
-        entry = self.view.described.get(dir)
-        description = preview(entry.text, 80) if entry else None
+        card = self.view.described.get(dir)
+        description = preview(card.text, 80) if card else None
         return {"dir": dir, "notes": notes, "description": description}
 
 
@@ -7212,12 +7215,12 @@ def brief(session: Session, dir: str | None = None) -> Reply:
     def act(view: View) -> Reply:
         contents = brief_of(session, view)
 
-        def text(page: Page) -> str:
-            return BriefText(session, contents).render(page.bounded_room(BRIEF_CHARS))
+        def text(pager: Pager) -> str:
+            return BriefText(session, contents).render(pager.bounded_room(BRIEF_CHARS))
 
         return Reply(partial(contents.value, session.menu.budget(BRIEF_CHARS)), text)
 
-    empty: Json = {"dir": dir, "project": session.places.home() or None, "front_page": None}
+    empty: Json = {"dir": dir, "project": session.places.own_topic() or None, "front_page": None}
     empty.update(inbox=[], topics=[], recent=[], index=[])
     totals = "front_page_lines", "inbox", "topics", "notes", "index", "retired"
     empty.update((f"total_{part}", 0) for part in totals)
@@ -7226,21 +7229,21 @@ def brief(session: Session, dir: str | None = None) -> Reply:
 
 def brief_of(session: Session, view: View) -> Brief:
     store = session.store
-    home = session.places.home()
+    own_topic = session.places.own_topic()
     inboxes = []
     own_dir = "" if view.store.is_checkout else view.dir
-    for topic in unique([home, own_dir, ""]):  # messages matter whichever topic is asked for
+    for topic in unique([own_topic, own_dir, ""]):  # messages matter whichever topic is asked for
         inbox = join(topic, INBOX)
         if store.selection.reaches(inbox):
             found, exists = store.locate_dir(split_dir(inbox))
             if exists:
                 inboxes.append(session.view(found))
-    return Brief(view, home, inboxes, session.retirement())
+    return Brief(view, own_topic, inboxes, session.retirement())
 
 
 def rule_call(session: Session) -> str:
     """The exact call that adds a rule, and for a project the other choice. "" if there is none."""
-    pages = [join(session.places.home(), "TOPIC"), "TOPIC"]
+    pages = [join(session.places.own_topic(), "TOPIC"), "TOPIC"]
     allowed = [page for page in unique(pages) if session.store.selection.allows(f"{page}.md")]
     if not allowed:
         return ""
@@ -7256,7 +7259,7 @@ def rule_advice(session: Session) -> str:
     return call and f"Add a rule only when the user states a lasting one: {call}."
 
 
-class Block(NamedTuple):
+class Listing(NamedTuple):
     """A title and lines, of which the last may have to be left out."""
 
     title: str
@@ -7299,7 +7302,7 @@ class BriefText:
         self.index = IndexText(session, brief, size)
         self.pages = session.places.pages()
         self.rules = RulesText(session, self.pages, size)
-        self.whole_messages: list[Entry] = []  # once it is rendered
+        self.whole_messages: list[Card] = []  # once it is rendered
 
     def render(self, budget: int, share: int = BRIEF_PAGES, opening: str = "") -> str:
         """`share` is for the pages' own text, before --max-chars scales it."""
@@ -7353,8 +7356,8 @@ class BriefText:
         return text + self.session.store.selection.notice
 
     def _project(self) -> str:
-        home = self.brief.home
-        text = f" This project: {home}." if home else ""
+        own_topic = self.brief.own_topic
+        text = f" This project: {own_topic}." if own_topic else ""
         if others := self.brief.view.other_projects:
             text += f" Not shown: {counted(others, 'other project')}."
         if alike := self.session.places.lookalikes():
@@ -7380,16 +7383,16 @@ class BriefText:
         for message in messages:
             lines.append(self._message(message, free))
             free -= self.size(lines[-1]) + 1
-        return Block(title, lines, total, call).fitted(room - 2, self.size)
+        return Listing(title, lines, total, call).fitted(room - 2, self.size)
 
-    def _message(self, entry: Entry, room: int) -> str:
+    def _message(self, card: Card, room: int) -> str:
         """Whole if it fits, and otherwise its start, with the call that reads it."""
-        name = self.session.typed_path(entry.file)
-        label = f"- {name} ({', '.join(self.session.facts(entry))}): "
-        text = self.session.censor(entry.text).strip()
+        name = self.session.typed_path(card.file)
+        label = f"- {name} ({', '.join(self.session.facts(card))}): "
+        text = self.session.censor(card.text).strip()
         whole = label + "\n  ".join(split_lines(text))
         if self.size(whole) < room:
-            self.whole_messages.append(entry)
+            self.whole_messages.append(card)
             return whole
         call = self.menu.call_text("postit_read", {"name": name})
         return f"{label}{preview(text, 200)} " + (f"[Cut: {call}]" if call else "[Cut]")
@@ -7407,7 +7410,7 @@ class RulesText:
             lines = split_lines(session.censor(page.text).strip())
             call = session.menu.call_text("postit_read", {"name": name})
             label = f"{name}, {CONFLICTED}" if is_conflicted(page.text) else name
-            self.blocks.append(Block(f"For {scope} ({label}):", lines, len(lines), call))
+            self.blocks.append(Listing(f"For {scope} ({label}):", lines, len(lines), call))
 
     def claim(self, share: int) -> int:
         """The room that they take with their titles, if their own text is held to `share`."""
@@ -7445,9 +7448,9 @@ class IndexText:
         self.session = session
         self.brief = brief
         self.size = size
-        self.named: list[Entry] = []  # once it is fitted
+        self.named: list[Card] = []  # once it is fitted
         self._rest_of_index = brief.index()
-        self._measured: list[Entry] = []
+        self._measured: list[Card] = []
         self._ends: list[int] = []  # the room that the names take, up to each of those
         self._groups: set[tuple[bool, str]] = set()  # that have their topic's line by then
 
@@ -7457,24 +7460,24 @@ class IndexText:
         may_be_mistaken = places.project and not (project_of(f"{dir}/") or places.checkout_of(dir))
         return f"/{dir}/" if dir and may_be_mistaken else f"{dir}/"
 
-    def _names(self, room: int) -> tuple[list[Entry], int]:
+    def _names(self, room: int) -> tuple[list[Card], int]:
         """The notes whose names fit, and the room that they take."""
         while (not self._ends or self._ends[-1] <= room) and (
-            entry := next(self._rest_of_index, None)
+            card := next(self._rest_of_index, None)
         ):
-            self._measure(entry)
+            self._measure(card)
         count = bisect_right(self._ends, room)
         return self._measured[:count], self._ends[count - 1] if count else 0
 
-    def _measure(self, entry: Entry) -> None:
-        lines = f"\n  {self.session.store.name(entry.file)}"
-        group = entry.standing.is_pinned, entry.dir
+    def _measure(self, card: Card) -> None:
+        lines = f"\n  {self.session.store.name(card.file)}"
+        group = card.standing.is_pinned, card.dir
         if group not in self._groups:
             self._groups.add(group)
-            lines += f"\n{self._topic(entry.dir)}"
+            lines += f"\n{self._topic(card.dir)}"
         titles = f"Pinned notes{self.HOW_TO_READ}\nOther notes:\n\n"
         self._ends.append((self._ends[-1] if self._ends else len(titles)) + self.size(lines))
-        self._measured.append(entry)
+        self._measured.append(card)
 
     def names_size(self, room: int) -> int:
         """How much of the room the names need."""
@@ -7491,35 +7494,35 @@ class IndexText:
         previews = self._previews(room - taken - self.size(rest) - 3)
         return "\n".join(filter(None, [*self._lines(previews), rest]))
 
-    def _previews(self, room: int) -> dict[Entry, str]:
+    def _previews(self, room: int) -> dict[Card, str]:
         """For the notes in their order, and then for their topics, while there is room."""
         described = self.brief.view.described
         topics = [described.get(dir) for dir in unique(one.dir for one in self.named)]
-        topics_not_pages = [entry for entry in topics if entry and not is_page(entry.file)]
+        topics_not_pages = [card for card in topics if card and not is_page(card.file)]
         previews = {}
-        for entry in [*self.named, *topics_not_pages]:
-            text = self.session.preview(entry, PREVIEW_CHARS)
-            if entry.standing.is_conflicted:
+        for card in [*self.named, *topics_not_pages]:
+            text = self.session.preview(card, PREVIEW_CHARS)
+            if card.standing.is_conflicted:
                 text = f"({CONFLICTED})"
             room -= self.size(f": {text}")
             if room < 0:
                 break
-            previews[entry] = text and f": {text}"
+            previews[card] = text and f": {text}"
         return previews
 
-    def _lines(self, previews: dict[Entry, str]) -> Iterator[str]:
-        sections: dict[bool, dict[str, list[Entry]]] = {}
-        for entry in self.named:
-            topics = sections.setdefault(entry.standing.is_pinned, {})
-            topics.setdefault(entry.dir, []).append(entry)
+    def _lines(self, previews: dict[Card, str]) -> Iterator[str]:
+        sections: dict[bool, dict[str, list[Card]]] = {}
+        for card in self.named:
+            topics = sections.setdefault(card.standing.is_pinned, {})
+            topics.setdefault(card.dir, []).append(card)
         for number, (is_pinned, topics) in enumerate(sections.items()):
             title = "Pinned notes" if is_pinned else "Notes"
             yield "Other notes:" if number else title + self.HOW_TO_READ
-            for dir, entries in topics.items():
+            for dir, cards in topics.items():
                 description = self.brief.view.described.get(dir)
                 yield self._topic(dir) + (previews.pop(description, "") if description else "")
-                for entry in entries:
-                    yield f"  {self.session.store.name(entry.file)}{previews.get(entry, '')}"
+                for card in cards:
+                    yield f"  {self.session.store.name(card.file)}{previews.get(card, '')}"
 
     def _rest(self, room: int) -> str:
         """Counts of the notes that are not named, for as many of the largest topics as fit."""
@@ -7560,35 +7563,37 @@ def recall(
     session: Session, query: str, *, dir: str | None = None, tag: str | None = None, limit: int = 5
 ) -> Reply:
     def act(view: View) -> Reply:
-        entries = view.texts
+        cards = view.texts
         if tag:
-            entries = {file: entry for file, entry in entries.items() if entry.has_tag(tag)}
-        ranking = Ranking(query_terms(query), view.index.lexicon(entries), respell=True)
+            cards = {file: card for file, card in cards.items() if card.has_tag(tag)}
+        ranking = Ranking(query_terms(query), view.finder.lexicon(cards), respell=True)
         found = ranking.best(limit, session.retirement())
         scale = max(len(found) / 5, 1)
         room = min(int(POOL_BYTES * scale), session.menu.budget(LIST_CHARS))
         shown = excerpts(found, int(POOL_LINES * scale), room)
         items = [excerpt.value(session.store) for excerpt in shown]
-        searched = len(entries) - len(entries.keys() & view.descriptions.keys())
+        searched = len(cards) - len(cards.keys() & view.descriptions.keys())
         return Reply(items, partial(recall_text, shown, searched, ranking.respelled))
 
     return looking_in(session, dir, [], act, with_checkout=True)
 
 
-def recall_text(shown: list[Excerpt], searched: int, respelled: dict[str, str], page: Page) -> str:
+def recall_text(
+    shown: list[Excerpt], searched: int, respelled: dict[str, str], pager: Pager
+) -> str:
     if not shown:
-        narrowed = {"dir", "tag"} & page.arguments.keys()
+        narrowed = {"dir", "tag"} & pager.arguments.keys()
         wider = f", or without {' and '.join(sorted(narrowed))}" if narrowed else ""
-        advice = page.menu.say("postit_search finds exact text. postit_brief shows what there is.")
+        advice = pager.menu.say("postit_search finds exact text. postit_brief shows what there is.")
         return f"No match in {counted(searched, 'note')}. Try other words{wider}. {advice}"
     fixes = ", ".join(f"{typed} as {word}" for typed, word in respelled.items())
-    retirement = page.session.retirement()
+    retirement = pager.session.retirement()
     results = []
     for excerpt in shown:
-        entry = excerpt.evidence.entry
-        path = page.session.typed_path(entry.file)
-        results.append(excerpt.passage().under_title(path, page.session.facts(entry, retirement)))
-    return page.items(fixes and f"Read {fixes}.", results, len(shown))
+        card = excerpt.evidence.card
+        path = pager.session.typed_path(card.file)
+        results.append(excerpt.passage().under_title(path, pager.session.facts(card, retirement)))
+    return pager.items(fixes and f"Read {fixes}.", results, len(shown))
 
 
 @tool(
@@ -7635,13 +7640,13 @@ def hit_item(store: Store, hit: Hit) -> Json:
     }
 
 
-def search_text(hits: list[Hit], more: bool, nothing: str, page: Page) -> str:
+def search_text(hits: list[Hit], more: bool, nothing: str, pager: Pager) -> str:
     most = 3 if len(hits) > 3 else 12  # lines of one note
-    if page.menu.in_shell:
+    if pager.menu.in_shell:
         most = sys.maxsize
 
     def result(hit: Hit) -> str:
-        lines = [page.session.typed_path(hit.file)]
+        lines = [pager.session.typed_path(hit.file)]
         for line_no, line, column in hit.lines[:most]:
             lines.append(f"{line_no}: {cut_around(line, column, 160)}")
         if len(hit.lines) > most:
@@ -7649,7 +7654,7 @@ def search_text(hits: list[Hit], more: bool, nothing: str, page: Page) -> str:
         return "\n  ".join(lines)
 
     left = None if more else len(hits)
-    return page.items("", map(result, hits), left, more) or nothing
+    return pager.items("", map(result, hits), left, more) or nothing
 
 
 @tool("postit.recent", READS, "List the most recently changed notes, with previews.")
@@ -7665,18 +7670,18 @@ def recent(
     earliest = parse_time(since, "`since`") if since else 0.0
 
     def act(view: View) -> Reply:
-        notes: Collection[Entry] = () if view.store.is_checkout else view.notes.values()
+        notes: Collection[Card] = () if view.store.is_checkout else view.notes.values()
         if since:
-            notes = [entry for entry in notes if entry.mtime >= earliest]
+            notes = [card for card in notes if card.mtime >= earliest]
         if tag:
-            notes = [entry for entry in notes if entry.has_tag(tag)]
+            notes = [card for card in notes if card.has_tag(tag)]
         chosen = itertools.islice(view.newest_first(notes), offset, offset + limit)
-        items = [preview_item(session.store, entry) for entry in chosen]
+        items = [preview_item(session.store, card) for card in chosen]
 
-        def text(page: Page) -> str:
+        def text(pager: Pager) -> str:
             if not items:
                 return "No more notes." if notes else "No such notes."
-            return page.items("", map(page.preview_line, items), len(notes) - offset)
+            return pager.items("", map(pager.preview_line, items), len(notes) - offset)
 
         return Reply(items, text)
 
@@ -7719,9 +7724,9 @@ def folder_items(view: View) -> list[Json]:
             text = (Properties(text).text("description") or text)[:80]
         topic = {"has_topic": text is not None, "topic_preview": text}
         items.append({"type": "dir", "name": dir[start:], **topic})
-    for file, entry in view.notes.items():
+    for file, card in view.notes.items():
         name = store.path(file)[start:]
-        items.append({"type": "postit", "name": name, "mtime": entry.mtime, "size": entry.size})
+        items.append({"type": "postit", "name": name, "mtime": card.mtime, "size": card.size})
     return sorted(items, key=lambda item: item["name"])
 
 
@@ -7734,8 +7739,8 @@ def description_of(view: View, dir: str) -> str | None:
     return None
 
 
-def folder_text(view: View, items: list[Json], recursive: bool, page: Page) -> str:
-    places = page.session.places
+def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) -> str:
+    places = pager.session.places
     above = view.dir if recursive or places.project or view.store.is_checkout else ""
 
     def line(item: Json) -> str:
@@ -7750,9 +7755,9 @@ def folder_text(view: View, items: list[Json], recursive: bool, page: Page) -> s
     notes = counted(len(view.notes), "note")
     topics = counted(len(view.dirs), "topic")
     title = f"{reach} {view.dir}/: {notes}, {topics}"
-    if not view.dir and (home := places.home()):
-        title += f". This project: {home}"
-    return page.items(title, map(line, items), len(items))
+    if not view.dir and (own_topic := places.own_topic()):
+        title += f". This project: {own_topic}"
+    return pager.items(title, map(line, items), len(items))
 
 
 def shown_sources(view: View, sources: Iterable[str], file: str) -> list[str]:
@@ -7784,16 +7789,16 @@ def outline(session: Session, note: Note, offset: int) -> Reply:
         "backlinks": backlinks,
     }
 
-    def render(page: Page) -> str:
-        most = max(page.room(LIST_CHARS) // 400, 1)
-        as_typed = [*map(page.as_typed, backlinks[:most]), *backlinks[most:]]
+    def render(pager: Pager) -> str:
+        most = max(pager.room(LIST_CHARS) // 400, 1)
+        as_typed = [*map(pager.as_typed, backlinks[:most]), *backlinks[most:]]
         length = counted(count_lines(text), "line")
-        header = page.title(note, length, size_text(len(note.data)))
+        header = pager.title(note, length, size_text(len(note.data)))
         for kind, names in ("tags", tags), ("links", links), ("backlinks", as_typed):
             if names:
                 header += f"\n{kind}: {name_a_few(names, most)}"
         lines = (f"{heading.line_no}: {clip(heading.label, 200)}" for heading in headings)
-        return page.items(header, lines, len(headings))
+        return pager.items(header, lines, len(headings))
 
     advice = line_end_advice(text)
     return Reply({"items": None, "note_mode": value}, render, [advice] if advice else [])
@@ -7810,12 +7815,12 @@ def heading_item(heading: Heading) -> Json:
 def read(session: Session, name: str, *, dir: str | None = None, offset: int = 0) -> Reply:
     note = session.places.read(name, dir)
 
-    def text(page: Page) -> str:
+    def text(pager: Pager) -> str:
         length = len(note.text)
         detail = "" if length else "empty"
         if offset:
             detail = f"from character {offset:,} of {length:,}"
-        return page.note_passage(note, offset, length, detail)
+        return pager.note_passage(note, offset, length, detail)
 
     return Reply(note_value(session.store, note, offset), text)
 
@@ -7834,12 +7839,12 @@ def read_section(
     }
     matching = blocks.matching(heading, level)
     if not matching:
-        return Reply(value, lambda page: f"{page.title(note)}\n{blocks.missing(heading)}")
+        return Reply(value, lambda pager: f"{pager.title(note)}\n{blocks.missing(heading)}")
     found = matching[0]
     end = blocks.section_end(found)
     value.update(level=found.level, body=blocks.text[found.start : end])
     where = f"line {found.line_no}"
-    return Reply(value, lambda page: page.note_passage(note, found.start, end, where))
+    return Reply(value, lambda pager: pager.note_passage(note, found.start, end, where))
 
 
 @tool("postit.read_lines", READS, "Read a range of lines, such as those around a search hit.")
@@ -7860,7 +7865,7 @@ def read_lines(
     if start > total:
         which = f"only {counted(total, 'line')}"
     value = {**address(session.store, note.file), **span}
-    return Reply(value, lambda page: page.note_passage(note, first, last, which))
+    return Reply(value, lambda pager: pager.note_passage(note, first, last, which))
 
 
 # --- Reviewing and undoing -------------------------------------------------------------
@@ -7885,25 +7890,25 @@ def history(
     offset: int = 0,
 ) -> Reply:
     earliest = parse_time(since, "`since`") if since else None
-    review = Review(session, earliest, diff)
+    report = HistoryReport(session, earliest, diff)
     end = offset + limit
     if name and at:
-        return review.one_version(session.places.past(name, dir), at, offset)
+        return report.one_version(session.places.past(name, dir), at, offset)
     if name:
-        changes = review.of_note(session.places.past(name, dir), end + 1)
+        changes = report.of_note(session.places.past(name, dir), end + 1)
     elif at:
         raise invalid("`at` needs the `name` of the note.")
     else:
-        changes = review.of_topic(session.places.topic(dir).place, end + 1)
-    items = [review.item(record, earlier) for record, earlier in changes[offset:end]]
+        changes = report.of_topic(session.places.topic(dir).place, end + 1)
+    items = [report.item(record, earlier) for record, earlier in changes[offset:end]]
     more = len(changes) > end
 
-    def text(page: Page) -> str:
-        lines = (review.item_text(item, page) for item in items)
+    def text(pager: Pager) -> str:
+        lines = (report.item_text(item, pager) for item in items)
         left = None if more else len(items)
-        return page.items("", lines, left, more) or "No recorded changes."
+        return pager.items("", lines, left, more) or "No recorded changes."
 
-    return Reply(items, text, damage_remarks(review.damaged))
+    return Reply(items, text, damage_remarks(report.damaged))
 
 
 def damage_remarks(damaged: int) -> list[str]:
@@ -7935,7 +7940,7 @@ def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, byt
     raise failure
 
 
-class Review:
+class HistoryReport:
     """History as changes. Each is a record, and the earlier one that it is compared with."""
 
     def __init__(self, session: Session, since: float | None, with_diffs: bool) -> None:
@@ -8022,10 +8027,10 @@ class Review:
             return self.store.path(record.file), rebuild(record)
         return "/dev/null", b""
 
-    def item_text(self, item: Json, page: Page) -> str:
+    def item_text(self, item: Json, pager: Pager) -> str:
         line = f"{item['version'] or '-'} {item['action']}"
         if item["path"] != self.store.path(self.file):
-            line += f" {page.as_typed(item['path'])}"
+            line += f" {pager.as_typed(item['path'])}"
         facts = age(item["time"])
         if item["version"]:
             facts += f", {size_text(item['size'])}"
@@ -8033,24 +8038,24 @@ class Review:
             facts += f", by {by}"
         line += f" ({facts})"
         if item.get("diff"):
-            line += "\n" + self._fitted_diff(item, page)
+            line += "\n" + self._fitted_diff(item, pager)
         return line
 
-    def _fitted_diff(self, item: Json, page: Page) -> str:
+    def _fitted_diff(self, item: Json, pager: Pager) -> str:
         """A long one is cut, and ends in the call that shows it alone."""
         diff: str = item["diff"].removesuffix("\n")
-        room = page.room(LIST_CHARS) // 3
+        room = pager.room(LIST_CHARS) // 3
         if len(diff) <= room:
             return diff
-        name = page.session.typed_path(self.file) or page.as_typed(item["path"])
+        name = pager.session.typed_path(self.file) or pager.as_typed(item["path"])
         call = {"name": name, "diff": True}
         if self.file or self.since is None:
             call["at"] = item["version"] or iso_time(round(item["time"] * 1e6))
         else:
-            call["since"] = page.arguments["since"]
+            call["since"] = pager.arguments["since"]
         kept = diff[:room].rpartition("\n")[0]
         left = counted(count_lines(diff) - count_lines(kept), "more line")
-        return kept + page.footer(left, "postit_history", call)
+        return kept + pager.footer(left, "postit_history", call)
 
     def one_version(self, past: Lineage, at: str, offset: int) -> Reply:
         record, data = self._delete_at(past, at) or recorded_text(self.session, past, at)
@@ -8058,14 +8063,14 @@ class Review:
         body = decode(data)
         value = {**address(self.store, past.file), **item, "body": body[offset:]}
 
-        def text(page: Page) -> str:
+        def text(pager: Pager) -> str:
             path = self.session.typed_path(past.file)
             title = f"{path} (as of {age(record.moment)}, version {record.version or '-'})"
             call: Json = {"name": path, "at": record.version or at}
             if self.with_diffs:
                 call["diff"] = True
             whole = item.get("diff", body)
-            return page.passage(title, whole, (offset, len(whole)), "postit_history", **call)
+            return pager.passage(title, whole, (offset, len(whole)), "postit_history", **call)
 
         return Reply(value, text)
 
@@ -8085,9 +8090,9 @@ def topic_read(session: Session, dir: str | None = None) -> Reply:
     file, is_described = store.locate("TOPIC", topic)
     note = store.read(file) if is_described else None
 
-    def text(page: Page) -> str:
+    def text(pager: Pager) -> str:
         if note:
-            return page.note_passage(note, 0, len(note.text))
+            return pager.note_passage(note, 0, len(note.text))
         state = "has no description" if exists else "does not exist"
         return f"The topic {quoted(topic or '/')} {state}."
 
@@ -8106,7 +8111,7 @@ def capabilities(session: Session) -> Reply:
     }
     names = ", ".join(map(session.menu.spell, tools))
     title = f"{session.server_name} {__version__}, notes in {session.store.root}"
-    return Reply(value, lambda page: f"{title}\n{len(tools)} tools: {names}")
+    return Reply(value, lambda pager: f"{title}\n{len(tools)} tools: {names}")
 
 
 # ======================================================================================
@@ -8166,7 +8171,7 @@ class Saved(NamedTuple):
         return text
 
     def reply(self, text: Callable[[], str]) -> Reply:
-        return Reply(note_value(self.session.store, self.note), lambda page: text(), self.remarks)
+        return Reply(note_value(self.session.store, self.note), lambda pager: text(), self.remarks)
 
 
 def revise(
@@ -8210,7 +8215,7 @@ def create(
                 "already_exists", f"{quoted(session.typed_path(file))} exists.", advice
             )
         check_new(base_of(file), "invalid_name")
-        session.places.make_room(dir_of(file), parents, "To make it, set parents=true.")
+        session.places.check_folders(dir_of(file), parents, "To make it, set parents=true.")
         return [Change.writing("create", file, None, within_limit(body.encode()))]
 
     saved = Saved.by(session, plan)
@@ -8224,12 +8229,12 @@ def create(
     return saved.reply(text)
 
 
-def similar_names(session: Session, new: Entry, beside: Iterable[Entry]) -> str:
+def similar_names(session: Session, new: Card, beside: Iterable[Card]) -> str:
     joined, sorted_words = new.likeness_keys
     alike = [
-        session.store.name(entry.file)
-        for entry in beside
-        if entry.likeness_keys[0] == joined or entry.likeness_keys[1] == sorted_words
+        session.store.name(card.file)
+        for card in beside
+        if card.likeness_keys[0] == joined or card.likeness_keys[1] == sorted_words
     ]
     if not alike:
         return ""
@@ -8245,7 +8250,7 @@ def likeness_remarks(session: Session, file: str) -> str:
     text = similar_names(session, new, beside.values())
     view = session.view()
     new = view.notes.setdefault(file, new)
-    ranking = ranking_like(new, view.index.lexicon(view.notes))
+    ranking = ranking_like(new, view.finder.lexicon(view.notes))
     retirement = session.retirement()
     shortlist = ranking.shortlist()
     twin = repeated_note(new, shortlist)
@@ -8254,8 +8259,8 @@ def likeness_remarks(session: Session, file: str) -> str:
         text += f"\nIt mostly repeats {path}; keep the fact in one of them."
         evidence: Evidence | None = Evidence(twin, ranking)
     elif evidence := closest_note(new, shortlist, ranking, retirement):
-        path = session.typed_path(evidence.entry.file)
-        text += f"\nThe closest note is {path} ({age(evidence.entry.mtime)})."
+        path = session.typed_path(evidence.card.file)
+        text += f"\nThe closest note is {path} ({age(evidence.card.mtime)})."
         text += " If that one is now wrong, edit or delete it."
     if evidence:
         excerpt = Excerpt(evidence, evidence.text)
@@ -8378,8 +8383,8 @@ class Mender:
         """The notes that have a link to mend."""
         return [
             file
-            for file, entry in self.before.files.items()
-            if entry and any(self._respelled(link, file) for link in entry.links)
+            for file, card in self.before.files.items()
+            if card and any(self._respelled(link, file) for link in card.links)
         ]
 
     def mended(self, text: str, source: str, planned: str = "") -> str:
@@ -8410,9 +8415,9 @@ class Mender:
 
     def _respelled(self, link: Link, source: str) -> str | None:
         old = self.before.target(link, source)
-        home = self.moves.get(source, source)
+        new_source = self.moves.get(source, source)
         if old is None:
-            return self._rebased(link, source, home)
+            return self._rebased(link, source, new_source)
         new = self.moves.get(old, old)
         # Other programs read an ordinary link strictly, so one that was exact must stay so.
         is_exact = link.style != "wiki" and self.before.beside(link.path, source) == old
@@ -8420,32 +8425,34 @@ class Mender:
 
         def leads_there(link: Link) -> bool:
             if is_exact:
-                return self.after.beside(link.path, home) == new
-            return self.after.target(link, home, enters_a_project) == new
+                return self.after.beside(link.path, new_source) == new
+            return self.after.target(link, new_source, enters_a_project) == new
 
         if leads_there(link):
             return None
-        for path in self._spellings(link, new, home, is_exact):
+        for path in self._spellings(link, new, new_source, is_exact):
             if (target := link.spelled(path)) and leads_there(link._replace(target=target)):
                 return target
-        self.unmended.add(home)
+        self.unmended.add(new_source)
         return None
 
-    def _rebased(self, link: Link, source: str, home: str) -> str | None:
+    def _rebased(self, link: Link, source: str, new_source: str) -> str | None:
         """A link to no known file: to a folder, or by `../` out of the root or the selection."""
         typed = link.path
         inside = place_beside(typed, source)
         root = "/top" * typed.count("..") + "/root"  # so deep that no `..` is lost above it
         if link.style != "wiki" and inside in self.folders:
             place = f"{root}/{self.folders[inside]}"
-        elif home != source and typed.startswith("../") and dir_of(inside) not in self.vacated:
+        elif (
+            new_source != source and typed.startswith("../") and dir_of(inside) not in self.vacated
+        ):
             place = f"{root}/{dir_of(source)}/{typed}"
         else:
             return None
         if typed.startswith("/"):
             path = place.removeprefix(root)
         else:
-            path = posixpath.relpath(place, f"{root}/{dir_of(home)}")
+            path = posixpath.relpath(place, f"{root}/{dir_of(new_source)}")
         if path == posixpath.normpath(typed):
             return None
         if typed.startswith("./") and not path.startswith("."):
@@ -8548,8 +8555,8 @@ def strayed_links(session: Session, old: Note, new_file: str | None) -> list[str
     """The notes with a link that led to a note, and does not now that it has moved or gone."""
     with suppress(OSError, PostitError):  # the change is made, and the reply must say so
         view = session.view(whole=True)
-        files = {file: entry for file, entry in view.links.files.items() if file != new_file}
-        before = Resolver({**files, old.file: Entry.of(old, session.store)}, view.focus)
+        files = {file: card for file, card in view.links.files.items() if file != new_file}
+        before = Resolver({**files, old.file: Card.of(old, session.store)}, view.focus)
         strayed = (
             source
             for source, link in before.linking_to(old.file)
@@ -8581,7 +8588,7 @@ def rename(
         old = session.places.require(not_reserved(session.places.note(name, dir)))
         target = destination(session, old.file, new_name, new_dir)
         advice = "To make it, set parents=true. Or use topic_create."
-        session.places.make_room(dir_of(target), parents, advice)
+        session.places.check_folders(dir_of(target), parents, advice)
         move = Move(session)
         move.notes[old.file] = target
         move.work_out(mend_links=links)
@@ -8591,7 +8598,7 @@ def rename(
     [(origin, target)] = move.notes.items()
     note = commit.notes[target]
 
-    def text(page: Page) -> str:
+    def text(pager: Pager) -> str:
         done = f"Renamed {session.store.path(origin)} to {session.typed_path(target)}."
         if not links and (stale := strayed_links(session, note._replace(file=origin), target)):
             return f"{done} Still linking to the old name: {name_paths(session, stale)}."
@@ -8631,8 +8638,8 @@ def delete(session: Session, name: str, *, dir: str | None = None) -> Reply:
     commit = session.commit(plan)
     [old] = commit.replaced
 
-    def text(page: Page) -> str:
-        undo = page.menu.say("postit_restore brings it back.")
+    def text(pager: Pager) -> str:
+        undo = pager.menu.say("postit_restore brings it back.")
         receipt = sentences(f"Deleted {session.typed_path(old.file)}.", undo)
         if stale := strayed_links(session, old, None):
             receipt += " Links to it now lead elsewhere or nowhere in: "
@@ -8719,7 +8726,7 @@ class TopicCreation(Plan):
             lacks_a_parent = len(store.missing_folders(self.topic)) > 1
             if lacks_a_parent and not session.places.is_own(self.file):
                 advice = "To make it too, set parents=true."
-                session.places.make_room(dir_of(self.topic), parents, advice)
+                session.places.check_folders(dir_of(self.topic), parents, advice)
             self.changes = [Change.writing("create", self.file, None, data)]
         elif not self._says(description):
             cause = f"The topic {quoted(self.topic)} exists."
@@ -8746,8 +8753,8 @@ def topic_create(session: Session, dir: str, description: str, *, parents: bool 
     note = plan.present or commit.notes[plan.file]
     state = "already exists." if plan.present else f"is created.{session.places.whose(note.file)}"
 
-    def text(page: Page) -> str:
-        return f"The topic {page.as_typed(plan.topic)} {state}"
+    def text(pager: Pager) -> str:
+        return f"The topic {pager.as_typed(plan.topic)} {state}"
 
     return Reply(topic_value(note), text, commit.remarks)
 
@@ -8765,14 +8772,14 @@ def topic_write(
     def plan() -> list[Change]:
         topic = session.places.topic(dir).place
         file = session.store.locate("TOPIC", topic).place
-        session.places.make_room(dir_of(file), False, "Make it with topic_create.")
+        session.places.check_folders(dir_of(file), False, "Make it with topic_create.")
         old = session.store.read_if_present(file)
         check_unchanged(session, file, old, if_version)
         data = replace_text(old.data if old else b"", description)
         return [Change.writing("overwrite" if old else "create", file, old, within_limit(data))]
 
     saved = Saved.by(session, plan)
-    return Reply(topic_value(saved.note), lambda page: saved.receipt("Wrote"), saved.remarks)
+    return Reply(topic_value(saved.note), lambda pager: saved.receipt("Wrote"), saved.remarks)
 
 
 def whole_topic(session: Session, dir: str) -> tuple[View, list[str]]:
@@ -8788,7 +8795,7 @@ def whole_topic(session: Session, dir: str) -> tuple[View, list[str]]:
     view.require_complete()
     if unreadable := sorted(view.unusable.keys() & set(view.dirs)):
         raise PostitError("unreadable", f"{quoted(unreadable[0])} cannot be read. Fix its mode.")
-    huge = [file for file, entry in view.texts.items() if entry.size > MAX_READ]
+    huge = [file for file, card in view.texts.items() if card.size > MAX_READ]
     return view, sorted([*view.others, *view.unusable, *view.hidden, *huge])
 
 
@@ -8808,8 +8815,8 @@ def topic_move(session: Session, dir: str, new_dir: str) -> Reply:
     move, commit = session.carry_out(lambda: TopicMove(session, dir, new_dir))
     moved = sum(not is_description(file) for file in move.notes)
 
-    def text(page: Page) -> str:
-        target = page.as_typed(move.target) or "/"
+    def text(pager: Pager) -> str:
+        target = pager.as_typed(move.target) or "/"
         done = f"Moved {move.view.dir} to {target}: {counted(moved, 'note')}."
         if move.merged:
             kept = name_paths(session, sorted(move.merged.values()), 3)
@@ -8870,10 +8877,10 @@ class TopicMove(Move):
         """What has a place's name in its new folder, in any case."""
         folder = self.folders[dir_of(place)]
         if folder not in self._present:
-            entries = entries_of(self.store.root / folder)
-            self._present[folder] = {fold(entry): entry for entry in entries}
-        entry = self._present[folder].get(fold(base_of(place)))
-        return join(folder, entry) if entry else None
+            filenames = filenames_in(self.store.root / folder)
+            self._present[folder] = {fold(filename): filename for filename in filenames}
+        filename = self._present[folder].get(fold(base_of(place)))
+        return join(folder, filename) if filename else None
 
     def _vacant(self, place: str) -> str:
         new = join(self.folders[dir_of(place)], base_of(place))
@@ -8914,7 +8921,7 @@ def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Repl
     remarks = []
     if plan.left:
         remarks.append(f"Left what history could not give back: {name_a_few(plan.left)}.")
-    return Reply({"ok": True, "deleted": deleted}, lambda page: receipt, remarks + commit.remarks)
+    return Reply({"ok": True, "deleted": deleted}, lambda pager: receipt, remarks + commit.remarks)
 
 
 # --- Key-value memory ------------------------------------------------------------------
@@ -8960,7 +8967,7 @@ def stored_value(path: str, data: bytes) -> Any:
 
 
 def json_reply(value: Json, remarks: Sequence[str] = ()) -> Reply:
-    return Reply(value, lambda page: compact(value), remarks)
+    return Reply(value, lambda pager: compact(value), remarks)
 
 
 @tool(
@@ -9109,7 +9116,7 @@ def attach(
 
     saved = Saved.by(session, plan)
     value = {**note_value(session.store, saved.note), "attachment": f"/{stored}"}
-    return Reply(value, lambda page: saved.receipt(f"Attached /{stored} to"), saved.remarks)
+    return Reply(value, lambda pager: saved.receipt(f"Attached /{stored} to"), saved.remarks)
 
 
 def linked_files(view: View, note: Note) -> dict[str, str | None]:
@@ -9175,8 +9182,8 @@ def look(session: Session, name: str, *, dir: str | None = None) -> Reply:
     lines += [f"Not shown: {other['link']} ({other['reason']})" for other in others]
     value = {**address(session.store, note.file), "shown": seen, "not_shown": others}
 
-    def text(page: Page) -> str:
-        return page.items(page.title(note, counted(len(lines), "attachment")), lines, len(lines))
+    def text(pager: Pager) -> str:
+        return pager.items(pager.title(note, counted(len(lines), "attachment")), lines, len(lines))
 
     return Reply(value, text, pictures=pictures)
 
@@ -9189,7 +9196,7 @@ def look(session: Session, name: str, *, dir: str | None = None) -> Reply:
 # `Incoming` files, and choose it in `Import.take`.
 # ======================================================================================
 
-MTIME_MARK = b"mtime_ns="  # in an archive entry's comment; zip's own times are coarse and local
+MTIME_MARK = b"mtime_ns="  # in an archive member's comment; zip's own times are coarse and local
 NOT_A_NOTE = "it is not a note; --suffixes admits other kinds of text"
 
 
@@ -9251,8 +9258,8 @@ def statistics(session: Session) -> tuple[Json, dict[str, str]]:
     store = session.store
     store.check_root()
     view = session.view(whole=True)
-    size = sum(entry.size for entry in view.texts.values())
-    times = [entry.mtime for entry in view.texts.values()]
+    size = sum(card.size for card in view.texts.values())
+    times = [card.mtime for card in view.texts.values()]
     versions = history_size = 0
     with suppress(PostitError):  # history in a newer format cannot be counted
         versions, history_size, last_record = store.history.usage(store.selection.allows)
@@ -9304,7 +9311,7 @@ class Export:
         self.store = session.store
         self.spool = spool
         self.progress = progress
-        self.copies: dict[Entry, tuple[int, int]] = {}  # where in the spool, and how long
+        self.copies: dict[Card, tuple[int, int]] = {}  # where in the spool, and how long
         self.saved: set[str] = set()
         self.omitted = Omissions()
 
@@ -9334,11 +9341,11 @@ class Export:
         for dir in sorted(view.dirs):
             if not re.search(LEADS_OUT, dir):
                 archive.writestr(f"{dir}/", b"")
-        for file, entry in sorted(view.texts.items()):
-            if entry in self.copies:
-                start, size = self.copies[entry]
+        for file, card in sorted(view.texts.items()):
+            if card in self.copies:
+                start, size = self.copies[card]
                 self.spool.seek(start)
-                self._add(archive, file, [self.spool.read(size)], size, entry.mtime_ns)
+                self._add(archive, file, [self.spool.read(size)], size, card.mtime_ns)
         if IGNORE_FILE in view.hidden:
             self._add_other(archive, IGNORE_FILE)
         for file in sorted(view.others):
@@ -9362,13 +9369,13 @@ class Export:
 
     def _copy_notes(self) -> View:
         view = self.session.view(whole=True)
-        for entry in view.texts.values():
-            if entry not in self.copies:
+        for card in view.texts.values():
+            if card not in self.copies:
                 data = None
-                with self._skipping(entry.file):
-                    data, _ = read_file(self.store.prefix + entry.file, MAX_READ)
+                with self._skipping(card.file):
+                    data, _ = read_file(self.store.prefix + card.file, MAX_READ)
                 if data is not None:
-                    self.copies[entry] = (self.spool.tell(), len(data))
+                    self.copies[card] = (self.spool.tell(), len(data))
                     self.spool.write(data)
         return view
 
@@ -10025,7 +10032,7 @@ class Trails:
             self._left[old, move.fingerprint] = trail
 
 
-class Since:
+class Activity:
     """All that postit has done since a moment, replayed in order.
 
     The first word on a folder tells whether it was there at that moment: it was, if it has been
@@ -10076,7 +10083,7 @@ class Since:
                 self.folders.setdefault(dir, "perhaps")
 
 
-class Past:
+class FormerTree:
     """What the folder held at a moment, in the places that postit has touched since."""
 
     def __init__(self, session: Session, moment: float, dir: str) -> None:
@@ -10087,18 +10094,18 @@ class Past:
         self.focus = session.catalogue.focus(dir, project and project._replace(kin=()))
         self.doubts: dict[str, str] = {}  # what it leaves or has to guess, and why
         self.hand_edited: set[str] = set()
-        self.since = since = Since(store.history, moment, self._is_topic)
-        self.trails = [trail.places for trail in self._covered(since.moved)]
-        files = {file for file in since.files if is_addressable(file) and self.covers(file)}
+        self.activity = activity = Activity(store.history, moment, self._is_topic)
+        self.trails = [trail.places for trail in self._covered(activity.moved)]
+        files = {file for file in activity.files if is_addressable(file) and self.covers(file)}
         files -= self.doubts.keys()
         files.update(*self.trails)
         self.now = {file: store.read_if_present(file) for file in sorted(files)}
         self.notes: dict[str, bytes | None] = {}  # a place that is not here is to be left alone
         for file in self.now:
             self._look_back(file)
-        self.homes: dict[str, str] = {}  # for each other file, by where it is now
+        self.origins: dict[str, str] = {}  # for each other file, by where it is now
         self._claimed: set[str] = set()
-        for trail in self._covered(since.carried):
+        for trail in self._covered(activity.carried):
             self._trace(trail)
 
     def covers(self, place: str) -> bool:
@@ -10186,28 +10193,28 @@ class Past:
 
     def _trace(self, trail: Trail) -> None:
         """Find where a file that is no note is now. The first to have left a place has it back."""
-        home = trail.places[0]
+        origin = trail.places[0]
         last_first = unique(reversed(trail.places))
         present = [
-            place for place in last_first if place not in self.homes and self.is_there(place)
+            place for place in last_first if place not in self.origins and self.is_there(place)
         ]
         found = next((place for place in present if self._is_the_file(place, trail, present)), None)
-        if found and home in self._claimed:
-            self.doubts[found] = f"it came to {home} after another file had left; left"
+        if found and origin in self._claimed:
+            self.doubts[found] = f"it came to {origin} after another file had left; left"
         elif found:
-            self.homes[found] = home
-            self._claimed.add(home)
-        elif strangers := [place for place in present if place != home]:
-            self.doubts[strangers[0]] = f"it may not be the file that was {home}; left"
+            self.origins[found] = origin
+            self._claimed.add(origin)
+        elif strangers := [place for place in present if place != origin]:
+            self.doubts[strangers[0]] = f"it may not be the file that was {origin}; left"
         elif not present:
-            self.doubts[home] = "it was moved or removed by hand"
+            self.doubts[origin] = "it was moved or removed by hand"
 
     def _is_the_file(self, place: str, trail: Trail, present: list[str]) -> bool:
         """Whether what is at a place is the file of this trail, and no stranger of its name.
         `present` are all the trail's places that hold something."""
         move = trail.moves[-1]
         path = self.store.root / place
-        ends_at = self.since.carried.at
+        ends_at = self.activity.carried.at
         if move.fingerprint:
             other = ends_at.get(place, trail)
             is_a_twins = other is not trail and other.moves[-1].fingerprint == move.fingerprint
@@ -10220,16 +10227,16 @@ class Past:
 
 
 class Rollback(Plan):
-    """The changes that lead from the present to a `Past`."""
+    """The changes that lead from the present to a `FormerTree`."""
 
     def __init__(self, session: Session, moment: float, dir: str) -> None:
         self.store = session.store
-        self.past = past = Past(session, moment, dir)
-        self.doubts = past.doubts
+        self.former = former = FormerTree(session, moment, dir)
+        self.doubts = former.doubts
         self.changes = []
-        self._unfilled = dict(past.notes)  # what a place is still to be given
+        self._unfilled = dict(former.notes)  # what a place is still to be given
         self._staying: set[str] = set()  # folders with a note that cannot go back
-        for trail in past.trails:
+        for trail in former.trails:
             self._move_back(trail)
         for file, data in self._unfilled.items():
             self._put_back(file, data)
@@ -10237,35 +10244,35 @@ class Rollback(Plan):
         self._shown = list(self.changes)  # which leaves out what only serves another change
         self._carry_back(self._possible_carries())
         self._mend_folders()
-        if dir or past.focus.project:
+        if dir or former.focus.project:
             self._name_linkers(session.view(whole=True))
 
     def _move_back(self, trail: list[str]) -> None:
         """Move a note from the last of its places that is to be empty, to its first."""
-        home, *later = trail
+        origin, *later = trail
         unfilled = self._unfilled
         for place in reversed(later):
-            note = self.past.now[place]
+            note = self.former.now[place]
             is_to_be_empty = place in unfilled and unfilled[place] is None
-            if place == home or note is None or not is_to_be_empty:
+            if place == origin or note is None or not is_to_be_empty:
                 continue
-            if home not in self.past.notes:  # it has nowhere to go
+            if origin not in self.former.notes:  # it has nowhere to go
                 del unfilled[place]
                 self._staying.add(dir_of(place))
-                self.doubts[place] = f"it cannot go back to {self.store.path(home)}; left"
+                self.doubts[place] = f"it cannot go back to {self.store.path(origin)}; left"
                 return
-            data = unfilled.get(home)
-            occupant = self.past.now[home]
+            data = unfilled.get(origin)
+            occupant = self.former.now[origin]
             if data is None or (occupant and occupant.data == data):
                 continue
             if occupant:
                 self.changes.append(Change.deleting(occupant))
-            self.changes += Change.moving(note, home, data, "restore")
-            del unfilled[place], unfilled[home]
+            self.changes += Change.moving(note, origin, data, "restore")
+            del unfilled[place], unfilled[origin]
             return
 
     def _put_back(self, file: str, data: bytes | None) -> None:
-        old = self.past.now[file]
+        old = self.former.now[file]
         if data is None and old:
             self.changes.append(Change.deleting(old))
         elif data is not None and not (old and old.data == data):
@@ -10273,36 +10280,38 @@ class Rollback(Plan):
 
     def _possible_carries(self) -> dict[str, str]:
         """Other files that can go home, as their home is free or is freed by another of them."""
-        past = self.past
-        carries = {place: home for place, home in past.homes.items() if place != home}
+        former = self.former
+        carries = {place: origin for place, origin in former.origins.items() if place != origin}
 
-        def obstacle(place: str, home: str) -> str:
+        def obstacle(place: str, origin: str) -> str:
             if dir_of(place) in self._staying:
                 return "the notes beside it cannot go back; left"
-            is_taken = home not in carries and (past.is_there(home) or past.is_blocked(home))
-            is_a_notes = home in past.now or place in past.now
+            is_taken = origin not in carries and (
+                former.is_there(origin) or former.is_blocked(origin)
+            )
+            is_a_notes = origin in former.now or place in former.now
             if is_taken or is_a_notes:
-                return f"it cannot go back to {home}, which is taken; left"
+                return f"it cannot go back to {origin}, which is taken; left"
             return ""
 
         while True:
-            obstacles = {place: obstacle(place, home) for place, home in carries.items()}
+            obstacles = {place: obstacle(place, origin) for place, origin in carries.items()}
             stuck = {place: why for place, why in obstacles.items() if why}
             if not stuck:
                 return carries
             self.doubts.update(stuck)
-            carries = {place: home for place, home in carries.items() if place not in stuck}
+            carries = {place: origin for place, origin in carries.items() if place not in stuck}
 
     def _carry_back(self, carries: dict[str, str]) -> None:
         """A file whose home another one has yet to leave waits under a spare name."""
         waiting = []
         pending = set(carries)
-        for place, home in carries.items():
+        for place, origin in carries.items():
             known_by = fingerprint(self.store.root / place)
-            carry = Change("carry", home, origin=place, fingerprint=known_by)
+            carry = Change("carry", origin, origin=place, fingerprint=known_by)
             self._shown.append(carry)
             pending.remove(place)
-            if home in pending:
+            if origin in pending:
                 spare = join(dir_of(place), f".postit-waiting-{os.urandom(8).hex()}")
                 waiting.append(carry._replace(origin=spare))
                 carry = carry._replace(file=spare)
@@ -10311,18 +10320,20 @@ class Rollback(Plan):
 
     def _mend_folders(self) -> None:
         """Remove the new folders that end up empty, and make the old ones that are missing."""
-        past = self.past
+        former = self.former
         shown = self._shown
         leaving = {one.origin or one.file for one in shown if one.origin or one.kind == "remove"}
         left = dirs_above(leaving)
         settled = dirs_above(one.file for one in shown if one.kind in ("add", "move", "carry"))
         settled |= dirs_above(self.doubts)
-        for dir, state in sorted(past.since.folders.items(), reverse=True):  # the deepest first
-            is_ours = is_addressable(dir) and (dir in left or past.covers(f"{dir}/"))
+        for dir, state in sorted(
+            former.activity.folders.items(), reverse=True
+        ):  # the deepest first
+            is_ours = is_addressable(dir) and (dir in left or former.covers(f"{dir}/"))
             is_new = state == "new" or (state == "perhaps" and dir in left)
             if not is_ours or dir in settled:
                 continue
-            if state == "old" and not past.is_there(dir) and not past.is_blocked(dir):
+            if state == "old" and not former.is_there(dir) and not former.is_blocked(dir):
                 self.changes.append(Change("mkdir", dir))
                 shown.append(self.changes[-1])
                 settled.update(dirs_upward(dir))
@@ -10334,8 +10345,10 @@ class Rollback(Plan):
                 left.update(dirs_upward(dir))
 
     def _empties(self, dir: str, leaving: set[str]) -> bool:
-        entries = entries_of(self.store.root / dir)
-        return self.store.has_dir(dir) and all(join(dir, entry) in leaving for entry in entries)
+        filenames = filenames_in(self.store.root / dir)
+        return self.store.has_dir(dir) and all(
+            join(dir, filename) in leaving for filename in filenames
+        )
 
     def _name_linkers(self, view: View) -> None:
         """Notes that are not rolled back may link to a place that is given up."""
@@ -10343,7 +10356,7 @@ class Rollback(Plan):
         if not moves:
             return
         for file in Mender(view.links, moves, folders={}).sources():
-            if file not in self.past.now:
+            if file not in self.former.now:
                 self.doubts[file] = "it is not rolled back, and links to a note that moves back"
 
     def steps(self) -> list[Json]:
@@ -10357,7 +10370,7 @@ class Rollback(Plan):
                 step["path"] = f"{change.file}/"
             elif change.origin:
                 step["to"] = self.store.path(change.file)
-            elif change.file in self.past.hand_edited:
+            elif change.file in self.former.hand_edited:
                 step["undoes_hand_edit"] = True
             steps.append(step)
         return steps
@@ -10383,7 +10396,7 @@ class Finding(NamedTuple):
 class Inspection:
     """Looks for what is stale or untidy in some notes: for `doctor`, and for the `tidy` prompt."""
 
-    def __init__(self, session: Session, view: View, texts: dict[str, Entry]) -> None:
+    def __init__(self, session: Session, view: View, texts: dict[str, Card]) -> None:
         """`view` is a whole one, as the links in `texts` may lead anywhere."""
         self.session = session
         self.store = session.store
@@ -10394,65 +10407,65 @@ class Inspection:
 
     def findings(self) -> Iterator[Finding]:
         """Those that can mislead a model come first."""
-        entries = self.texts.values()
+        cards = self.texts.values()
         for check in self._conflict, self._long_page, self._old_message, self._failed_retirement:
-            yield from filter(None, map(check, entries))
-        retired = [entry.file for entry in entries if self.retirement.is_retired(entry)]
+            yield from filter(None, map(check, cards))
+        retired = [card.file for card in cards if self.retirement.is_retired(card)]
         yield from self._repeats(self.texts.keys() - retired)
         yield from self._broken_links()
         if retired:
             problem = f"Retired, and so left to recall: {name_paths(self.session, retired, 20)}."
             yield Finding("retired notes", problem, "Delete any that explain nothing any more.")
 
-    def _conflict(self, entry: Entry) -> Finding | None:
-        if not entry.standing.is_conflicted:
+    def _conflict(self, card: Card) -> Finding | None:
+        if not card.standing.is_conflicted:
             return None
-        problem = f"{self.path(entry.file)} holds both sides of a git merge."
+        problem = f"{self.path(card.file)} holds both sides of a git merge."
         return Finding("merge conflict", problem, "Keep what is right, and remove the markers.")
 
-    def _long_page(self, entry: Entry) -> Finding | None:
-        pages = self.session.places.pages_with(entry.file) if is_page(entry.file) else []
+    def _long_page(self, card: Card) -> Finding | None:
+        pages = self.session.places.pages_with(card.file) if is_page(card.file) else []
         excess = pages_excess(pages, self.session.menu)
         names = " and ".join(page_name(page.file) for page in pages)
         return Finding("long page", f"{names}: {excess}", SHORTER_PAGES) if excess else None
 
-    def _old_message(self, entry: Entry) -> Finding | None:
-        is_message = is_within(within_project(entry.file), INBOX) and not is_description(entry.file)
-        if not is_message or time.time() - entry.mtime < OLD_MESSAGE_SECONDS:
+    def _old_message(self, card: Card) -> Finding | None:
+        is_message = is_within(within_project(card.file), INBOX) and not is_description(card.file)
+        if not is_message or time.time() - card.mtime < OLD_MESSAGE_SECONDS:
             return None
-        problem = f"{self.path(entry.file)} was left {age(entry.mtime)}."
+        problem = f"{self.path(card.file)} was left {age(card.mtime)}."
         return Finding("old message", problem, "Delete it if it is handled, or make it a note.")
 
-    def _failed_retirement(self, entry: Entry) -> Finding | None:
-        if not entry.standing.successor or self.retirement.is_retired(entry):
+    def _failed_retirement(self, card: Card) -> Finding | None:
+        if not card.standing.successor or self.retirement.is_retired(card):
             return None
-        problem = f"The superseded_by of {self.path(entry.file)} leads nowhere, or in a circle."
+        problem = f"The superseded_by of {self.path(card.file)} leads nowhere, or in a circle."
         return Finding("not retired", problem, "Name a live note there.")
 
     def _repeats(self, files: set[str]) -> Iterator[Finding]:
         """Notes that mostly repeat another; but not across two projects, or among keys' values."""
         facts = sorted(file for file in files if not is_within(file, KEY_VALUES))
         notes = {file: self.texts[file] for file in facts if not is_description(file)}
-        lexicon = self.view.index.lexicon(notes, for_many=True)
-        reported: set[frozenset[Entry]] = set()
-        for entry in notes.values():
-            other = repeated_note(entry, ranking_like(entry, lexicon).shortlist(LIKELY_NOTES))
-            if not other or {entry, other} in reported:
+        lexicon = self.view.finder.lexicon(notes, for_many=True)
+        reported: set[frozenset[Card]] = set()
+        for card in notes.values():
+            other = repeated_note(card, ranking_like(card, lexicon).shortlist(LIKELY_NOTES))
+            if not other or {card, other} in reported:
                 continue
-            projects = {project_of(entry.file), project_of(other.file)} - {""}
+            projects = {project_of(card.file), project_of(other.file)} - {""}
             if len(projects) < 2:
-                reported.add(frozenset([entry, other]))
-                problem = f"{self.path(entry.file)} mostly repeats {self.path(other.file)}."
+                reported.add(frozenset([card, other]))
+                problem = f"{self.path(card.file)} mostly repeats {self.path(other.file)}."
                 yield Finding("repeated note", problem, "Keep the fact in one of them.")
 
     def _broken_links(self) -> Iterator[Finding]:
-        for entry in self.texts.values():
+        for card in self.texts.values():
             broken = []
-            for link in entry.links:
-                if not self._leads_somewhere(link, entry.file):
+            for link in card.links:
+                if not self._leads_somewhere(link, card.file):
                     broken.append(f"[[{link.target}]]" if link.style == "wiki" else link.target)
             for target in unique(broken):
-                problem = f"{self.path(entry.file)} links to {target}, which does not exist."
+                problem = f"{self.path(card.file)} links to {target}, which does not exist."
                 yield Finding("broken link", problem, "Correct the link, or add what it links to.")
 
     def _leads_somewhere(self, link: Link, source: str) -> bool:
@@ -10530,7 +10543,7 @@ class Doctor:
                 fix = "Copy it from a backup, or drop what is damaged: postit prune --keep 1000000"
                 yield Finding("history", f"{log} has {counted(damaged, 'damaged record')}.", fix)
 
-    def _clashes(self, places: list[str], notes: Collection[Entry]) -> Iterator[Finding]:
+    def _clashes(self, places: list[str], notes: Collection[Card]) -> Iterator[Finding]:
         def groups(keyed: Iterable[tuple[object, str]]) -> list[tuple[str, ...]]:
             grouped: dict[object, list[str]] = {}
             for key, place in keyed:
@@ -10542,9 +10555,9 @@ class Doctor:
             problem = f"{name_a_few(group)} would be one file on Windows or macOS."
             yield Finding("name clash", problem, "Rename all but one.")
         alike = groups(
-            ((entry.dir, which, key), entry.file)
-            for entry in notes
-            for which, key in enumerate(entry.likeness_keys)
+            ((card.dir, which, key), card.file)
+            for card in notes
+            for which, key in enumerate(card.likeness_keys)
         )
         for group in sorted(set(alike) - set(clashes)):
             problem = f"{name_a_few(list(map(self.store.path, group)))} have nearly the same name."
@@ -10568,10 +10581,10 @@ class Doctor:
                 problem = f"{place} may be a sync tool's conflict copy of {originals[0]}."
                 yield Finding("sync conflict", problem, fix)
 
-    def _credentials(self, entries: Iterable[Entry]) -> Iterator[Finding]:
-        for entry in entries:
-            if kind := credential_in(entry.text):
-                problem = f"{self.store.path(entry.file)} holds what looks like {kind}."
+    def _credentials(self, cards: Iterable[Card]) -> Iterator[Finding]:
+        for card in cards:
+            if kind := credential_in(card.text):
+                problem = f"{self.store.path(card.file)} holds what looks like {kind}."
                 fix = "Revoke it. Copy out what should stay, then `postit purge` the note."
                 yield Finding("credential", problem, fix)
 
@@ -10625,7 +10638,7 @@ INBOX_INSTRUCTIONS = (
 )
 
 
-class Prompt(NamedTuple):
+class McpPrompt(NamedTuple):
     needs: str  # a tool, without which it is not offered
     description: str
     text: str
@@ -10645,18 +10658,18 @@ def untidy_text(session: Session, dir: str) -> str:
     lines = [f"- {problem} {fix}" for _, problem, fix in findings]
     if not lines:
         return "Nothing needs a decision. Just tell me so."
-    return Block("Findings:", lines, len(lines), "").fitted(session.menu.budget(LIST_CHARS), len)
+    return Listing("Findings:", lines, len(lines), "").fitted(session.menu.budget(LIST_CHARS), len)
 
 
 PROMPTS = {
-    "resume": Prompt(
+    "resume": McpPrompt(
         "postit_brief",
         "Pick up the work from memory",
         "Resume our work from the memory brief below. Deal with the inbox first. Look up what you "
         "need with postit_recall. Then say briefly where things stand and what comes next.",
         brief_text,
     ),
-    "remember": Prompt(
+    "remember": McpPrompt(
         "postit_create",
         "Save what this conversation learned",
         "Save what a later session should know from this conversation: decisions and their "
@@ -10667,7 +10680,7 @@ PROMPTS = {
         "work, and what the code already says. Then tell me what you saved.",
         lambda session, dir: rule_advice(session),
     ),
-    "tidy": Prompt(
+    "tidy": McpPrompt(
         "postit_edit",
         "Settle what is stale, repeated or broken in memory",
         "Tidy the memory, by the findings below. Open a note with postit_read before you change "
@@ -10798,8 +10811,8 @@ def client_name(info: object) -> str | None:
 def what_goes_where(session: Session) -> str:
     """For a caller in a project. It names no place that is out of reach."""
     selection = session.store.selection
-    home = session.places.home()
-    if not home or not selection.allows(f"{home}/"):
+    own_topic = session.places.own_topic()
+    if not own_topic or not selection.allows(f"{own_topic}/"):
         return ""
     text = "postit_create puts a note in this project, where facts about this code belong. "
     if selection.everything:
@@ -10810,7 +10823,7 @@ def what_goes_where(session: Session) -> str:
 
 def instructions(session: Session) -> str:
     selection = session.store.selection
-    has_inbox = selection.allows(join(session.places.home(), f"{INBOX}/"))
+    has_inbox = selection.allows(join(session.places.own_topic(), f"{INBOX}/"))
     inbox = INBOX_INSTRUCTIONS if has_inbox else ""
     text = session.menu.say(INSTRUCTIONS.format(where=what_goes_where(session), inbox=inbox))
     text = sentences(text, rule_advice(session)) + selection.notice
@@ -10921,8 +10934,8 @@ class Protocol:
             check_modern(method, params, headers)
         elif headers and method != "initialize":
             check_version(headers.get("mcp-protocol-version", "2025-03-26"))
-        is_retired = modern and method in ("initialize", "ping")
-        if method not in self.methods or is_retired:
+        is_legacy_only = modern and method in ("initialize", "ping")
+        if method not in self.methods or is_legacy_only:
             status = 404 if modern else 200
             raise RpcError(UNKNOWN_METHOD, f"Unknown method {quoted(method)}.", status=status)
         has_one_page = method.endswith("/list") and method != "resources/list"
@@ -11009,7 +11022,7 @@ class Protocol:
             result = self._failure(tool, error, as_text)
         finally:
             if self.log:
-                self.log(log_entry(name, arguments, time.perf_counter() - started, code))
+                self.log(logged_call(name, arguments, time.perf_counter() - started, code))
         return {**result, "isError": bool(code)}
 
     def _signed(self, params: Json) -> Session:
@@ -11059,12 +11072,12 @@ class Protocol:
         paths, _ = self._places()
         size = max(RESOURCES_PER_PAGE, math.ceil(len(paths) / RESOURCE_PAGES))
         later = sorted(path for path in paths if path > last)
-        page = later[:size]
-        resources = [resource(NOTE_URI + quote(path), path) for path in page]
+        batch = later[:size]
+        resources = [resource(NOTE_URI + quote(path), path) for path in batch]
         if not cursor and "postit_brief" in self.menu.tools:
             resources.insert(0, resource(BRIEF_URI, "brief"))
         if len(later) > size:
-            return {"resources": resources, "nextCursor": f"after:{quote(page[-1])}"}
+            return {"resources": resources, "nextCursor": f"after:{quote(batch[-1])}"}
         return {"resources": resources}
 
     def list_templates(self, params: Json) -> Json:
@@ -11130,21 +11143,21 @@ class Protocol:
         return {"completion": completion}
 
 
-def log_entry(tool: str, arguments: Any, seconds: float, error_code: str) -> Json:
+def logged_call(tool: str, arguments: Any, seconds: float, error_code: str) -> Json:
     """Where a call went and how it ended. Never a body, a pattern or a query."""
     flat: Json = {}
     with suppress(PostitError):
         flat = unwrap(arguments)
     now = iso_time(time.time_ns() // 1000)
-    entry: Json = {"ts": f"{now[:-4]}Z", "session_id": None, "tool": tool}  # to the millisecond
+    logged: Json = {"ts": f"{now[:-4]}Z", "session_id": None, "tool": tool}  # to the millisecond
     for key in "dir", "name":
         value = flat.get(key)
-        entry[key] = clip(value, MAX_NAME) if isinstance(value, str) else None
-    entry["outcome"] = "error" if error_code else "ok"
-    entry["duration_ms"] = round(seconds * 1000, 3)
+        logged[key] = clip(value, MAX_NAME) if isinstance(value, str) else None
+    logged["outcome"] = "error" if error_code else "ok"
+    logged["duration_ms"] = round(seconds * 1000, 3)
     if error_code:
-        entry["error_code"] = error_code
-    return entry
+        logged["error_code"] = error_code
+    return logged
 
 
 # ======================================================================================
@@ -11182,8 +11195,8 @@ class CallLog:
         self.path = None if target == "-" else absolute(target)
         self.has_complained = False
 
-    def __call__(self, entry: Json) -> None:
-        line = compact(entry).encode() + b"\n"
+    def __call__(self, logged: Json) -> None:
+        line = compact(logged).encode() + b"\n"
         try:
             if self.path:
                 self._append(self.path, line)
@@ -11400,7 +11413,7 @@ pre {{ white-space: pre-wrap; overflow-wrap: anywhere }}
 Survey = Callable[[], tuple[Json, Mapping[str, str]]]  # figures as JSON, and as labelled text
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     """An HTTP error, after which the connection is closed."""
 
     def __init__(self, status: int, message: str, headers: Headers | None = None) -> None:
@@ -11440,12 +11453,12 @@ class Guards(NamedTuple):
 
     def check(self, path: str, headers: Headers) -> None:
         if not self._allows_host(host_name(headers.get("host", ""))):
-            raise Refusal(403, "This Host is not allowed. Behind a proxy, give --allow-host.")
+            raise HttpError(403, "This Host is not allowed. Behind a proxy, give --allow-host.")
         if "origin" in headers and not self._allows_origin(headers["origin"]):
-            raise Refusal(403, "This Origin is not allowed. To allow it, give --allow-origin.")
+            raise HttpError(403, "This Origin is not allowed. To allow it, give --allow-origin.")
         if path != "/healthz" and not self._allows_bearer(headers.get("authorization", "")):
             challenge = {"WWW-Authenticate": "Bearer"}
-            raise Refusal(401, "Send the header Authorization: Bearer TOKEN.", challenge)
+            raise HttpError(401, "Send the header Authorization: Bearer TOKEN.", challenge)
 
     def _allows_host(self, host: str) -> bool:
         if host in (*LOOPBACK_NAMES, self.bound_to, *self.hosts):
@@ -11489,7 +11502,7 @@ class TimedReader(io.RawIOBase):
                 return self.connection.recv_into(buffer)
         if self.deadline is None:
             return 0
-        raise Refusal(408, f"The request did not arrive within {REQUEST_SECONDS:g} s.")
+        raise HttpError(408, f"The request did not arrive within {REQUEST_SECONDS:g} s.")
 
 
 def read_body(stream: io.BufferedIOBase, headers: Headers) -> bytes:
@@ -11497,12 +11510,12 @@ def read_body(stream: io.BufferedIOBase, headers: Headers) -> bytes:
     coding = headers.get("transfer-encoding")
     if coding is not None:
         if coding.lower() != "chunked" or length is not None:
-            raise Refusal(400, "The only Transfer-Encoding is chunked, without a Content-Length.")
+            raise HttpError(400, "The only Transfer-Encoding is chunked, without a Content-Length.")
         return read_chunks(stream)
     if length is None:
-        raise Refusal(411, "Send a Content-Length, or a chunked body.")
+        raise HttpError(411, "Send a Content-Length, or a chunked body.")
     if not re.fullmatch(r"[0-9]{1,30}", length):
-        raise Refusal(400, "The Content-Length is not one number.")
+        raise HttpError(400, "The Content-Length is not one number.")
     return read_exactly(stream, int(length), MAX_MESSAGE)
 
 
@@ -11517,15 +11530,15 @@ def read_chunks(stream: io.BufferedIOBase) -> bytes:
         body += read_exactly(stream, size, MAX_MESSAGE - len(body))
         if stream.read(2) != b"\r\n":
             break
-    raise Refusal(400, "The chunked body is malformed.")
+    raise HttpError(400, "The chunked body is malformed.")
 
 
 def read_exactly(stream: io.BufferedIOBase, size: int, room: int) -> bytes:
     if size > room:
-        raise Refusal(413, f"The body is longer than {MAX_MESSAGE:,} bytes.")
+        raise HttpError(413, f"The body is longer than {MAX_MESSAGE:,} bytes.")
     data = stream.read(size)
     if len(data) < size:
-        raise Refusal(400, "The body ended early.")
+        raise HttpError(400, "The body ended early.")
     return data
 
 
@@ -11545,19 +11558,19 @@ class Site:
         self.guards.check(path, headers)
         if path not in ("/mcp", "", "/stats", "/healthz"):
             old = "The SSE transport is not offered. " if path in ("/sse", "/messages") else ""
-            raise Refusal(404, f"{old}Nothing is here; MCP is at /mcp, as Streamable HTTP.")
+            raise HttpError(404, f"{old}Nothing is here; MCP is at /mcp, as Streamable HTTP.")
         allowed = "POST" if path == "/mcp" else "GET, HEAD"
         if method not in allowed.split(", "):
-            raise Refusal(405, f"Use {allowed} here.", {"Allow": allowed})
+            raise HttpError(405, f"Use {allowed} here.", {"Allow": allowed})
         content_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         if path == "/mcp" and content_type != JSON_TYPE:
-            raise Refusal(415, f"Send Content-Type: {JSON_TYPE}.")
+            raise HttpError(415, f"Send Content-Type: {JSON_TYPE}.")
 
     def respond(
         self, path: str, query: str, headers: Headers, body: bytes
     ) -> tuple[int, str, Iterator[bytes]]:
         if self.is_closing:
-            raise Refusal(503, "The server is stopping.", {"Retry-After": "1"})
+            raise HttpError(503, "The server is stopping.", {"Retry-After": "1"})
         if path == "/mcp":
             protocol = self._protocol_for(query, headers)
             status, pieces = protocol.answer_in_pieces(parse_message(body), headers)
@@ -11569,12 +11582,12 @@ class Site:
         except (OSError, PostitError) as error:
             # Not the whole message, which names a path.
             cause = error.code if isinstance(error, PostitError) else error.strerror
-            raise Refusal(500, f"The notes cannot be counted: {cause}.") from None
+            raise HttpError(500, f"The notes cannot be counted: {cause}.") from None
         uptime = round(time.monotonic() - self.started, 3)
         if path == "/stats":
             return 200, JSON_TYPE, iter([compact({**stats, "uptime": uptime}).encode()])
-        page = self._page(figures, uptime, headers["host"])
-        return 200, "text/html; charset=utf-8", iter([page.encode()])
+        html = self._status_html(figures, uptime, headers["host"])
+        return 200, "text/html; charset=utf-8", iter([html.encode()])
 
     def _protocol_for(self, query: str, headers: Headers) -> Protocol:
         """`?project=` takes a name, never a path: a request must not probe this machine."""
@@ -11584,9 +11597,9 @@ class Site:
         try:
             return self.protocol.for_request(project, headers.get("user-agent", ""))
         except PostitError as error:
-            raise Refusal(400, error.message) from None
+            raise HttpError(400, error.message) from None
 
-    def _page(self, figures: Mapping[str, str], seconds: float, host: str) -> str:
+    def _status_html(self, figures: Mapping[str, str], seconds: float, host: str) -> str:
         from html import escape
 
         uptime = "under a minute"
@@ -11625,11 +11638,11 @@ class Connection:
         with suppress(OSError):  # the client left
             try:
                 if len(self.site.connections) > MAX_CONNECTIONS:
-                    raise Refusal(503, "Too many connections.", {"Retry-After": "1"})
+                    raise HttpError(503, "Too many connections.", {"Retry-After": "1"})
                 while self._serve_one():
                     pass
-            except Refusal as refusal:
-                self._refuse(refusal)
+            except HttpError as error:
+                self._refuse(error)
 
     def _serve_one(self) -> bool:
         """Returns whether the connection stays open."""
@@ -11640,7 +11653,7 @@ class Connection:
         self.reader.deadline = time.monotonic() + REQUEST_SECONDS
         handler.raw_requestline = self.stream.readline(8192)
         if not handler.raw_requestline.endswith(b"\n"):
-            raise Refusal(414, "The request line is too long, or cut short.")
+            raise HttpError(414, "The request line is too long, or cut short.")
         if not handler.parse_request():
             return True  # a blank line
         names = {name.lower() for name in handler.headers}
@@ -11685,16 +11698,16 @@ class Connection:
         for piece in rest or ():
             self.socket.sendall(piece)
 
-    def _refuse(self, refusal: Refusal) -> None:
+    def _refuse(self, error: HttpError) -> None:
         import socket
 
         self.handler.close_connection = True
-        body = compact(RpcError(INVALID_REQUEST, refusal.message).reply()).encode()
-        self._send(refusal.status, JSON_TYPE, iter([body]), refusal.headers)
+        body = compact(RpcError(INVALID_REQUEST, error.message).reply()).encode()
+        self._send(error.status, JSON_TYPE, iter([body]), error.headers)
         # Closing on unread bytes resets the connection, and the client would lose the reply.
         self.socket.shutdown(socket.SHUT_WR)
         self.reader.deadline = time.monotonic() + 2
-        with suppress(Refusal):
+        with suppress(HttpError):
             while self.reader.read(1 << 16):
                 pass
 
@@ -11712,7 +11725,7 @@ def http_server(site: Site, host: str, port: int) -> socketserver.TCPServer:
             Connection(site, self).serve()
 
         def send_error(self, code: int, message: str | None = None, explain: Any = None) -> None:
-            raise Refusal(code, "The request is not valid HTTP/1.1, or its head is too large.")
+            raise HttpError(code, "The request is not valid HTTP/1.1, or its head is too large.")
 
     # Not HTTPServer, which looks its own name up in DNS as it starts.
     class Server(socketserver.ThreadingTCPServer):
@@ -11903,18 +11916,18 @@ TOML_TOKEN = (
 )
 
 
-class Node(NamedTuple):
+class JsonNode(NamedTuple):
     """A JSON value and its place in the text."""
 
     value: Any
     start: int
     end: int
-    children: dict[Any, Member]  # by key, or by index
+    children: dict[Any, JsonMember]  # by key, or by index
 
 
-class Member(NamedTuple):
+class JsonMember(NamedTuple):
     start: int  # of its key, if it has one
-    node: Node
+    node: JsonNode
     comma: int | None
 
 
@@ -11960,7 +11973,7 @@ class JsonDocument:
             raise self._fault(token)
         return key
 
-    def _value(self) -> Node:
+    def _value(self) -> JsonNode:
         token = self._tokens.pop()
         if token[0] in ("{", "["):
             return self._container(token)
@@ -11968,12 +11981,12 @@ class JsonDocument:
             value = parse_json(token[0])
         except ValueError:
             raise self._fault(token) from None
-        return Node(value, token.start(), token.end(), {})
+        return JsonNode(value, token.start(), token.end(), {})
 
-    def _container(self, opening: re.Match[str]) -> Node:
+    def _container(self, opening: re.Match[str]) -> JsonNode:
         is_object = opening[0] == "{"
         closer = "}" if is_object else "]"
-        children: dict[Any, Member] = {}
+        children: dict[Any, JsonMember] = {}
         while self._upcoming() != closer:
             start = self._tokens[-1].start()
             key = self._key(children) if is_object else len(children)
@@ -11983,16 +11996,16 @@ class JsonDocument:
                 comma = self._tokens.pop().start()
             elif self._upcoming() != closer:
                 raise self._fault(self._tokens[-1])
-            children[key] = Member(start, node, comma)
+            children[key] = JsonMember(start, node, comma)
         closing = self._tokens.pop()
         values = {key: member.node.value for key, member in children.items()}
         value = values if is_object else list(values.values())
-        return Node(value, opening.start(), closing.end(), children)
+        return JsonNode(value, opening.start(), closing.end(), children)
 
     def _upcoming(self) -> str:
         return self._tokens[-1][0]
 
-    def _find(self, path: Sequence[Any]) -> tuple[Node, Sequence[Any]]:
+    def _find(self, path: Sequence[Any]) -> tuple[JsonNode, Sequence[Any]]:
         """The deepest node on a path, and the rest of the path."""
         node = self.root
         for depth, key in enumerate(path):
@@ -12026,7 +12039,7 @@ class JsonDocument:
             rendered = self._render(value, self._indent(node.start))
             self._splice((node.start, node.end, rendered))
 
-    def _add(self, node: Node, rest: Sequence[Any], value: Any) -> None:
+    def _add(self, node: JsonNode, rest: Sequence[Any], value: Any) -> None:
         """Give a node a new last member, inside the containers that `rest` still lacks."""
         for key in reversed(rest[1:]):
             value = {key: value} if isinstance(key, str) else [value]
@@ -12102,7 +12115,7 @@ class JsonDocument:
         return json.dumps(value, indent=self._step()).replace("\n", f"\n{indent}")
 
 
-class Statement(NamedTuple):
+class TomlStatement(NamedTuple):
     path: tuple[str, ...]  # of the table, or of the key with its table's
     start: int
     end: int
@@ -12140,11 +12153,11 @@ class TomlDocument:
             end = tokens[-1].end()
             if words[0] == "[" and words[-1] == "]":
                 table = self._key([word for word in words if word not in ("[", "]")])
-                self.statements.append(Statement(table, start, end, None))
+                self.statements.append(TomlStatement(table, start, end, None))
             elif "=" in words[1:-1]:
                 equals = words.index("=")
                 path = table + self._key(words[:equals])
-                self.statements.append(Statement(path, start, end, words[equals + 1 :]))
+                self.statements.append(TomlStatement(path, start, end, words[equals + 1 :]))
             else:
                 raise ValueError(f"{quoted(text[start:end], 40)} is not TOML")
 
@@ -12180,7 +12193,7 @@ class TomlDocument:
             raise ValueError(f"{quoted(' '.join(words), 40)} is not a key")
         return tuple(map(self._string, words[::2]))
 
-    def _under(self, path: Sequence[str]) -> list[Statement]:
+    def _under(self, path: Sequence[str]) -> list[TomlStatement]:
         return [statement for statement in self.statements if statement.is_under(path)]
 
     def _refuse_inline(self, path: tuple[str, ...]) -> None:
@@ -12270,7 +12283,7 @@ BASIC_EVENTS = {START: "SessionStart", PROMPT: "UserPromptSubmit"}
 ALL_EVENTS = {**BASIC_EVENTS, SUBAGENT: "SubagentStart", FAILURE: "PostToolUse"}
 
 
-class Hooks(NamedTuple):
+class HookStyle(NamedTuple):
     """Where a client keeps its hooks, in what shape, and what it does with their replies."""
 
     user: str
@@ -12318,7 +12331,7 @@ class Client(NamedTuple):
     sign: str = ""  # a folder that shows the client to be there, if its config's does not
     auto: tuple[str, str] = ("auto", "auto")  # `--project` in the user's file, and in a project's
     variable: str = ""  # a regex for what the client expands in an entry
-    hooks: Hooks | None = None
+    hooks: HookStyle | None = None
     allowing: Mapping[str, Any] = {}  # keys of the entry that `--allow` sets
     grant: Grant | None = None
     defers_tools: bool = False  # so that `--allow` sets --always-load too
@@ -12330,7 +12343,7 @@ BRACED_VARIABLE = r"\$\{\w+(?::-[^}\"`$\\]*)?\}"
 ANY_VARIABLE = rf"{BRACED_VARIABLE}|\$\w+"
 CLAUDE_SETTINGS = ("{claude}/settings.json", ".claude/settings.json")
 COPILOT_HOOK_FILES = ("{copilot}/hooks/postit.json", ".github/hooks/postit.json")
-COPILOT_HOOKS = Hooks(
+COPILOT_HOOKS = HookStyle(
     *COPILOT_HOOK_FILES,
     events=ALL_EVENTS,
     shell_tools="bash|powershell",
@@ -12354,7 +12367,7 @@ CLIENTS = {
         legacy="{claude}/.config.json",
         sign="{claude}",
         variable=BRACED_VARIABLE,
-        hooks=Hooks(
+        hooks=HookStyle(
             *CLAUDE_SETTINGS,
             events={**ALL_EVENTS, FAILURE: "PostToolUseFailure"},
             shell_tools="Bash|PowerShell",
@@ -12386,7 +12399,7 @@ CLIENTS = {
         user=("{home}/.cursor/mcp.json",),
         project=(".cursor/mcp.json",),
         auto=("${workspaceFolder}", "${workspaceFolder}"),
-        hooks=Hooks(
+        hooks=HookStyle(
             "{home}/.cursor/hooks.json",
             ".cursor/hooks.json",
             events={START: "sessionStart", PROMPT: "beforeSubmitPrompt"},
@@ -12432,7 +12445,7 @@ CLIENTS = {
     "devin": Client(
         user=("{devin}/mcp_config.json",),
         project=(".devin/mcp_config.json",),
-        hooks=Hooks("{devin}/config.json", ".devin/hooks.v1.json", is_bare_in_project=True),
+        hooks=HookStyle("{devin}/config.json", ".devin/hooks.v1.json", is_bare_in_project=True),
         grant=Grant(
             "{devin}/config.json",
             ".devin/config.json",
@@ -12450,7 +12463,7 @@ CLIENTS = {
         project=(".codex/config.toml",),
         key="mcp_servers",
         is_toml=True,
-        hooks=Hooks(
+        hooks=HookStyle(
             "{codex}/hooks.json",
             ".codex/hooks.json",
             events=ALL_EVENTS,
@@ -12466,7 +12479,7 @@ CLIENTS = {
         user=("{gemini}/settings.json",),
         project=(".gemini/settings.json",),
         variable=ANY_VARIABLE,
-        hooks=Hooks(
+        hooks=HookStyle(
             "{gemini}/settings.json",
             ".gemini/settings.json",
             events={START: "SessionStart", PROMPT: "BeforeAgent", FAILURE: "AfterTool"},
@@ -12483,7 +12496,7 @@ CLIENTS = {
         user=("{qwen}/settings.json",),
         project=(".qwen/settings.json",),
         variable=ANY_VARIABLE,
-        hooks=Hooks(
+        hooks=HookStyle(
             "{qwen}/settings.json",
             ".qwen/settings.json",
             events={**BASIC_EVENTS, FAILURE: "PostToolUseFailure"},
@@ -12502,7 +12515,7 @@ CLIENTS = {
         project=("opencode.json", "opencode.jsonc"),
         key="mcp",
         type="local",
-        hooks=Hooks(
+        hooks=HookStyle(
             "{config}/opencode/plugins/postit.js",
             ".opencode/plugins/postit.js",
             events={**ALL_EVENTS, FAILURE: "PostToolUseFailure"},
@@ -12593,7 +12606,7 @@ class Setup:
         self.hooks = client.hooks
         self.hooks_file = self.file_of(client.hooks)
 
-    def file_of(self, part: Hooks | Grant | None) -> Path:
+    def file_of(self, part: HookStyle | Grant | None) -> Path:
         template = part and (part.user if self.scope == "user" else part.project)
         return config_paths(template, self.folder)[0] if template else self.file
 
@@ -13037,10 +13050,10 @@ def with_grant(grant: Grant, is_wanted: bool, text: str) -> str:
     return text if document.text == before else document.text
 
 
-def moments_to_wire(hooks: Hooks, present: Iterable[str], kinds: Iterable[str]) -> list[str]:
+def occasions_to_wire(hooks: HookStyle, present: Iterable[str], kinds: Iterable[str]) -> list[str]:
     """Those of the kinds that are asked for, and of those that an earlier release wired in part."""
     wanted = {*kinds, *map(KIND_FOR.get, present)}
-    return [moment for moment in hooks.events if KIND_FOR[moment] in wanted]
+    return [occasion for occasion in hooks.events if KIND_FOR[occasion] in wanted]
 
 
 class HookLists:
@@ -13055,9 +13068,9 @@ class HookLists:
         self.text = text
         self.document = JsonDocument(text)
 
-    def _ours(self, moment: str) -> dict[tuple[Any, ...], list[str]]:
+    def _ours(self, occasion: str) -> dict[tuple[Any, ...], list[str]]:
         """The command of each of postit's handlers, by where it stands."""
-        event = (*self.top, self.hooks.events[moment])
+        event = (*self.top, self.hooks.events[occasion])
         lists: list[tuple[Any, ...]] = [event]
         if self.hooks.is_grouped:
             groups = self.document.items(*event)
@@ -13070,22 +13083,24 @@ class HookLists:
         return found
 
     def commands(self) -> dict[str, list[str]]:
-        moments = self.hooks.events
-        return {moment: words for moment in moments for words in self._ours(moment).values()}
+        occasions = self.hooks.events
+        return {
+            occasion: words for occasion in occasions for words in self._ours(occasion).values()
+        }
 
     def edited(self, command: list[str] | None, kinds: Collection[str]) -> str:
         """With one handler of postit's, up to date, at each moment; for no command, with none."""
         before = self.document.text
-        wanted = moments_to_wire(self.hooks, self.commands(), kinds) if command else []
-        for moment in self.hooks.events:
-            ours = list(self._ours(moment))
-            kept = ours[:1] if moment in wanted else []
+        wanted = occasions_to_wire(self.hooks, self.commands(), kinds) if command else []
+        for occasion in self.hooks.events:
+            ours = list(self._ours(occasion))
+            kept = ours[:1] if occasion in wanted else []
             for path in reversed(ours[len(kept) :]):  # so that a removal shifts none still to come
                 self._remove(path)
             if command and kept:
                 self._update(kept[0], hook_handler(self.setup, command))
-            elif command and moment in wanted:
-                self._add(moment, hook_handler(self.setup, command))
+            elif command and occasion in wanted:
+                self._add(occasion, hook_handler(self.setup, command))
         return self.text if self.document.text == before else self.document.text
 
     def _update(self, path: tuple[Any, ...], handler: Json) -> None:
@@ -13101,15 +13116,15 @@ class HookLists:
             path = path[:-2]  # its group, which may have a matcher too
         self.document.remove_with_holders(*path)
 
-    def _add(self, moment: str, handler: Json) -> None:
+    def _add(self, occasion: str, handler: Json) -> None:
         document = self.document
         for key, value in self.hooks.header.items():
             if key not in document.get():
                 document.set([key], value)
         item = {"hooks": [handler]} if self.hooks.is_grouped else handler
-        if moment == FAILURE:
+        if occasion == FAILURE:
             item = {"matcher": self.hooks.shell_tools, **item}
-        event = (*self.top, self.hooks.events[moment])
+        event = (*self.top, self.hooks.events[occasion])
         document.set([*event, len(document.items(*event))], item)
 
 
@@ -13177,7 +13192,7 @@ export const Postit = async ({ client, directory }) => {
 class Plugin:
     """As HookLists, for a file that is all postit's."""
 
-    def __init__(self, hooks: Hooks, text: str) -> None:
+    def __init__(self, hooks: HookStyle, text: str) -> None:
         self.hooks = hooks
         self.text = text
         self.setup: Json = {"command": [], "events": []}
@@ -13192,13 +13207,18 @@ class Plugin:
         if not is_as_installed(command):
             return {}
         events = self.hooks.events
-        return {moment: command for moment in events if events[moment] in self.setup["events"]}
+        return {
+            occasion: command for occasion in events if events[occasion] in self.setup["events"]
+        }
 
     def edited(self, command: list[str] | None, kinds: Collection[str]) -> str:
-        moments = moments_to_wire(self.hooks, self.commands(), kinds)
-        if not command or not moments:
+        occasions = occasions_to_wire(self.hooks, self.commands(), kinds)
+        if not command or not occasions:
             return self.text if command else ""
-        setup = {"command": command, "events": [self.hooks.events[moment] for moment in moments]}
+        setup = {
+            "command": command,
+            "events": [self.hooks.events[occasion] for occasion in occasions],
+        }
         return PLUGIN_START + json.dumps(setup) + PLUGIN_END
 
 
@@ -13269,9 +13289,10 @@ class ConfigPlan:
 
 # --- Installing ------------------------------------------------------------------------
 #
-# `install` is three steps, and only the last one writes. The command line becomes a `Request`.
-# `merged_flags` lays that over the flags that the entry has already. A `ConfigPlan` then turns
-# each config's text into its new text, and if any of those fails, none is written.
+# `install` is three steps, and only the last one writes. The command line becomes a
+# `InstallRequest`. `merged_flags` lays that over the flags that the entry has already. A
+# `ConfigPlan` then turns each config's text into its new text, and if any of those fails, none is
+# written.
 #
 # Say that the entry has `--root /n --only work`. A bare `install` keeps both, and only renews
 # the paths of Python and of this file. `install --full` adds `--project auto`. But `install
@@ -13287,7 +13308,7 @@ PARTS = {  # of a setup, by the option that asks for each
 LASTING_FLAGS = ("project", "repo-notes", "always-load")  # typed flags do not replace these
 
 
-class Request(NamedTuple):
+class InstallRequest(NamedTuple):
     """What `install` was asked for."""
 
     parts: list[str]  # of PARTS
@@ -13295,7 +13316,7 @@ class Request(NamedTuple):
     typed: set[str]  # the flags and options that were on the command line
 
 
-def merged_flags(request: Request, earlier: list[Argument], setup: Setup) -> list[Argument]:
+def merged_flags(request: InstallRequest, earlier: list[Argument], setup: Setup) -> list[Argument]:
     """An entry's flags after an install."""
     client = setup.client
     asked = dict(request.flags)
@@ -13339,7 +13360,9 @@ def entry_values(setup: Setup, name: str, values: list[str]) -> list[str]:
 class Installation:
     """What a request comes to for one client: its commands, and the parts that it can do."""
 
-    def __init__(self, request: Request, setup: Setup, variables: dict[str, list[str]]) -> None:
+    def __init__(
+        self, request: InstallRequest, setup: Setup, variables: dict[str, list[str]]
+    ) -> None:
         """`variables` are the flags that the entry's own variables stand for."""
         self.request = request
         self.setup = setup
@@ -13455,12 +13478,12 @@ def wiring_of(setup: Setup) -> Json:
     states = {"entry": state_of(setup, setup.entry().command)}
     if setup.hooks:
         commands = setup.hook_commands()
-        by_kind = {KIND_FOR[moment]: command for moment, command in commands.items()}
+        by_kind = {KIND_FOR[occasion]: command for occasion, command in commands.items()}
         for kind in HOOK_KINDS:
             states[kind] = state_of(setup, by_kind.get(kind, []))
-        for moment in moments_to_wire(setup.hooks, commands, ()):
-            if moment not in commands:
-                states[f"{moment} hook"] = "missing"
+        for occasion in occasions_to_wire(setup.hooks, commands, ()):
+            if occasion not in commands:
+                states[f"{occasion} hook"] = "missing"
     is_dead = any(state.startswith(DEAD) for state in states.values())
     reinstall = f"postit install {setup.name}"
     if setup.scope == "project":
@@ -13531,14 +13554,14 @@ PROMPT_SHORTLIST = 10
 TROUBLE = r"(?i)error|fail|fatal|exception|panic|denied|refused|cannot|timed? ?out|not found"
 TROUBLE_LINES = 3
 ANSWER_SHARE = 0.38  # of a sentence's weight, which a note must hold to be quoted
-POINTER_FLOOR = 1.35  # see Prompted._pointers
+POINTER_FLOOR = 1.35  # see Relevance._pointers
 POINTER_SHARE = 0.6  # of the best score
 LONGEST_DEMAND = 36  # in rare words; a longer paste is no harder to match
 
 BestOf = Callable[[Ranking], list[Evidence]]
 
 
-class Prompted:
+class Relevance:
     """A prompt, and the notes that bear on it. There are two tests, as there are two costs.
 
     A quotation is long, and a wrong one misleads. So a note is an *answer* only if a few of
@@ -13550,29 +13573,29 @@ class Prompted:
         self.text = prompt_gist(prompt)
         self.sentences = sentences_to_ask(self.text)
 
-    def notes(self, view: View, retirement: Retirement, most: int) -> dict[Entry, Evidence | None]:
+    def notes(self, view: View, retirement: Retirement, most: int) -> dict[Card, Evidence | None]:
         """The answers, each with its evidence, and then the pointers."""
-        lexicon = view.index.lexicon(view.texts)
+        lexicon = view.finder.lexicon(view.texts)
         terms = itertools.chain(*map(query_terms, [self.text, *self.sentences]))
         lexicon.expect(needle for term in terms for needle in term.needles)
 
-        def to_offer(entry: Entry) -> Entry | None:
+        def to_offer(card: Card) -> Card | None:
             """Not a page, whose rules come at the start. For a retired note, its successor."""
-            if retirement.is_retired(entry):
-                successor = retirement.successor(entry)
+            if retirement.is_retired(card):
+                successor = retirement.successor(card)
                 return view.notes.get(successor.file) if successor else None
-            return None if is_page(entry.file) or entry.standing.is_contents else entry
+            return None if is_page(card.file) or card.standing.is_contents else card
 
         def best(ranking: Ranking) -> list[Evidence]:
             offered = itertools.islice(filter(to_offer, ranking.shortlist()), PROMPT_SHORTLIST)
             return ranking.judged(offered)[:3]
 
-        found: dict[Entry, Evidence | None] = {}
+        found: dict[Card, Evidence | None] = {}
         for evidence in self._answers(lexicon, best):
-            if (entry := to_offer(evidence.entry)) and not found.get(entry):
-                found[entry] = evidence if entry is evidence.entry else None
-        for entry in filter(None, map(to_offer, self._pointers(lexicon, best))):
-            found.setdefault(entry, None)
+            if (card := to_offer(evidence.card)) and not found.get(card):
+                found[card] = evidence if card is evidence.card else None
+        for card in filter(None, map(to_offer, self._pointers(lexicon, best))):
+            found.setdefault(card, None)
         return dict(itertools.islice(found.items(), most))
 
     def _answers(self, lexicon: Lexicon, best_of: BestOf) -> list[Evidence]:
@@ -13585,7 +13608,7 @@ class Prompted:
                 found += [one for one in best_of(ranking) if one.holds(needed)]
         return sorted(found, key=attrgetter("score"), reverse=True)
 
-    def _pointers(self, lexicon: Lexicon, best_of: BestOf) -> list[Entry]:
+    def _pointers(self, lexicon: Lexicon, best_of: BestOf) -> list[Card]:
         """The best notes, if the very best is good enough.
 
         A score is counted in words that only one note has, so that the number of notes does
@@ -13597,7 +13620,7 @@ class Prompted:
         demand = min(self._demand(ranking, self.text) / rare_word, LONGEST_DEMAND)
         if not best or best[0].score / rare_word < POINTER_FLOOR * math.sqrt(demand):
             return []
-        return [one.entry for one in best if one.score >= POINTER_SHARE * best[0].score]
+        return [one.card for one in best if one.score >= POINTER_SHARE * best[0].score]
 
     @staticmethod
     def _demand(ranking: Ranking, query: str) -> float:
@@ -13698,7 +13721,7 @@ def text_at(value: Any, *path: str) -> str:
 
 
 class Event:
-    """What a client tells a hook. `moment` is "" where there can be nothing to say."""
+    """What a client tells a hook. `occasion` is "" where there can be nothing to say."""
 
     def __init__(self, data: bytes, installed_for: str) -> None:
         fields = parse_json(decode(data))
@@ -13711,25 +13734,25 @@ class Event:
         self.name = self.text("hook_event_name")
         if self.agent and not self.name:  # Copilot CLI names every event but this one
             self.name = ALL_EVENTS[SUBAGENT]
-        self.moment = self._moment()
+        self.occasion = self._moment()
         self.query = self._query()
-        if self.moment in (PROMPT, FAILURE) and not self.query:
-            self.moment = ""
+        if self.occasion in (PROMPT, FAILURE) and not self.query:
+            self.occasion = ""
 
     def _moment(self) -> str:
         for hooks in filter(None, (client.hooks for client in CLIENTS.values())):
-            for moment, name in hooks.events.items():
+            for occasion, name in hooks.events.items():
                 if name.lower() == self.name.lower():
-                    return moment
+                    return occasion
         return ""
 
     def _query(self) -> str:
         """What the user typed; or a command that failed, and the end of its output."""
-        if self.moment == PROMPT:
+        if self.occasion == PROMPT:
             prompt = self.text("prompt")
             is_our_own = prompt.startswith(SUBAGENT_OPENING)  # which Copilot CLI makes the task
             return "" if is_our_own else typed_by_user(prompt)
-        if self.moment != FAILURE or self.text("tool_name").lower() not in SHELL_TOOLS:
+        if self.occasion != FAILURE or self.text("tool_name").lower() not in SHELL_TOOLS:
             return ""
         output = self._output_of_a_failure()
         if output is None:
@@ -13804,9 +13827,9 @@ class Event:
             return "devin"
         return "vscode" if "timestamp" in self.fields else self.installed_for
 
-    def is_wired(self, moment: str, setup: Setup) -> bool:
+    def is_wired(self, occasion: str, setup: Setup) -> bool:
         """Whether a setup has a live hook. A project's may hold the paths of another machine."""
-        command = setup.hook_commands().get(moment)
+        command = setup.hook_commands().get(occasion)
         return command is not None and all(map(os.path.exists, python_and_script(command)))
 
     def setups(self) -> list[Setup]:
@@ -13820,7 +13843,7 @@ class Event:
             return False
         own_file = Setup(self.installed_for, scope, self.folder).hooks_file
         earlier = itertools.takewhile(lambda setup: setup.hooks_file != own_file, self.setups())
-        return any(self.is_wired(self.moment, setup) for setup in earlier)
+        return any(self.is_wired(self.occasion, setup) for setup in earlier)
 
 
 # --- What has been said ----------------------------------------------------------------
@@ -13939,7 +13962,9 @@ class Hook:
     def __init__(self, session: Session, event: Event) -> None:
         self.event = event
         client = CLIENTS.get(event.sender)
-        self.hooks = client.hooks if client and client.hooks else Hooks("", "", keeps_start=True)
+        self.hooks = (
+            client.hooks if client and client.hooks else HookStyle("", "", keeps_start=True)
+        )
         self.menu = session.menu._replace(prefix=self.hooks.tool_prefix)
         self.session = session._replace(menu=self.menu, censor=without_credentials)
         self.ledger = Ledger(self._ledger_file())
@@ -13960,7 +13985,7 @@ class Hook:
     def reply(self) -> Json | None:
         """In the client's shape. Codex drops a reply with a key that it does not know."""
         event = self.event
-        if TOOL_FOR[KIND_FOR[event.moment]] not in self.menu.tools:
+        if TOOL_FOR[KIND_FOR[event.occasion]] not in self.menu.tools:
             return None
         speak = {
             START: self._at_start,
@@ -13968,15 +13993,15 @@ class Hook:
             PROMPT: self._with_prompt,
             FAILURE: self._notes,
         }
-        text = without_credentials(speak[event.moment]())  # which a name may hold too
-        if event.moment != SUBAGENT:
+        text = without_credentials(speak[event.occasion]())  # which a name may hold too
+        if event.occasion != SUBAGENT:
             self.ledger.save()
         if not text:
             return None
         nested = {"hookEventName": event.name, "additionalContext": text}
         keys = self.hooks.text_keys
         reply: Json = {key: nested if key == "hookSpecificOutput" else text for key in keys}
-        if event.sender == "cursor" and event.moment == PROMPT:
+        if event.sender == "cursor" and event.occasion == PROMPT:
             reply["continue"] = True
         if self.for_user and self.hooks.tells_user:
             reply["systemMessage"] = without_credentials(self.for_user)
@@ -13996,15 +14021,17 @@ class Hook:
         reminder = self.menu.say(SAVE_REMINDER) if source == "compact" else ""
         return self._start_text(reminder)
 
-    def _starts_with_prompt(self, other_moment: str) -> bool:
+    def _starts_with_prompt(self, other_occasion: str) -> bool:
         """Gemini CLI drops a start hook's text on clear and resume, and with it the prompt that
         it came with. So a prompt brings that text, if both hooks and the ledger are there."""
         event = self.event
         if not self.hooks.starts_with_prompt:
             return False
-        is_wired = any(event.is_wired(other_moment, setup) for setup in event.setups())
+        is_wired = any(event.is_wired(other_occasion, setup) for setup in event.setups())
         return (
-            is_wired and TOOL_FOR[KIND_FOR[other_moment]] in self.menu.tools and self.ledger.save()
+            is_wired
+            and TOOL_FOR[KIND_FOR[other_occasion]] in self.menu.tools
+            and self.ledger.save()
         )
 
     def _start_budget(self) -> int:
@@ -14026,10 +14053,10 @@ class Hook:
         self.for_user = sentences(count, self._news(brief.pages), skipped_remark(self.view))
         return clip_bytes(text, budget)
 
-    def _enter(self, entry: Entry, is_quoted: bool) -> None:
-        self.ledger.add("named", entry.file, entry.text)
+    def _enter(self, card: Card, is_quoted: bool) -> None:
+        self.ledger.add("named", card.file, card.text)
         if is_quoted:
-            self.ledger.add("quoted", entry.file, entry.text)
+            self.ledger.add("quoted", card.file, card.text)
 
     def _enter_pages(self, pages: list[Note]) -> None:
         if self.ledger.file:
@@ -14089,9 +14116,9 @@ class Hook:
         ledger = self.ledger
         if self.event.agent or len(ledger.unsaved) < UNSAVED_PROMPTS:
             return ""
-        saved = (entry for entry in self.view.texts.values() if not entry.is_from_checkout)
-        last_save = max((entry.mtime for entry in saved), default=0.0)
-        ledger.unsaved = [moment for moment in ledger.unsaved if moment > last_save]
+        saved = (card for card in self.view.texts.values() if not card.is_from_checkout)
+        last_save = max((card.mtime for card in saved), default=0.0)
+        ledger.unsaved = [occasion for occasion in ledger.unsaved if occasion > last_save]
         if len(ledger.unsaved) < UNSAVED_PROMPTS:
             return ""
         ledger.unsaved = []
@@ -14101,16 +14128,16 @@ class Hook:
     def _notes(self, reserved: int = 0) -> str:
         """Quotations and pointers. They are chosen before the ledger is asked, so that no weaker
         note takes the place of one that the session has had."""
-        prompted = Prompted(self.event.query)
-        if not prompted.sentences:
+        relevance = Relevance(self.event.query)
+        if not relevance.sentences:
             return ""
-        most = MOST_NOTES[self.event.moment]
-        notes = prompted.notes(self.view, self.session.retirement(), most)
+        most = MOST_NOTES[self.event.occasion]
+        notes = relevance.notes(self.view, self.session.retirement(), most)
         offers = {}
-        for rank, (entry, evidence) in enumerate(notes.items()):
+        for rank, (card, evidence) in enumerate(notes.items()):
             passage = self._passage(evidence, is_best=not rank) if evidence else None
-            if not self.ledger.has("quoted" if passage else "named", entry.file, entry.text):
-                offers[entry] = passage
+            if not self.ledger.has("quoted" if passage else "named", card.file, card.text):
+                offers[card] = passage
         return self._offered(offers, PROMPT_CHARS - reserved - 1) if offers else ""
 
     def _passage(self, answer: Evidence, is_best: bool) -> Passage | None:
@@ -14122,27 +14149,27 @@ class Hook:
         excerpt.add_best(QUOTED_LINES, QUOTED_BYTES)
         return excerpt.passage() if excerpt.lines else None
 
-    def _offered(self, offers: dict[Entry, Passage | None], room: int) -> str:
+    def _offered(self, offers: dict[Card, Passage | None], room: int) -> str:
         """Each note gets a pointer. Then, the best first, answers are quoted while they fit."""
         how_to_read = self.menu.say("Open one with postit_read.")
-        texts = {entry: self._pointer(entry, None) for entry in offers}
+        texts = {card: self._pointer(card, None) for card in offers}
         free = room - len("\n".join([NOTES_OPENING, how_to_read, *texts.values()]))
         whole = 0
-        for entry, passage in offers.items():
-            text = self._pointer(entry, passage)
-            if passage and len(text) - len(texts[entry]) <= free:
-                free -= len(text) - len(texts[entry])
-                texts[entry] = text
+        for card, passage in offers.items():
+            text = self._pointer(card, passage)
+            if passage and len(text) - len(texts[card]) <= free:
+                free -= len(text) - len(texts[card])
+                texts[card] = text
                 whole += passage.total is None
-            self._enter(entry, is_quoted=bool(passage) and texts[entry] is text)
+            self._enter(card, is_quoted=bool(passage) and texts[card] is text)
         title = sentences(NOTES_OPENING, how_to_read if whole < len(offers) else "")
         return clip("\n".join([title, *texts.values()]), room)
 
-    def _pointer(self, entry: Entry, passage: Passage | None) -> str:
+    def _pointer(self, card: Card, passage: Passage | None) -> str:
         session = self.session
-        about = session.preview(entry, POINTER_CHARS)
+        about = session.preview(card, POINTER_CHARS)
         passage = passage or Passage({}, total=0)
-        return passage.under_title(session.typed_path(entry.file), session.facts(entry), about)
+        return passage.under_title(session.typed_path(card.file), session.facts(card), about)
 
 
 # ======================================================================================
@@ -14603,15 +14630,15 @@ def warn_of_another_page(session: Session, written: Json) -> None:
     if not is_page(file) or session.places.is_own(file):
         return
     here = at_work(session, "auto", ()).places
-    if here.home() and not here.is_own(file):
+    if here.own_topic() and not here.is_own(file):
         readers = "another project" if project_of(file) else "every project"
-        tell(f"That page is for {readers}. This folder's own is {here.home()}/TOPIC.")
+        tell(f"That page is for {readers}. This folder's own is {here.own_topic()}/TOPIC.")
 
 
 # --- Commands for clients --------------------------------------------------------------
 
 
-def install_request(line: Invocation) -> Request:
+def install_request(line: Invocation) -> InstallRequest:
     for name in line.given.keys() & HTTP_FLAGS.keys():
         if line.given[name] != ["stdio"]:
             raise UsageError(f"--{name} is for an HTTP server; install sets up one on stdio.")
@@ -14619,7 +14646,7 @@ def install_request(line: Invocation) -> Request:
     is_full = line.switch("full")
     parts = ["project"] if is_full or "project" in line.given else []
     parts += [part for part in (*HOOK_KINDS, "allow") if line.switch(part, is_full)]
-    return Request(parts, line.server_flags(), set(line.given))
+    return InstallRequest(parts, line.server_flags(), set(line.given))
 
 
 def list_clients(line: Invocation) -> int:
@@ -14742,7 +14769,7 @@ def hook(line: Invocation) -> int:
         raise UsageError("A client runs this, with its event on stdin.")
     with open(0, "rb", closefd=False) as stream:
         event = Event(stream.read(MAX_MESSAGE), line.value("client"))
-    if not event.moment or parse_boolean(line.variables.get("POSTIT_HOOKS", "")) is False:
+    if not event.occasion or parse_boolean(line.variables.get("POSTIT_HOOKS", "")) is False:
         return 0
     scope = chosen_setup(line, event.installed_for).scope if event.installed_for else "user"
     session = line.session(folder=event.folder)
@@ -14850,7 +14877,7 @@ def import_(line: Invocation) -> int:
     session = line.unconfined_session()
     source = absolute(line.words[0])
     dry_run = line.switch("dry-run")
-    into = "" if is_archive(source) else session.places.home()
+    into = "" if is_archive(source) else session.places.own_topic()
     if "into" in line.given:
         into = session.places.topic(line.value("into")).place
     with Progress("Read") as progress:
@@ -14982,13 +15009,13 @@ def project_lines(project: Json | None) -> list[str]:
 
     if project is None:
         return ["This folder is in no project, so notes that are saved here are shared."]
-    home = join(PROJECTS, project["name"])
-    lines = [f"This folder's project is {home}: {project['why']}."]
+    own_topic = join(PROJECTS, project["name"])
+    lines = [f"This folder's project is {own_topic}: {project['why']}."]
     if also := [*(join(PROJECTS, name) for name in project["kin"]), *project["repo_notes"]]:
         lines.append(sentences(f"  Also in view: {', '.join(also)}.", project["skipped"]))
     for topic in project["lookalikes"]:
         keep = shlex.join(["git", "config", "postit.project", base_of(topic)])
-        move = shlex.join(["postit", "topic-move", topic, home])
+        move = shlex.join(["postit", "topic-move", topic, own_topic])
         lines.append(f"  {topic} may be this project's too. If it is, move it here: {move}")
         lines.append(f"    Or, in a repository, go on using it where it is: {keep}")
     return lines
