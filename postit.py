@@ -59,7 +59,6 @@ SPDX-License-Identifier: MIT
 
 from __future__ import annotations
 
-import codecs
 import errno
 import fnmatch
 import gc
@@ -296,6 +295,13 @@ def did_you_mean(names: Sequence[str]) -> str:
     return f" Did you mean {choices}?"
 
 
+def shell_command(*words: str) -> str:
+    """A command of postit's for a person to paste, quoted so that each word stays text."""
+    import shlex
+
+    return shlex.join(["postit", *words])
+
+
 def size_text(size: int) -> str:
     if size < 1e3:
         return f"{size} B"
@@ -398,115 +404,38 @@ def parse_time(text: str, what: str) -> float:
 
 # --- Bytes and text --------------------------------------------------------------------
 
-# UTF-32 LE comes before UTF-16 LE, whose mark begins the same way.
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    b"": "utf-8",
-}
+BOM = "\ufeff"
 
 
-@cache
-def windows_1252() -> str:
-    """The code page with its five gaps filled, so that any bytes survive a round trip."""
-    table = ""
-    for code in range(256):
-        char = bytes([code]).decode("cp1252", "ignore")
-        table += char or chr(code)
-    return table
+def decode(data: bytes, errors: str = "backslashreplace") -> str:
+    """The text of UTF-8 or UTF-16 bytes. No code page is guessed: other bytes show as `\\xe9`."""
+    return data.decode(json.detect_encoding(data), errors).lstrip(BOM)
 
 
-def decode_line(line: bytes) -> str:
-    """As UTF-8 if it is that, and otherwise as Windows-1252."""
+def is_text(data: bytes) -> bool:
+    """Whether all of some bytes decode."""
     try:
-        return line.decode()
+        decode(data, "strict")
     except UnicodeDecodeError:
-        return codecs.charmap_decode(line, "strict", windows_1252())[0]
-
-
-def sniff(data: bytes) -> tuple[bytes, str, str]:
-    """The byte order mark, the codec and the text of any bytes.
-
-    A file is "mixed" if only some lines are Windows-1252, as when a shell has added them.
-    """
-    mark = next(filter(data.startswith, BYTE_ORDER_MARKS))
-    codec = BYTE_ORDER_MARKS[mark]
-    if mark and data.startswith(mark * 2):  # a tool has added its own before one that was there
-        mark *= 2
-    body = data[len(mark) :]
-    with suppress(UnicodeDecodeError):
-        return mark, codec, body.decode(codec)
-    if codec != "utf-8":
-        return mark, "damaged", body.decode(codec, "replace")
-    text = "\n".join(map(decode_line, body.split(b"\n")))
-    has_utf8 = len(text) < len(data)  # in Windows-1252, each byte is a character
-    return mark, "mixed" if has_utf8 else "cp1252", text
-
-
-def decode(data: bytes) -> str:
-    return sniff(data)[2]
+        return False
+    return True
 
 
 def rewrite(data: bytes, edit: Callable[[str], str]) -> bytes:
-    """Edit the text of `data`, and give it back in the encoding that it came in."""
-    mark, codec, text = sniff(data)
-    text = edit(text)
-    if codec.startswith("utf"):
-        return mark + text.encode(codec)
-    if codec == "damaged":
-        raise not_utf8("It is damaged UTF-16")
-    edited = mark + encode_by_line(data[len(mark) :], text, codec)
-    if decode(edited) != text:
-        raise not_utf8("The new text would be misread")
-    return edited
+    """Edit the text of `data`, and encode it as it was. A ValueError if it is not all text."""
+    codec = json.detect_encoding(data)
+    whole = data.decode(codec)
+    text = whole.lstrip(BOM)  # some tools add their own before one that is there
+    return (whole.removesuffix(text) + edit(text)).encode(codec)
 
 
-def not_utf8(cause: str) -> PostitError:
-    return PostitError("unreadable", f"The file is not UTF-8. {cause}. Save it as UTF-8 first.")
-
-
-def encode_by_line(body: bytes, text: str, codec: str) -> bytes:
-    """A line that stays keeps its bytes. A new one is encoded like those that it replaces."""
-    originals: defaultdict[str, list[bytes]] = defaultdict(list)  # by their text, last first
-    for raw in reversed(body.split(b"\n")):
-        originals[decode_line(raw)].append(raw)
-    lines = text.split("\n")
-    counts = Counter(lines)
-    were_utf8: set[bool] = set()  # for each line that the edit touches
-    for line, raws in originals.items():
-        if counts[line] != len(raws) and not line.isascii():
-            were_utf8.update(raw == line.encode() for raw in raws)
-    if len(were_utf8) > 1:
-        raise not_utf8("These lines mix two encodings")
-    in_utf8 = codec == "mixed" and all(were_utf8)
-    table = codecs.charmap_build(windows_1252())
-
-    def encode(line: str) -> bytes:
-        if originals.get(line):
-            return originals[line].pop()
-        if in_utf8:
-            return line.encode()
-        return codecs.charmap_encode(line, "strict", table)[0]
-
-    try:
-        return b"\n".join(map(encode, lines))
-    except UnicodeEncodeError as error:
-        char = error.object[error.start]
-        raise not_utf8(f"Windows-1252 has no {char!r}") from None
-
-
-def replace_text(data: bytes, text: str) -> bytes:
-    """All new text in the old style. No old byte stays, so UTF-8 is a safe last resort."""
-    mark, codec, old = sniff(data)
-    text = in_style_of(old, text)
-    model = mark if codec == "mixed" else data  # a mixed file becomes UTF-8
-    has_own_mark = text.startswith("\ufeff")
-    if not has_own_mark:
-        with suppress(PostitError):
-            return rewrite(model, lambda _: text)
-    return text.encode()
+def recoded(data: bytes, codec: str) -> bytes:
+    """Bytes as UTF-8, taking each line that is not UTF-8 yet to be in `codec`."""
+    lines = []
+    for line in data.removeprefix(BOM.encode()).split(b"\n"):
+        is_utf8 = line.decode(errors="ignore").encode() == line
+        lines.append(line if is_utf8 else line.decode(codec).encode())
+    return b"\n".join(lines)
 
 
 def line_end(text: str) -> str:
@@ -830,7 +759,8 @@ class Blocks:
             raise PostitError("no_match", self.missing(typed))
         if len(found) > 1:
             places = name_a_few([f"{heading.label} (line {heading.line_no})" for heading in found])
-            raise PostitError("ambiguous", f"The heading is repeated: {places}.")
+            advice = "Give the heading with its hashes if they differ, or edit by exact text."
+            raise PostitError("ambiguous", f"The heading is repeated: {places}.", advice)
         return found[0]
 
     def missing(self, typed: str) -> str:
@@ -1145,6 +1075,8 @@ RECORD_ROUTINE = (  # what every decision record opens with
     r"|^[-* ]*(?:status|date|deciders)\**:.*"
 )
 CONFLICT_MARKERS = r"(?m)^<{7}(?= |\r?$)"
+CONFLICTED = "conflicted: it holds both sides of a git merge"
+UNDECODED = "not UTF-8: `postit convert` mends that"
 
 
 class Standing(NamedTuple):
@@ -1152,7 +1084,7 @@ class Standing(NamedTuple):
 
     is_pinned: bool = False
     is_contents: bool = False  # a table of contents, which only repeats what the index says
-    is_conflicted: bool = False
+    flaw: str = ""  # CONFLICTED or UNDECODED, which stands beside the note wherever it is shown
     is_withdrawn: bool = False  # it is retired, whether or not it has a successor
     expires: float = math.inf
     successor: Link | None = None
@@ -1168,7 +1100,7 @@ class Standing(NamedTuple):
         standing = cls(
             is_pinned=is_pinned(properties),
             is_contents=is_contents(text[properties.end :]),
-            is_conflicted=is_conflicted(text),
+            flaw=CONFLICTED if is_conflicted(text) else "",
             is_withdrawn=bool(status) or properties.is_true("archived"),
             expires=stated_time(properties.text("expires"), "23:59:59") or math.inf,
             successor=successor_link(text, properties, status),
@@ -1296,6 +1228,11 @@ def added_at_the_end(text: str, content: str, heading: str | None) -> str:
     return splice_section(blocks, end, end, content)
 
 
+def replace_all(text: str, content: str) -> str:
+    """`content` in place of a whole text, with that text's line ends."""
+    return in_style_of(text, content)
+
+
 def replace_section(text: str, heading: str, level: int | None, content: str) -> str:
     blocks = Blocks(text)
     found = blocks.only(heading, level)
@@ -1399,7 +1336,8 @@ def check_occurrences(text: str, old: str, everywhere: bool) -> None:
         line_nos = [text.count("\n", 0, at) + 1 for at in places[:most]]
         lines = ", ".join(map(str, line_nos))
         times = len(places) if len(places) <= most else f"more than {most}"
-        raise PostitError("ambiguous", f"`old` occurs {times} times, at lines {lines}.")
+        advice = "Add text around it to make it unique, or set all=true."
+        raise PostitError("ambiguous", f"`old` occurs {times} times, at lines {lines}.", advice)
 
 
 def closest_lines(text: str, old: str) -> str:
@@ -2237,8 +2175,8 @@ class WriteLock:
 # A record that brings a file to a place also lists the folders that it `made`. Folders that
 # come or go without a file are listed in a marker under the name FOLDERS, which no note can have.
 #
-# A log is only appended to, except by `erase` and `merge`, which replace it whole. Older
-# releases share these logs, so a new field must be optional.
+# A log is only appended to, except by `erase` and `merge`, which replace it whole. Logs that
+# are stored must go on opening, so a new field must be optional.
 # ======================================================================================
 
 HISTORY_FORMAT = 1
@@ -2860,8 +2798,7 @@ class Recorder:
         self._append({**marker, "fingerprint": change.fingerprint, "made": made}, None)
 
     def add_folders(self) -> None:
-        """Record the folders that come or go by themselves. The record has the action "carried"
-        and a dot name, which older releases pass over."""
+        """Record the folders that come or go by themselves, as a "carried" under FOLDERS."""
         if self._made or self._removed:
             now = self._after(self.history.heads(FOLDERS))
             marker = self._marker("carried", FOLDERS, FOLDERS, now)
@@ -4093,6 +4030,7 @@ class Card:
     """
 
     fault: Skip | None = None
+    is_text = True  # until it is read, and some bytes do not decode
 
     def __init__(self, file: str, info: os.stat_result, reader: Reader) -> None:
         self.file = file
@@ -4109,6 +4047,7 @@ class Card:
         """For a note that has been read already, and may be gone from the disk."""
         card = cls(note.file, note.info, Reader(store))
         card.reader.kept[card] = note.text.encode()
+        card.is_text = is_text(note.data)
         return card
 
     @property
@@ -4194,6 +4133,8 @@ class Card:
     def standing(self) -> Standing:
         """How the note is to be offered, by its text, its name and its topic."""
         standing = Standing.of(self.reader.as_utf8(self, keep=False).decode())
+        if not self.is_text:
+            standing = standing._replace(flaw=UNDECODED)
         place = self.file.lower()
         if "archive" in place and is_archived(place):
             standing = standing._replace(is_withdrawn=True)
@@ -4257,7 +4198,8 @@ class Reader:
                 card.fault = Skip.of(error)
             self.to_retry.add(card)
             return b""
-        if not data.isascii():
+        if not data.isascii() or b"\0" in data[:2]:  # which UTF-16 has, if it lacks a BOM
+            card.is_text = is_text(data)
             data = decode(data).encode()
         if keep:
             with self.lock:
@@ -5683,31 +5625,17 @@ class Ranking:
         return set(map(bytes.decode, found))
 
     def shortlist(self, size: int = SHORTLIST) -> list[Card]:
-        """The best by BM25. Rare terms go first, so that common ones need only add to leaders."""
+        """The first stage: the best notes by BM25, from the terms' counts alone."""
         if not any(self.counts):
             return []
-
-        def to_beat() -> float:
-            if len(rough) < size:
-                return 0.0
-            return min(heapq.nlargest(size, rough.values()))
-
-        rough: dict[Card, float] = {}
+        rough: dict[Card, float] = defaultdict(float)
         per_byte = K1 * B / self.lexicon.average_length
         lengths = self.lexicon.lengths
         floor = K1 * (1 - B)
-        order = sorted(range(len(self.terms)), key=lambda term: -self.weights[term])
-        for done, term in enumerate(order):
-            weight = self.weights[term]
-            found = self.counts[term]
-            still_to_gain = sum(self.weights[later] for later in order[done:])
-            is_closed = to_beat() > still_to_gain  # to notes that have nothing yet
-            contenders = found.keys() & rough.keys() if is_closed else found.keys()
-            for card in contenders:
-                count = found[card]  # what follows is `bm25` to scale, as this loop is hot
-                gain = weight * count / (count + floor + per_byte * lengths[card])
-                rough[card] = rough.get(card, 0.0) + gain
-        cutoff = to_beat()
+        for weight, counts in zip(self.weights, self.counts):
+            for card, count in counts.items():  # `bm25` to scale, written out as this loop is hot
+                rough[card] += weight * count / (count + floor + per_byte * lengths[card])
+        cutoff = min(heapq.nlargest(size, rough.values()))
         leaders = [card for card, score in rough.items() if score >= cutoff]
         leaders.sort(key=lambda card: (-rough[card], card.file))
         return leaders[:size]
@@ -6744,7 +6672,6 @@ class Menu(NamedTuple):
         return max(self.scaled(usual), MIN_CHARS)
 
 
-CONFLICTED = "conflicted: it holds both sides of a git merge"
 SHORTER_PAGES = "Merge or drop rules, and move facts into notes."
 
 
@@ -6834,8 +6761,8 @@ class Session(NamedTuple):
             facts.append(
                 f"retired: see {self.typed_path(successor.file)}" if successor else "retired"
             )
-        if card.standing.is_conflicted:
-            facts.append(CONFLICTED)
+        if card.standing.flaw:
+            facts.append(card.standing.flaw)
         return facts
 
     def run(self, tool: Tool, arguments: Any, as_text: bool) -> tuple[Reply, str]:
@@ -7409,7 +7336,8 @@ class RulesText:
             scope = "this project" if dir_of(page.file) else "every project"
             lines = split_lines(session.censor(page.text).strip())
             call = session.menu.call_text("postit_read", {"name": name})
-            label = f"{name}, {CONFLICTED}" if is_conflicted(page.text) else name
+            flaw = Card.of(page, session.store).standing.flaw
+            label = f"{name}, {flaw}" if flaw else name
             self.blocks.append(Listing(f"For {scope} ({label}):", lines, len(lines), call))
 
     def claim(self, share: int) -> int:
@@ -7502,8 +7430,8 @@ class IndexText:
         previews = {}
         for card in [*self.named, *topics_not_pages]:
             text = self.session.preview(card, PREVIEW_CHARS)
-            if card.standing.is_conflicted:
-                text = f"({CONFLICTED})"
+            if card.standing.flaw:
+                text = f"({card.standing.flaw})"
             room -= self.size(f": {text}")
             if room < 0:
                 break
@@ -8122,8 +8050,6 @@ def capabilities(session: Session) -> Reply:
 # `edit` is a short example to copy.
 # ======================================================================================
 
-REPEATED_HEADING = "Give the heading with its hashes if they differ. Or use postit_edit."
-
 
 def within_limit(data: bytes) -> bytes:
     if len(data) > MAX_WRITE:
@@ -8174,25 +8100,40 @@ class Saved(NamedTuple):
         return Reply(note_value(self.session.store, self.note), lambda pager: text(), self.remarks)
 
 
+def conversion_advice(path: str) -> str:
+    """How to cure a note that is not UTF-8."""
+    cure = shell_command("convert", path, "--from", "ENCODING")
+    return f"Run `{cure}`, naming its encoding, such as cp1252, cp1251, gbk or shift_jis."
+
+
+def edited(session: Session, note: Note, edit: Callable[[str], str]) -> bytes:
+    """A note's bytes after an edit of its text. Refuses a note that is not all text."""
+    if not is_text(note.data):
+        path = session.typed_path(note.file)
+        cause = f"{quoted(path)} is not UTF-8, so a change would damage it."
+        raise PostitError("unreadable", f"{cause} {conversion_advice(path)}")
+    return within_limit(rewrite(note.data, edit))
+
+
 def revise(
     session: Session,
     action: str,
     verb: str,
     locate: Callable[[], Located],
-    edit: Callable[[bytes], bytes],
+    edit: Callable[[str], str],
     if_version: str | None = None,
 ) -> Reply:
-    """Change an existing note as a function of its bytes. An append may also start a page, so
-    that one call adds the first rule too."""
+    """Change the text of an existing note. An append may also start a page, so that one call adds
+    the first rule too."""
 
     def plan() -> list[Change]:
         file, exists = located = locate()
         if action == "append" and is_page(file) and not exists:
             session.store.missing_folders(dir_of(file))
-            return [Change.writing("create", file, None, within_limit(edit(b"")))]
+            return [Change.writing("create", file, None, within_limit(edit("").encode()))]
         old = session.places.require(located)
         check_unchanged(session, old.file, old, if_version)
-        return [Change.writing(action, old.file, old, within_limit(edit(old.data)))]
+        return [Change.writing(action, old.file, old, edited(session, old, edit))]
 
     saved = Saved.by(session, plan)
     return saved.reply(partial(saved.receipt, verb))
@@ -8279,24 +8220,17 @@ def likeness_remarks(session: Session, file: str) -> str:
 def append(
     session: Session, name: str, content: str, *, dir: str | None = None, heading: str | None = None
 ) -> Reply:
-    change = text_edit(lambda text: append_text(text, content, heading), ambiguous=REPEATED_HEADING)
+    change = partial(append_text, content=content, heading=heading)
     locate = partial(session.places.note, name, dir)
     return revise(session, "append", "Appended to", locate, change)
 
 
-def text_edit(edit: Callable[[str], str], **advice: str) -> Callable[[bytes], bytes]:
-    """An edit of text as one of bytes, with advice for its errors by their code."""
-
-    def edit_bytes(data: bytes) -> bytes:
-        try:
-            return rewrite(data, edit)
-        except PostitError as error:
-            raise PostitError(error.code, error.message, advice.get(error.code, "")) from None
-
-    return edit_bytes
-
-
-@tool("postit.edit", DESTRUCTIVE, "Replace exact text in a note: the cheapest way to fix a fact.")
+@tool(
+    "postit.edit",
+    DESTRUCTIVE,
+    "Replace exact text in a note: the cheapest way to fix a fact.",
+    advice={"invalid_argument": "To add text, use postit_append."},
+)
 def edit(
     session: Session,
     name: str,
@@ -8307,11 +8241,7 @@ def edit(
     all: bool = False,
     if_version: str | None = None,
 ) -> Reply:
-    change = text_edit(
-        lambda text: replace_literal(text, old, new, all),
-        invalid_argument="To add text, use postit_append.",
-        ambiguous="Add text around it to make it unique, or set all=true.",
-    )
+    change = partial(replace_literal, old=old, new=new, everywhere=all)
     locate = partial(session.places.note, name, dir)
     return revise(session, "edit", "Edited", locate, change, if_version)
 
@@ -8331,9 +8261,7 @@ def write_section(
     dir: str | None = None,
     if_version: str | None = None,
 ) -> Reply:
-    change = text_edit(
-        lambda text: replace_section(text, heading, level, content), ambiguous=REPEATED_HEADING
-    )
+    change = partial(replace_section, heading=heading, level=level, content=content)
     locate = partial(session.places.note, name, dir)
     return revise(session, "write_section", "Rewrote a section of", locate, change, if_version)
 
@@ -8354,7 +8282,7 @@ def overwrite(
     def locate() -> Located:
         return not_reserved(session.places.note(name, dir))
 
-    change = partial(replace_text, text=content)
+    change = partial(replace_all, content=content)
     return revise(session, "overwrite", "Overwrote", locate, change, if_version)
 
 
@@ -8528,7 +8456,7 @@ class Move(Plan):
                 if data != old.data:
                     mended[file] = old, data
                     self.relinked.append(place)
-            except PostitError:  # its encoding cannot hold the new name
+            except UnicodeDecodeError:
                 mender.unmended.add(place)
         self.unmended = sorted(mender.unmended)
         return mended
@@ -8775,7 +8703,9 @@ def topic_write(
         session.places.check_folders(dir_of(file), False, "Make it with topic_create.")
         old = session.store.read_if_present(file)
         check_unchanged(session, file, old, if_version)
-        data = replace_text(old.data if old else b"", description)
+        data = description.encode()
+        if old:
+            data = edited(session, old, partial(replace_all, content=description))
         return [Change.writing("overwrite" if old else "create", file, old, within_limit(data))]
 
     saved = Saved.by(session, plan)
@@ -9108,8 +9038,8 @@ def attach(
 
     def plan() -> list[Change]:
         old = session.places.require(not_reserved(session.places.note(name, dir)))
-        new = rewrite(old.data, lambda text: append_text(text, link))
-        linking = Change.writing("append", old.file, old, within_limit(new))
+        new = edited(session, old, partial(append_text, content=link))
+        linking = Change.writing("append", old.file, old, new)
         if session.store.has_attachment(stored):
             return [linking]
         return [Change("attach", stored, data=data), linking]
@@ -9189,7 +9119,7 @@ def look(session: Session, name: str, *, dir: str | None = None) -> Reply:
 
 
 # ======================================================================================
-# Upkeep: export, import, prune and purge
+# Upkeep: export, import, convert, prune and purge
 #
 # These are for people, and are not offered to models. They leave the format of a log to History,
 # and never hold a whole log in memory. To import a new format, write a function that yields
@@ -9301,23 +9231,23 @@ def archive_limit(store: Store, file: str) -> int:
 class Export:
     """Saves the folder as it was at one moment, and holds up writers only for that moment.
 
-    The notes are copied to a spool first. Then, under the lock, those that have changed are
-    copied again, and the length of each log is noted. The slow part, compressing, comes
-    after that: logs only grow, and attachments never change.
+    The notes are read first. Then, under the lock, those that have changed are read again, and
+    the length of each log is noted. The slow part, compressing, comes after that: logs only grow,
+    and attachments never change.
     """
 
-    def __init__(self, session: Session, spool: IO[bytes], progress: Progress) -> None:
+    def __init__(self, session: Session, archive: zipfile.ZipFile, progress: Progress) -> None:
         self.session = session
         self.store = session.store
-        self.spool = spool
+        self.archive = archive
         self.progress = progress
-        self.copies: dict[Card, tuple[int, int]] = {}  # where in the spool, and how long
+        self.copies: dict[Card, bytes] = {}
         self.saved: set[str] = set()
         self.omitted = Omissions()
 
     @classmethod
     def write(cls, session: Session, target: Path) -> Json:
-        import tempfile
+        """Write the archive, whole or not at all, and report what it holds."""
         import zipfile
 
         require_root(session.store)
@@ -9326,39 +9256,36 @@ class Export:
         with ExitStack() as stack:
             temp, descriptor = stack.enter_context(temp_file(target.parent))
             stream = stack.enter_context(open(descriptor, "r+b", closefd=False))
-            spool = stack.enter_context(tempfile.TemporaryFile(dir=target.parent))
             progress = stack.enter_context(Progress("Exported"))
             archive = stack.enter_context(zipfile.ZipFile(stream, "w"))
-            report = cls(session, spool, progress)._fill(archive)
+            report = cls(session, archive, progress)._fill()
         finish_file(temp, target)
         return {"file": str(target), **report}
 
-    def _fill(self, archive: zipfile.ZipFile) -> Json:
+    def _fill(self) -> Json:
+        """Add the folders, notes, other files and logs, and count them."""
         view, logs = self._snapshot()
         for place, skip in view.unusable.items():
             is_wanted = place in view.dirs or self.store.suffixes.admits(place)
             self.omitted.add(place, skip.reason, is_failure=is_wanted and not skip.is_link)
         for dir in sorted(view.dirs):
             if not re.search(LEADS_OUT, dir):
-                archive.writestr(f"{dir}/", b"")
+                self.archive.writestr(f"{dir}/", b"")
         for file, card in sorted(view.texts.items()):
             if card in self.copies:
-                start, size = self.copies[card]
-                self.spool.seek(start)
-                self._add(archive, file, [self.spool.read(size)], size, card.mtime_ns)
-        if IGNORE_FILE in view.hidden:
-            self._add_other(archive, IGNORE_FILE)
-        for file in sorted(view.others):
-            self._add_other(archive, file)
+                self._add(file, [self.copies[card]], card.size, card.mtime_ns)
+        for file in sorted({IGNORE_FILE}.intersection(view.hidden).union(view.others)):
+            self._add_other(file)
         for log in logs:
             with self._skipping(log.file):
                 next(log.chunks(), None)  # a fault here is this log's; a later one ends the export
             if log.file not in self.omitted.reasons:
-                self._add(archive, log.file, log.chunks(), log.info.st_size, log.info.st_mtime_ns)
+                self._add(log.file, log.chunks(), log.info.st_size, log.info.st_mtime_ns)
         notes = self.saved & view.notes.keys()
         return {"notes": len(notes), "files": len(self.saved), **self.omitted.report()}
 
     def _snapshot(self) -> tuple[View, list[Extent]]:
+        """The notes and the logs as of one moment."""
         store = self.store
         self._copy_notes()
         self.omitted = Omissions()  # what has failed so far gets a second try
@@ -9368,18 +9295,16 @@ class Export:
             return self._copy_notes(), store.history.extents()
 
     def _copy_notes(self) -> View:
+        """Read each note that is new or changed since the last call."""
         view = self.session.view(whole=True)
         for card in view.texts.values():
             if card not in self.copies:
-                data = None
                 with self._skipping(card.file):
-                    data, _ = read_file(self.store.prefix + card.file, MAX_READ)
-                if data is not None:
-                    self.copies[card] = (self.spool.tell(), len(data))
-                    self.spool.write(data)
+                    self.copies[card], _ = read_file(self.store.on_disk(card.file), MAX_READ)
         return view
 
-    def _add_other(self, archive: zipfile.ZipFile, file: str) -> None:
+    def _add_other(self, file: str) -> None:
+        """Add a file that is no note, if an archive has a place for it."""
         limit = archive_limit(self.store, file)
         if not limit:
             self.omitted.add(file, NOT_A_NOTE)
@@ -9387,11 +9312,10 @@ class Export:
         with self._skipping(file):
             data, info = read_file(self.store.root / file, limit)
         if file not in self.omitted.reasons:
-            self._add(archive, file, [data], len(data), info.st_mtime_ns)
+            self._add(file, [data], len(data), info.st_mtime_ns)
 
-    def _add(
-        self, archive: zipfile.ZipFile, file: str, chunks: Iterable[bytes], size: int, mtime_ns: int
-    ) -> None:
+    def _add(self, file: str, chunks: Iterable[bytes], size: int, mtime_ns: int) -> None:
+        """Write one member of the archive, with its exact mtime."""
         import zipfile
 
         if re.search(LEADS_OUT, file) or not archive_limit(self.store, file):
@@ -9403,12 +9327,13 @@ class Export:
         member.external_attr = 0o600 << 16
         member.compress_type = zipfile.ZIP_DEFLATED
         member.file_size = size  # by which zipfile chooses its 64-bit format
-        with archive.open(member, "w") as stream:
+        with self.archive.open(member, "w") as stream:
             stream.writelines(self.progress.through(chunks))
         self.saved.add(file)
 
     @contextmanager
     def _skipping(self, file: str) -> Iterator[None]:
+        """Report a failure in the block as this file's, and go on."""
         try:
             yield
         except (OSError, PostitError) as error:
@@ -9828,7 +9753,27 @@ class KnowledgeGraph:
         return {name: join(into, new) for name, new in names.items() if fold(new) != fold(name)}
 
 
-# --- Prune and purge -------------------------------------------------------------------
+# --- Convert, prune and purge ----------------------------------------------------------
+
+
+def conversions(session: Session, path: str, codec: str) -> list[Change]:
+    """The changes that make UTF-8 of a note, or of the notes in a topic, from `codec`."""
+    topic, is_a_topic = session.places.topic(path)
+    files = session.view(topic).texts if is_a_topic else [session.places.note(path, None).place]
+    changes = []
+    for old in map(session.places.listed, sorted(files)):
+        if is_text(old.data):
+            continue
+        name = quoted(session.typed_path(old.file))
+        if not json.detect_encoding(old.data).startswith("utf-8"):
+            raise PostitError("unreadable", f"{name} is damaged UTF-16. Save it anew in an editor.")
+        try:
+            changes.append(Change.writing("edit", old.file, old, recoded(old.data, codec)))
+        except UnicodeError:
+            raise invalid(f"{name} is not in {codec}. Nothing was changed.") from None
+        except LookupError:
+            raise invalid(f"{quoted(codec)} is not an encoding. Give one like cp1252.") from None
+    return changes
 
 
 def among(records: Collection[Record]) -> Callable[[Record], bool]:
@@ -10408,7 +10353,7 @@ class Inspection:
     def findings(self) -> Iterator[Finding]:
         """Those that can mislead a model come first."""
         cards = self.texts.values()
-        for check in self._conflict, self._long_page, self._old_message, self._failed_retirement:
+        for check in self._flaw, self._long_page, self._old_message, self._failed_retirement:
             yield from filter(None, map(check, cards))
         retired = [card.file for card in cards if self.retirement.is_retired(card)]
         yield from self._repeats(self.texts.keys() - retired)
@@ -10417,11 +10362,15 @@ class Inspection:
             problem = f"Retired, and so left to recall: {name_paths(self.session, retired, 20)}."
             yield Finding("retired notes", problem, "Delete any that explain nothing any more.")
 
-    def _conflict(self, card: Card) -> Finding | None:
-        if not card.standing.is_conflicted:
-            return None
-        problem = f"{self.path(card.file)} holds both sides of a git merge."
-        return Finding("merge conflict", problem, "Keep what is right, and remove the markers.")
+    def _flaw(self, card: Card) -> Finding | None:
+        """A failed merge in a note, or bytes that are not text."""
+        path = self.path(card.file)
+        if card.standing.flaw == CONFLICTED:
+            problem = f"{path} holds both sides of a git merge."
+            return Finding("merge conflict", problem, "Keep what is right, and remove the markers.")
+        if card.standing.flaw == UNDECODED:
+            return Finding("encoding", f"{path} is not UTF-8.", conversion_advice(path))
+        return None
 
     def _long_page(self, card: Card) -> Finding | None:
         pages = self.session.places.pages_with(card.file) if is_page(card.file) else []
@@ -14257,6 +14206,7 @@ OPTIONS = {
     "allow": Flag("", "let postit's tools run without asking, and keep the main ones loaded"),
     "client": Flag("CLIENT", "whose hook this is, so that tools are named as its model sees them"),
     "into": Flag("TOPIC", "where the notes go; default the root, or the project"),
+    "from": Flag("ENCODING", "what the notes are in, such as cp1252, cp1251, gbk or shift_jis"),
     "keep": Flag("N", "how many versions of each note stay"),
     "older-than": Flag("AGE", "erase only versions older than this, such as 90d"),
     "dir": Flag("DIR", "the note's topic"),
@@ -14448,13 +14398,12 @@ def with_colours(diff: str) -> str:
 
 
 def read_stdin() -> str:
+    """All of stdin as text. Other bytes are refused, as a guess would be stored for good."""
     with open(0, "rb", closefd=False) as stream:
         data = stream.read(MAX_MESSAGE + 1)
-    _, codec, text = sniff(data)
-    # A guess would be stored for good. Text that is cut off here is refused for its size.
-    if not codec.startswith("utf") and len(data) <= MAX_MESSAGE:
+    if len(data) <= MAX_MESSAGE and not is_text(data):  # a longer one is refused for its size
         raise invalid("Stdin is not UTF-8 text. Convert it, or copy the file into the root.")
-    return text
+    return decode(data)
 
 
 def listed_lines(verb: str, reasons: Mapping[str, str]) -> list[str]:
@@ -14948,6 +14897,26 @@ def purge(line: Invocation) -> int:
     report = purge_note(session, line.words[0], line.value("dir"))
     done = f"Erased {report['path']}, {erased_text(report)}."
     line.show(report, f"{done} Backups, git and other machines keep their own copies.")
+    return 0
+
+
+@command("convert [PATH]", "from dry-run", "Rewrite notes that are in an old encoding as UTF-8.")
+def convert(line: Invocation) -> int:
+    """PATH is a note or a topic, by default all. Lines that are UTF-8 already stay as they are. It
+    shows a converted line of each note: if that reads wrong, `restore` the note.
+    """
+    if "from" not in line.given:
+        raise UsageError("Name the notes' encoding, as in --from cp1252.")
+    session = line.shell_session()
+    plan = partial(conversions, session, "".join(line.words), line.value("from"))
+    is_dry = line.switch("dry-run")
+    samples = {}
+    for change in plan() if is_dry else session.commit(plan).changes:
+        texts = split_lines(decode(change.data or b""))
+        sample = next(itertools.filterfalse(str.isascii, texts), "")
+        samples[session.store.path(change.file)] = clip(sample, 60)
+    lines = listed_lines("Would convert" if is_dry else "Converted", samples)
+    line.show(list(samples), "\n".join(lines) or "All is UTF-8 or UTF-16 already.")
     return 0
 
 
