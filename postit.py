@@ -41,7 +41,8 @@ Each section has one job and uses only the sections above it:
     Flags           the server's flags, and their parser
     Configs         edits to other programs' JSON and TOML
     Installer       a row for each client, and setting one up
-    Hooks           what enters a conversation unasked, and when
+    Conversation    what enters a conversation unasked, and when
+    Hooks           from a client's event to a conversation, and back
     Command line    `Postit`, the commands, and `main`
 
 postit can stand in for agent-postit, an earlier server, on its folders and for its callers.
@@ -11737,8 +11738,13 @@ def serve_http(site: Site, port: int, announce: Callable[[str], None]) -> None:
 # ======================================================================================
 
 
+Flags = dict[str, list[str]]  # each flag's values, by its name; none for one that is taken off
+
+
 class Flag(NamedTuple):
-    value: str  # what it takes, for the help; "" for a switch
+    """How a flag is typed, and what the help says of it."""
+
+    value: str  # what it takes; "" for a switch
     help: str
     separator: str = ""  # of its variable, if the flag may be repeated
 
@@ -11773,88 +11779,91 @@ HTTP_FLAGS = {
 }
 FLAGS = {**STORE_FLAGS, **HTTP_FLAGS}
 SHORT_FLAGS = {"-h": "--help", "-y": "--yes", "-V": "--version"}
+FLAG = r"(?s)--([a-z][a-z_-]*)(?:=(.*))?"  # its name, and perhaps its value
 IS_SWITCH = {name: not flag.value for name, flag in FLAGS.items()}
 
 
-class Argument(NamedTuple):
-    """A flag with its value, or a bare word."""
-
-    name: str  # "" for a bare word
-    value: str
-    words: tuple[str, ...]  # as they were typed
-    fault: str = ""
-
-    @classmethod
-    def of(cls, name: str, value: str) -> Argument:
-        if IS_SWITCH.get(name):
-            return cls(name, value, (f"--{name}",))
-        if value and not value.startswith("--"):
-            return cls(name, value, (f"--{name}", value))
-        # PowerShell drops an empty argument, and `--only` with none is a usage error.
-        return cls(name, value, (f"--{name}={value}",))
+class UsageError(Exception):
+    pass
 
 
-def parse_arguments(argv: Iterable[str], known: Mapping[str, bool] = IS_SWITCH) -> list[Argument]:
-    """The one parser of flags. `known` tells of each whether it is a switch. It reads on past
-    a fault, as a config may hold a flag of another release, which has to stay."""
-    arguments: list[Argument] = []
-    rest = deque(argv)
-    while rest:
-        word = rest.popleft()
-        flag = re.fullmatch(r"(?s)--([a-z][a-z_-]*)(?:=(.*))?", SHORT_FLAGS.get(word, word))
-        if word == "--":
-            return arguments + [Argument("", later, (later,)) for later in rest]
-        if flag:
-            arguments.append(parse_flag(word, dashed(flag[1]), flag[2], rest, known))
+class Arguments:
+    """Words taken apart into flags and the rest. `--no-NAME` takes any flag off.
+
+    It reads on past a fault, as a hook must still know that it is one, and a config may hold a
+    flag that only a later release knows.
+    """
+
+    def __init__(self, argv: Iterable[str], is_switch: Mapping[str, bool] = IS_SWITCH) -> None:
+        self.flags: Flags = {}
+        self.words: list[str] = []
+        self.strays: list[str] = []  # the words and the unknown flags, as typed
+        self.faults: list[str] = []
+        self._is_switch = is_switch
+        self._rest = rest = deque(argv)
+        while rest and (word := rest.popleft()) != "--":
+            if flag := re.fullmatch(FLAG, SHORT_FLAGS.get(word, word)):
+                self._take_flag(word, dashed(flag[1]), flag[2])
+            elif re.fullmatch(r"-[a-zA-Z]", word):
+                self.faults.append(f"Unknown flag {word}.")
+            else:
+                self.words.append(word)
+                self.strays.append(word)
+        self.words += rest
+
+    def _take_flag(self, word: str, name: str, value: str | None) -> None:
+        """Note one flag. `value` is what followed an `=`; without one, it may be the next word."""
+        known = self._is_switch
+        rest = self._rest
+        if name.startswith("no-") and name[3:] in known and value is None:
+            self.flags[name[3:]] = []
+        elif name not in known:
+            close = did_you_mean([f"--{other}" for other in nearest(name, known)])
+            self.faults.append(f"Unknown flag --{name}.{close}")
+            self.strays.append(word)
+        elif value is not None or known[name]:
+            self.flags.setdefault(name, []).append("true" if value is None else value)
+        elif not rest or (rest[0].startswith("--") and rest[0][2:] in known):
+            self.faults.append(f"--{name} needs a value.")
         else:
-            is_short_flag = len(word) == 2 and word[0] == "-" and word[1].isalpha()
-            fault = f"Unknown flag {word}." if is_short_flag and word.isascii() else ""
-            arguments.append(Argument("", word, (word,), fault))
-    return arguments
+            self.flags.setdefault(name, []).append(rest.popleft())
 
 
-def parse_flag(
-    word: str, name: str, value: str | None, rest: deque[str], known: Mapping[str, bool]
-) -> Argument:
-    """`value` is what followed an `=`. A flag that needs one and has none takes it from `rest`."""
-    if name.startswith("no-") and known.get(name[3:]) and value is None:
-        return Argument(name[3:], "false", (word,))
-    if name not in known:
-        close = did_you_mean([f"--{other}" for other in nearest(name, known)])
-        return Argument(name, "", (word,), f"Unknown flag --{name}.{close}")
-    if value is not None or known[name]:
-        return Argument(name, "true" if value is None else value, (word,))
-    if not rest or (rest[0].startswith("--") and rest[0][2:] in known):
-        return Argument(name, "", (word,), f"--{name} needs a value.")
-    value = rest.popleft()
-    return Argument(name, value, (word, value))
+def flag_words(flags: Flags) -> list[str]:
+    """Flags as the words of a command."""
+    words = []
+    for name, values in flags.items():
+        if IS_SWITCH[name]:
+            words += [f"--{name}" for value in values[-1:] if parse_boolean(value)]
+            continue
+        for value in values:
+            # PowerShell drops an empty argument, and `--only` with none is a usage error.
+            stands_alone = value and not value.startswith("--")
+            words += [f"--{name}", value] if stands_alone else [f"--{name}={value}"]
+    return words
 
 
-def words_in(arguments: Iterable[Argument]) -> list[str]:
-    return [word for argument in arguments for word in argument.words]
+def variable_of(flag: str) -> str:
+    """The environment variable that stands for a flag."""
+    return "POSTIT_" + flag.upper().replace("-", "_")
 
 
-def values_in(arguments: Iterable[Argument], name: str) -> list[str]:
-    return [argument.value for argument in arguments if argument.name == name]
-
-
-def without_flags(arguments: Iterable[Argument], *names: str) -> list[Argument]:
-    return [argument for argument in arguments if argument.name not in names]
-
-
-def with_flag(arguments: list[Argument], name: str, values: Iterable[str]) -> list[Argument]:
-    """With a flag set anew, in its old place if it has one."""
-    names = [argument.name for argument in arguments]
-    at = names.index(name) if name in names else len(names)
-    new = [Argument.of(name, value) for value in values]
-    return [*arguments[:at], *new, *without_flags(arguments[at:], name)]
+def flags_from(variables: Mapping[str, str]) -> Flags:
+    """The flags that variables set. An empty POSTIT_ONLY is set: it allows nothing."""
+    flags = {}
+    for name, flag in FLAGS.items():
+        raw = variables.get(variable_of(name))
+        if raw or (raw is not None and name == "only"):
+            parts = raw.split(flag.separator) if flag.separator else [raw]
+            flags[name] = list(map(str.strip, parts))
+    return flags
 
 
 # ======================================================================================
 # Configs: edits to other programs' JSON and TOML files
 #
 # An edit leaves every other byte as it is, or else it leaves the whole file alone. A new format is
-# a class with the `get`, `set` and `remove` of `JsonDocument`.
+# a class with the `get`, `set` and `remove_with_holders` of `JsonDocument`.
 # ======================================================================================
 
 # Group 1 is a gap: space or a comment. The rest are strings, bare words and single marks.
@@ -12019,6 +12028,9 @@ class JsonDocument:
         if re.match(r"[ \t]*,?[ \t]*\r?\n", after):  # it has lines to itself
             before = before.removesuffix("\n").removesuffix("\r")
         cuts = [(len(before), gone.node.end, "")]
+        around = before[holder.start + 1 :] + self.text[gone.node.end : holder.end - 1]
+        if not around.strip():  # so the brackets close up
+            cuts = [(holder.start + 1, holder.end - 1, "")]
         if comma := gone.comma or (others and others[-1].comma):
             cuts.append((comma, comma + 1, ""))
         self._splice(*sorted(cuts))
@@ -12028,21 +12040,6 @@ class JsonDocument:
         while len(path) > 1 and len(self.get(*path[:-1])) == 1:
             path = path[:-1]
         self.remove(*path)
-
-    def essence(self) -> object:
-        """What it says, whatever its layout and its empty containers. None if that is nothing."""
-
-        def filled(value: Any) -> Any:
-            if not isinstance(value, dict):
-                return value
-            members = {key: filled(member) for key, member in value.items()}
-            return {key: member for key, member in members.items() if member not in ({}, [])}
-
-        gaps = (token[1] or "" for token in re.finditer(JSON_TOKEN, self.text))
-        comments = [gap.strip() for gap in gaps if gap.strip()]
-        value = filled(self.root.value)
-        is_nothing = value in ({}, {"version": 1}) and not comments
-        return None if is_nothing else (value, comments)
 
     def _splice(self, *edits: tuple[int, int, str]) -> None:
         """Each edit is a start, an end and a new text. They come in order."""
@@ -12194,7 +12191,7 @@ class TomlDocument:
             text = splice_lines(text, len(text), len(text), f"{gap}{header}\n{line}\n")
         self._load(text)
 
-    def remove(self, *path: str) -> None:
+    def remove_with_holders(self, *path: str) -> None:
         text = self.text
         for statement in reversed(self._under(path)):
             before = text[: statement.start].rstrip(" \t")
@@ -12204,17 +12201,14 @@ class TomlDocument:
             text = before + re.sub(r"\A[ \t]*(\r?\n)?", "", after)
         self._load(text)
 
-    def essence(self) -> object:
-        return [token for token in re.findall(TOML_TOKEN, self.text) if token.strip()] or None
-
 
 # ======================================================================================
 # Installer: a row for each client, and setting one up
 #
 # A `Client` says where its files are, a `Setup` reads them, and an `Installation` plans their
-# edits. What a user typed stays text in every shell. To add a client, add a row to CLIENTS, and any
-# new `{folder}` to `config_folders`. If it also runs another client's hooks, `Event.sender` must
-# tell the two apart.
+# edits. What a user typed stays text in every shell. To add a client, add a row to CLIENTS, its
+# name to OCCASIONS, and any new `{folder}` to `config_folders`. If it also runs another client's
+# hooks, `Event.sender` must tell the two apart.
 # ======================================================================================
 
 ENTRY_NAME = "postit"
@@ -12223,13 +12217,49 @@ PROMPT_HOOK = "recall-hook"
 HOOK_KINDS = (START_HOOK, PROMPT_HOOK)
 TOOL_FOR = {START_HOOK: "postit_brief", PROMPT_HOOK: "postit_recall"}  # or the hook is silent
 
-START = "start"  # the moments at which a hook may speak
-SUBAGENT = "subagent"
-PROMPT = "prompt"
-FAILURE = "failure"
-KIND_FOR = {START: START_HOOK, SUBAGENT: START_HOOK, PROMPT: PROMPT_HOOK, FAILURE: PROMPT_HOOK}
-BASIC_EVENTS = {START: "SessionStart", PROMPT: "UserPromptSubmit"}
-ALL_EVENTS = {**BASIC_EVENTS, SUBAGENT: "SubagentStart", FAILURE: "PostToolUse"}
+
+class Occasion(NamedTuple):
+    """Something in a conversation at which a hook may speak."""
+
+    kind: str  # of hook, which is the option of `install` that wires it
+    events: Mapping[str, str]  # each name that it goes by, and the clients that call it so
+    is_for_shell: bool = False  # whether only a client's shell tools are to start the hook
+
+    def event_in(self, client: str) -> str:
+        """A client's name for it; "" if that client has none."""
+        return next((name for name, users in self.events.items() if client in users.split()), "")
+
+
+# To add one, add a row here, and to `Hook` a method `on_NAME` that returns the text to give.
+OCCASIONS = {
+    "start": Occasion(
+        START_HOOK,
+        {
+            "SessionStart": "claude-code codex copilot vscode opencode gemini qwen devin",
+            "sessionStart": "cursor",
+        },
+    ),
+    "prompt": Occasion(
+        PROMPT_HOOK,
+        {
+            "UserPromptSubmit": "claude-code codex copilot vscode opencode qwen devin",
+            "BeforeAgent": "gemini",
+            "beforeSubmitPrompt": "cursor",
+        },
+    ),
+    "subagent": Occasion(
+        START_HOOK, {"SubagentStart": "claude-code codex copilot vscode opencode"}
+    ),
+    "failure": Occasion(
+        PROMPT_HOOK,
+        {
+            "PostToolUseFailure": "claude-code opencode qwen",
+            "PostToolUse": "codex copilot vscode",
+            "AfterTool": "gemini",
+        },
+        is_for_shell=True,
+    ),
+}
 
 
 class HookStyle(NamedTuple):
@@ -12237,7 +12267,6 @@ class HookStyle(NamedTuple):
 
     user: str
     project: str
-    events: Mapping[str, str] = BASIC_EVENTS  # its name for each moment that it has
     shell_tools: str = "Bash"  # the matcher that keeps other tools from starting a hook
     is_plugin: bool = False  # the file is a program, and not a list of hooks
     is_grouped: bool = True  # whether an event holds groups of handlers, or just handlers
@@ -12247,10 +12276,11 @@ class HookStyle(NamedTuple):
     on_windows: str = ""  # see hook_handler
     blocks_on_error: bool = False  # a prompt, when a hook cannot even start
     text_keys: tuple[str, ...] = ("hookSpecificOutput",)  # where a reply carries its text
+    with_prompt: Mapping[str, bool] = {}  # what else the reply to a prompt must hold
     tool_prefix: str = ""  # of tools' names, as the model sees them
     tells_user: bool = False  # whether it shows a reply's `systemMessage`
     keeps_start: bool = False  # whether a resumed session still has its start text
-    starts_with_prompt: bool = False  # whether the start text is safer with the first prompt
+    starts_with_prompt: bool = False  # as Gemini CLI drops a start hook's text on clear and resume
 
 
 class Grant(NamedTuple):
@@ -12294,7 +12324,6 @@ CLAUDE_SETTINGS = ("{claude}/settings.json", ".claude/settings.json")
 COPILOT_HOOK_FILES = ("{copilot}/hooks/postit.json", ".github/hooks/postit.json")
 COPILOT_HOOKS = HookStyle(
     *COPILOT_HOOK_FILES,
-    events=ALL_EVENTS,
     shell_tools="bash|powershell",
     is_grouped=False,
     header={"version": 1},
@@ -12318,7 +12347,6 @@ CLIENTS = {
         variable=BRACED_VARIABLE,
         hooks=HookStyle(
             *CLAUDE_SETTINGS,
-            events={**ALL_EVENTS, FAILURE: "PostToolUseFailure"},
             shell_tools="Bash|PowerShell",
             on_windows="args",
             tool_prefix="mcp__postit__",
@@ -12351,11 +12379,11 @@ CLIENTS = {
         hooks=HookStyle(
             "{home}/.cursor/hooks.json",
             ".cursor/hooks.json",
-            events={START: "sessionStart", PROMPT: "beforeSubmitPrompt"},
             is_grouped=False,
             handler={},
             header={"version": 1},
             text_keys=("additional_context",),
+            with_prompt={"continue": True},
         ),
     ),
     "vscode": Client(
@@ -12415,7 +12443,6 @@ CLIENTS = {
         hooks=HookStyle(
             "{codex}/hooks.json",
             ".codex/hooks.json",
-            events=ALL_EVENTS,
             on_windows="commandWindows",
             tool_prefix="mcp__postit__",
             tells_user=True,
@@ -12431,7 +12458,6 @@ CLIENTS = {
         hooks=HookStyle(
             "{gemini}/settings.json",
             ".gemini/settings.json",
-            events={START: "SessionStart", PROMPT: "BeforeAgent", FAILURE: "AfterTool"},
             shell_tools="^run_shell_command$",
             blocks_on_error=True,
             tool_prefix="mcp_postit_",
@@ -12448,7 +12474,6 @@ CLIENTS = {
         hooks=HookStyle(
             "{qwen}/settings.json",
             ".qwen/settings.json",
-            events={**BASIC_EVENTS, FAILURE: "PostToolUseFailure"},
             shell_tools="run_shell_command",
             on_windows="shell",
             tool_prefix="mcp__postit__",
@@ -12467,7 +12492,6 @@ CLIENTS = {
         hooks=HookStyle(
             "{config}/opencode/plugins/postit.js",
             ".opencode/plugins/postit.js",
-            events={**ALL_EVENTS, FAILURE: "PostToolUseFailure"},
             is_plugin=True,
             tool_prefix="postit_",
         ),
@@ -12549,8 +12573,11 @@ class Setup:
         # The first that exists; or else the first whose folder does; or else the first.
         self.file = min(paths, key=lambda path: (not path.exists(), not path.parent.exists()))
         if client.successor and self.file == Setup(client.successor, scope, folder).file:
-            client = CLIENTS[client.successor]
+            name = client.successor
+            client = CLIENTS[name]
         self.client = client
+        events = {occasion: row.event_in(name) for occasion, row in OCCASIONS.items()}
+        self.events = {occasion: event for occasion, event in events.items() if event}
         self.auto = client.auto[0 if is_user else 1]
         self.hooks = client.hooks
         self.hooks_file = self.file_of(client.hooks)
@@ -12604,7 +12631,7 @@ class Setup:
 
     def hooks_in(self, text: str) -> HookLists | Plugin:
         assert self.hooks
-        return Plugin(self.hooks, text) if self.hooks.is_plugin else HookLists(self, text)
+        return Plugin(self, text) if self.hooks.is_plugin else HookLists(self, text)
 
     def hook_commands(self) -> dict[str, list[str]]:
         """For each moment at which a hook of postit's is installed, its command."""
@@ -12617,15 +12644,14 @@ class Setup:
         parts = [(self.file, self.entry().command), (self.hooks_file, self.hook_commands())]
         return {file for file, found in parts if found}
 
-    def flags(self, file: Path | None = None) -> list[Argument]:
-        """Those of a file's entry; failing that, of the main one, or of a hook that is left."""
+    def arguments(self, file: Path | None = None) -> Arguments:
+        """What a file's entry passes to postit; failing that, the main one's, or a hook's."""
         if command := self.entry(file).command or self.entry().command:
-            return parse_arguments(postit_arguments(command) or [])
+            return Arguments(postit_arguments(command) or [])
         for command in self.hook_commands().values():
             _, *words = postit_arguments(command) or [""]
-            arguments = parse_arguments(words, {**IS_SWITCH, "client": False, "scope": False})
-            return without_flags(arguments, "client", "scope")
-        return []
+            return Arguments(itertools.takewhile("--client".__ne__, words))
+        return Arguments([])
 
 
 # --- Editing a config ------------------------------------------------------------------
@@ -12661,26 +12687,6 @@ class ConfigEdit(NamedTuple):
             return cls(real, None, None)
         return cls(real, old, new)
 
-    def _backups(self) -> Iterator[Path]:
-        for number in itertools.count(1):
-            yield self.file.with_name(f"{self.file.name}.postit-{number}.bak")
-
-    def as_before(self, client: Client, removal: Callable[[str], str], may_go: bool) -> ConfigEdit:
-        """A removal can leave an emptied `{}` behind. If a backup from before postit says the
-        same as what is left, its bytes come back."""
-        left = open_config(client, decode(self.new or b"")).essence()
-        backups = list(itertools.takewhile(Path.exists, self._backups()))
-        for backup in reversed(backups):
-            with suppress(OSError, ValueError):
-                data = backup.read_bytes()
-                text = decode(data)
-                lacks_postit = removal(text) == text
-                if lacks_postit and open_config(client, text).essence() == left:
-                    return self._replace(new=data)
-        if may_go and left is None:
-            return self._replace(new=None)
-        return self
-
     def apply(self) -> str | None:
         """Write the file, and return where its backup is."""
         folder = self.file.parent
@@ -12693,7 +12699,8 @@ class ConfigEdit(NamedTuple):
         make_path(folder)
         backup = None
         if self.old is not None:
-            backup = next(path for path in self._backups() if not look_at(path))
+            names = (f"{self.file.name}.postit-{number}.bak" for number in itertools.count(1))
+            backup = next(folder / name for name in names if not look_at(folder / name))
             write_file(backup, [self.old], folder, like=info)
         write_file(self.file, [self.new], folder, like=info)
         return str(backup) if backup else None
@@ -12799,14 +12806,12 @@ def launched_script(words: Sequence[str]) -> int:
 
 
 def python_and_script(words: Sequence[str]) -> list[str]:
-    return [words[0], words[launched_script(words) or 1]]
+    return [words[0], words[launched_script(words)]]
 
 
 def is_as_installed(words: Sequence[str]) -> bool:
-    """Whether a command starts as `install` writes it, now or in release 1.0."""
-    if len(words) < 2 or not is_python(words[0]) or postit_arguments(words) is None:
-        return False
-    return all(map(os.path.isabs, python_and_script(words)))
+    """Whether a command starts as `install` writes it."""
+    return bool(launched_script(words)) and all(map(os.path.isabs, python_and_script(words)))
 
 
 def literal_for(client: Client, path: str) -> str:
@@ -12926,17 +12931,10 @@ def posix_words(line: str) -> list[str]:
 
 
 def our_hook_command(handler: object) -> list[str] | None:
-    """The command of a hook that `install` wrote. Release 1.0 wrote `brief`, with flags only."""
+    """The command of a hook that `install` wrote; None for any other."""
     words = handler_words(handler)
-    while words and re.fullmatch(r"(?s)env|POSTIT_\w+=.*", words[0]):
-        words.pop(0)
-    if not is_as_installed(words):
-        return None
-    verb, *flags = postit_arguments(words) or [""]
-    if launched_script(words):
-        return words if verb == "hook" else None
-    is_plain = all(argument.name in FLAGS for argument in parse_arguments(flags))
-    return words if verb == "brief" and is_plain else None
+    is_ours = is_as_installed(words) and (postit_arguments(words) or [])[:1] == ["hook"]
+    return words if is_ours else None
 
 
 # --- Entries, hooks and rules ----------------------------------------------------------
@@ -12963,7 +12961,7 @@ def with_entry(client: Client, command: list[str] | None, text: str, allow: bool
     if command is None:
         if not has_entry:
             return text
-        document.remove(client.key, ENTRY_NAME)
+        document.remove_with_holders(client.key, ENTRY_NAME)
         return document.text
     entry: Json = {"type": client.type} if client.type else {}
     if client.type == "local":
@@ -12999,10 +12997,10 @@ def with_grant(grant: Grant, is_wanted: bool, text: str) -> str:
     return text if document.text == before else document.text
 
 
-def occasions_to_wire(hooks: HookStyle, present: Iterable[str], kinds: Iterable[str]) -> list[str]:
-    """Those of the kinds that are asked for, and of those that an earlier release wired in part."""
-    wanted = {*kinds, *map(KIND_FOR.get, present)}
-    return [occasion for occasion in hooks.events if KIND_FOR[occasion] in wanted]
+def occasions_to_wire(setup: Setup, present: Iterable[str], kinds: Iterable[str]) -> list[str]:
+    """A client's occasions of the kinds that are asked for, or that are wired in part."""
+    wanted = {*kinds, *(OCCASIONS[occasion].kind for occasion in present)}
+    return [occasion for occasion in setup.events if OCCASIONS[occasion].kind in wanted]
 
 
 class HookLists:
@@ -13019,7 +13017,7 @@ class HookLists:
 
     def _ours(self, occasion: str) -> dict[tuple[Any, ...], list[str]]:
         """The command of each of postit's handlers, by where it stands."""
-        event = (*self.top, self.hooks.events[occasion])
+        event = (*self.top, self.setup.events[occasion])
         lists: list[tuple[Any, ...]] = [event]
         if self.hooks.is_grouped:
             groups = self.document.items(*event)
@@ -13032,7 +13030,7 @@ class HookLists:
         return found
 
     def commands(self) -> dict[str, list[str]]:
-        occasions = self.hooks.events
+        occasions = self.setup.events
         return {
             occasion: words for occasion in occasions for words in self._ours(occasion).values()
         }
@@ -13040,8 +13038,8 @@ class HookLists:
     def edited(self, command: list[str] | None, kinds: Collection[str]) -> str:
         """With one handler of postit's, up to date, at each moment; for no command, with none."""
         before = self.document.text
-        wanted = occasions_to_wire(self.hooks, self.commands(), kinds) if command else []
-        for occasion in self.hooks.events:
+        wanted = occasions_to_wire(self.setup, self.commands(), kinds) if command else []
+        for occasion in self.setup.events:
             ours = list(self._ours(occasion))
             kept = ours[:1] if occasion in wanted else []
             for path in reversed(ours[len(kept) :]):  # so that a removal shifts none still to come
@@ -13071,9 +13069,9 @@ class HookLists:
             if key not in document.get():
                 document.set([key], value)
         item = {"hooks": [handler]} if self.hooks.is_grouped else handler
-        if occasion == FAILURE:
+        if OCCASIONS[occasion].is_for_shell:
             item = {"matcher": self.hooks.shell_tools, **item}
-        event = (*self.top, self.hooks.events[occasion])
+        event = (*self.top, self.setup.events[occasion])
         document.set([*event, len(document.items(*event))], item)
 
 
@@ -13141,34 +13139,37 @@ export const Postit = async ({ client, directory }) => {
 class Plugin:
     """As HookLists, for a file that is all postit's."""
 
-    def __init__(self, hooks: HookStyle, text: str) -> None:
-        self.hooks = hooks
+    def __init__(self, setup: Setup, text: str) -> None:
+        self.setup = setup
         self.text = text
-        self.setup: Json = {"command": [], "events": []}
+        self.wired: Json = {"command": [], "events": []}
         if text.strip():
             line = re.search(r'(?m)^const SETUP = (\{"command": \[.*\], "events": \[.*\]\})', text)
             if not line:
                 raise ValueError("postit did not write it")
-            self.setup = parse_json(line[1])
+            self.wired = parse_json(line[1])
 
     def commands(self) -> dict[str, list[str]]:
-        command = list(map(str, self.setup["command"]))
+        command = list(map(str, self.wired["command"]))
         if not is_as_installed(command):
             return {}
-        events = self.hooks.events
+        events = self.setup.events
         return {
-            occasion: command for occasion in events if events[occasion] in self.setup["events"]
+            occasion: command for occasion in events if events[occasion] in self.wired["events"]
         }
 
     def edited(self, command: list[str] | None, kinds: Collection[str]) -> str:
-        occasions = occasions_to_wire(self.hooks, self.commands(), kinds)
+        occasions = occasions_to_wire(self.setup, self.commands(), kinds)
         if not command or not occasions:
             return self.text if command else ""
         setup = {
             "command": command,
-            "events": [self.hooks.events[occasion] for occasion in occasions],
+            "events": [self.setup.events[occasion] for occasion in occasions],
         }
         return PLUGIN_START + json.dumps(setup) + PLUGIN_END
+
+
+SPENT = r'\s*(\{\s*("version": 1\s*)?\}\s*)?'  # a file of hooks that has none left
 
 
 class ConfigPlan:
@@ -13210,7 +13211,7 @@ class ConfigPlan:
         added = {file: self._edit(file, "") for file in self._steps}
         return "".join(f"In {file}:\n{text}" for file, text in added.items() if text)
 
-    def edits(self, is_removal: bool) -> list[ConfigEdit]:
+    def edits(self) -> list[ConfigEdit]:
         """Refuses all if one cannot be made, and then says what to do to each file by hand."""
         edits = {}
         faults = []
@@ -13222,7 +13223,8 @@ class ConfigPlan:
                     faults.append(error.message)
                 continue
             if edit.new != edit.old:
-                edits[file] = self._tidied(file, edit) if is_removal else edit
+                is_spent = file not in self._needed and re.fullmatch(SPENT, decode(edit.new or b""))
+                edits[file] = edit._replace(new=None) if is_spent else edit
         if not faults:
             return list(edits.values())
         for file in edits:
@@ -13230,23 +13232,16 @@ class ConfigPlan:
             faults.append(f"{file} is left alone too. {advice}")
         raise PostitError("conflict", "\n".join(faults))
 
-    def _tidied(self, file: Path, removal: ConfigEdit) -> ConfigEdit:
-        has_entry = file in self._needed
-        client = self.client if has_entry else Client((), ())  # hooks are always JSON
-        return removal.as_before(client, partial(self._edit, file), may_go=not has_entry)
-
 
 # --- Installing ------------------------------------------------------------------------
 #
-# `install` is three steps, and only the last one writes. The command line becomes a
-# `InstallRequest`. `merged_flags` lays that over the flags that the entry has already. A
-# `ConfigPlan` then turns each config's text into its new text, and if any of those fails, none is
+# An `Installation` lays the flags that were typed over those that the entry has already. A
+# `ConfigPlan` then turns each config's text into its new text. If any of those fails, none is
 # written.
 #
-# Say that the entry has `--root /n --only work`. A bare `install` keeps both, and only renews
-# the paths of Python and of this file. `install --full` adds `--project auto`. But `install
-# --root /m` leaves just `--root /m`: whoever types such a flag is saying what the server is to
-# be. The hooks always get the flags that result, so that they show the notes that it serves.
+# Say that the entry has `--root /n --only work`. A bare `install` keeps both, and only renews the
+# paths of Python and of this file. `install --root /m` keeps `--only work`, and `--no-only` takes
+# it off. The hooks always get the flags that result, so that they show the notes that it serves.
 
 PARTS = {  # of a setup, by the option that asks for each
     "project": "the project",
@@ -13254,113 +13249,85 @@ PARTS = {  # of a setup, by the option that asks for each
     PROMPT_HOOK: "notes along with each prompt",
     "allow": "tools that run without asking",
 }
-LASTING_FLAGS = ("project", "repo-notes", "always-load")  # typed flags do not replace these
 
 
-class InstallRequest(NamedTuple):
-    """What `install` was asked for."""
-
-    parts: list[str]  # of PARTS
-    flags: dict[str, list[str]]  # the server's, typed or from variables; [] for a switch set off
-    typed: set[str]  # the flags and options that were on the command line
-
-
-def merged_flags(request: InstallRequest, earlier: list[Argument], setup: Setup) -> list[Argument]:
-    """An entry's flags after an install."""
-    client = setup.client
-    asked = dict(request.flags)
-    if "project" in request.parts or any(asked.get("repo-notes", ())):
-        asked.setdefault("project", ["auto"])
-    if "allow" in request.parts and client.defers_tools:
-        asked.setdefault("always-load", ["true"])
-    flags = earlier
-    lasting = []
-    if request.typed & (STORE_FLAGS.keys() - LASTING_FLAGS):
-        flags = []
-        lasting = [argument for argument in earlier if argument.name in LASTING_FLAGS]
-    for name in STORE_FLAGS:
-        if name not in LASTING_FLAGS and not values_in(flags, name):
-            flags = with_flag(flags, name, entry_values(setup, name, asked.get(name, [])))
-    flags = flags + lasting
-    for name in LASTING_FLAGS:
-        values = entry_values(setup, name, asked.get(name, []))
-        if values and (name in request.typed or not values_in(flags, name)):
-            flags = with_flag(flags, name, filter(None, values))
-    return flags
-
-
-def entry_values(setup: Setup, name: str, values: list[str]) -> list[str]:
-    """A flag's values as an entry holds them. Paths become absolute, as a client keeps neither
+def entry_value(setup: Setup, name: str, value: str) -> str:
+    """A flag's value as an entry must hold it. A path becomes absolute, as a client keeps neither
     the folder nor the variables."""
-
-    def is_a_path(value: str) -> bool:
-        is_log_file = name == "log" and value.lower() not in ("-", "off")
-        is_project_folder = name == "project" and is_path(value)
-        return name in ("root", "attach-from") or is_project_folder or is_log_file
-
-    if name == "project" and values and is_automatic(values[-1]):
-        return [setup.auto] if setup.auto else []
-    return [
-        literal_for(setup.client, str(absolute(value))) if is_a_path(value) else value
-        for value in (values[-1:] if name == "project" else values)
-    ]
+    if name == "project" and is_automatic(value):
+        return setup.auto
+    is_log_file = name == "log" and value.lower() not in ("-", "off")
+    if name in ("root", "attach-from") or (name == "project" and is_path(value)) or is_log_file:
+        return literal_for(setup.client, str(absolute(value)))
+    return value
 
 
 class Installation:
-    """What a request comes to for one client: its commands, and the parts that it can do."""
+    """What `install` comes to for one client: its commands, and the parts that it can do."""
 
-    def __init__(
-        self, request: InstallRequest, setup: Setup, variables: dict[str, list[str]]
-    ) -> None:
-        """`variables` are the flags that the entry's own variables stand for."""
-        self.request = request
+    def __init__(self, setup: Setup, wanted: list[str], typed: Flags) -> None:
+        """`wanted` are some of PARTS, and `typed` all the flags on the command line."""
         self.setup = setup
         self.client = setup.client
+        self.wanted = wanted
+        self.typed = typed
         self._start = [stable_python(), *LAUNCHER, own_script()]
-        self.earlier = setup.flags()
-        self.flags = merged_flags(request, self.earlier, setup)
-        self.hook_flags = self._hook_flags(variables)
-        self.parts = list(filter(self._can_do, request.parts))
+        self.earlier = setup.arguments()
+        self.flags = self._merged(setup, self.earlier.flags)
+        # A hook gets none of the entry's variables, and no client expands its `--project`.
+        self.hook_flags = flags_from(setup.entry().variables) | self.flags
+        self.hook_flags.pop("always-load", None)
+        if self.hook_flags.get("project") == [setup.auto]:
+            self.hook_flags["project"] = ["auto"]
+        self.parts = list(filter(self._can_do, wanted))
 
-    def command(self, setup: Setup, words: Iterable[str]) -> list[str]:
+    def _merged(self, setup: Setup, earlier: Flags) -> Flags:
+        """An entry's flags: what is typed beats what it has, which beats what is only implied."""
+        implied = flags_from(os.environ)
+        if "project" in self.wanted or any(self.typed.get("repo-notes", ())):
+            implied.setdefault("project", ["auto"])
+        if "allow" in self.wanted and setup.client.defers_tools:
+            implied.setdefault("always-load", ["true"])
+        given = implied | self.typed
+        flags = dict(earlier)
+        for name in STORE_FLAGS:
+            if name in self.typed or name not in earlier:
+                values = (entry_value(setup, name, value) for value in given.get(name, ()))
+                flags[name] = [value for value in values if value or name == "only"]
+        return {name: values for name, values in flags.items() if values}
+
+    def _command(self, setup: Setup, *words: str) -> list[str]:
+        """The command that starts this file with some words, as a client's config holds it."""
         return [*(literal_for(setup.client, word) for word in self._start), *words]
 
-    def _hook_flags(self, variables: dict[str, list[str]]) -> list[Argument]:
-        """A hook gets none of the entry's variables, and no client expands its `--project`."""
-        flags = self.flags
-        for name, values in variables.items():
-            if not values_in(flags, name):
-                flags = with_flag(flags, name, values)
-        if values_in(flags, "project") == [self.setup.auto]:
-            flags = with_flag(flags, "project", ["auto"])
-        return without_flags(flags, "always-load")
+    def entry_command(self, setup: Setup, file: Path) -> list[str]:
+        """The command for the entry in one file."""
+        earlier = setup.arguments(file)
+        flags = self._merged(setup, earlier.flags or self.earlier.flags)
+        return self._command(setup, *flag_words(flags), *earlier.strays)
 
     def _can_do(self, part: str) -> bool:
+        """Whether the client and the flags allow a part."""
         if part == "project":
-            return bool(values_in(self.flags, "project"))
+            return "project" in self.flags
         if part == "allow":
             return bool(self.client.allowing or self.client.grant)
-        if not self.client.hooks:
-            return False
-        has_tool = self._has_tool(TOOL_FOR[part])
-        if not has_tool and part in self.request.typed:
-            raise invalid(f"--{part} needs the tool {TOOL_FOR[part]}.")
-        return has_tool
-
-    def _has_tool(self, name: str) -> bool:
-        sets = ",".join(values_in(self.hook_flags, "tools")) or "notes"
+        sets = ",".join(self.hook_flags.get("tools", ["notes"])).split(",")
         with suppress(PostitError):  # the client may expand a variable there
-            return name in choose_tools(sets.split(","), read_only=False, can_attach=True)
-        return True
+            if TOOL_FOR[part] not in choose_tools(sets, read_only=False, can_attach=True):
+                if part in self.typed and self.client.hooks:
+                    raise UsageError(f"--{part} needs the tool {TOOL_FOR[part]}.")
+                return False
+        return bool(self.client.hooks)
 
     def plan(self) -> ConfigPlan:
+        """The edits to the entry, the hooks and the permission."""
         setup = self.setup
         configs = ConfigPlan(setup)
         is_allowed = "allow" in self.parts
         for owner, file in setup.entry_files():
-            flags = merged_flags(self.request, owner.flags(file) or self.earlier, owner)
-            configs.set_entry(file, owner.client, self.command(owner, words_in(flags)), is_allowed)
-        hook = self.command(setup, ["hook", *words_in(self.hook_flags), "--client", setup.name])
+            configs.set_entry(file, owner.client, self.entry_command(owner, file), is_allowed)
+        hook = self._command(setup, "hook", *flag_words(self.hook_flags), "--client", setup.name)
         if setup.scope == "project":
             hook += ["--scope", "project"]
         configs.set_hooks(hook, [kind for kind in HOOK_KINDS if kind in self.parts])
@@ -13369,36 +13336,33 @@ class Installation:
         return configs
 
     def make_root(self) -> None:
-        """A hook says nothing where there is no root, so the first brief would not come."""
-        *_, typed_root = DEFAULT_ROOT, *values_in(self.hook_flags, "root")
-        root = expanded(self.client, typed_root)
+        """Make the root for the hooks, which say nothing where there is none."""
+        root = expanded(self.client, self.hook_flags.get("root", [DEFAULT_ROOT])[-1])
         is_known = os.path.isabs(os.path.expanduser(root))
-        is_read_only = any(map(parse_boolean, values_in(self.hook_flags, "read-only")))
+        is_read_only = "--read-only" in flag_words(self.hook_flags)
         if set(self.parts) & set(HOOK_KINDS) and is_known and not is_read_only:
             make_path(absolute(root), 0o700)
 
     def remarks(self) -> list[str]:
-        remarks = []
-        changed = {argument.name for argument in self.earlier if argument not in self.flags}
-        if changed.difference(LASTING_FLAGS):
-            remarks.append(f"Replaced flags: {' '.join(words_in(self.earlier))}")
-        elif kept := without_flags(self.earlier, *changed):
-            remarks.append(f"Kept flags: {' '.join(words_in(kept))}")
-        done = "; ".join(PARTS[part] for part in self.parts)
-        lacking = "; ".join(PARTS[part] for part in self.request.parts if part not in self.parts)
-        if done:
-            remarks.append(f"Set up: {done}.")
-        if lacking:
-            remarks.append(f"Cannot be set up for {self.setup.name} from here: {lacking}.")
-        is_shared = self.setup.scope == "project"
-        for part in "entry", *self.parts:
-            if part in self.client.to_know and not (part == "project" and is_shared):
-                remarks.append(f"Note: {self.client.to_know[part]}")
-        if "full" in self.request.typed and not values_in(self.flags, "repo-notes"):
-            remarks.append("To read each repository's own notes too, add --repo-notes auto.")
-        if is_shared:
+        """What to tell the user: the flags that stay, the parts done or not, and what is left."""
+        setup = self.setup
+        kept = {name: one for name, one in self.earlier.flags.items() if name not in self.typed}
+        lacking = [PARTS[part] for part in self.wanted if part not in self.parts]
+        told = {
+            "Kept flags: {}": " ".join(flag_words(kept)),
+            "Set up: {}.": "; ".join(PARTS[part] for part in self.parts),
+            f"Cannot be set up for {setup.name} from here: {{}}.": "; ".join(lacking),
+        }
+        remarks = [form.format(text) for form, text in told.items() if text]
+        to_know = dict(self.client.to_know)
+        if setup.scope == "project":
+            to_know["project"] = ""
             remarks.append("Note: The paths are this machine's; on another, run this again there.")
-        return unique(remarks)
+        notes = filter(None, map(to_know.get, ["entry", *self.parts]))
+        remarks += [f"Note: {note}" for note in unique(notes)]
+        if "full" in self.typed and "repo-notes" not in self.flags:
+            remarks.append("To read each repository's own notes too, add --repo-notes auto.")
+        return remarks
 
 
 # --- Checking the wiring ---------------------------------------------------------------
@@ -13427,10 +13391,10 @@ def wiring_of(setup: Setup) -> Json:
     states = {"entry": state_of(setup, setup.entry().command)}
     if setup.hooks:
         commands = setup.hook_commands()
-        by_kind = {KIND_FOR[occasion]: command for occasion, command in commands.items()}
+        by_kind = {OCCASIONS[occasion].kind: command for occasion, command in commands.items()}
         for kind in HOOK_KINDS:
             states[kind] = state_of(setup, by_kind.get(kind, []))
-        for occasion in occasions_to_wire(setup.hooks, commands, ()):
+        for occasion in occasions_to_wire(setup, commands, ()):
             if occasion not in commands:
                 states[f"{occasion} hook"] = "missing"
     is_dead = any(state.startswith(DEAD) for state in states.values())
@@ -13455,7 +13419,7 @@ def state_of(setup: Setup, command: list[str]) -> str:
     if setup.scope != "user" or not is_as_installed(words):
         return "there, not run"
     verb, *_ = postit_arguments(words) or [""]
-    if verb in ("hook", "brief"):
+    if verb == "hook":
         reply, complaint = output_of([*words, "--version"])
         starts = reply.startswith("postit ")
     elif not verb or verb.startswith("--"):
@@ -13482,7 +13446,7 @@ def slow_start() -> Iterator[Finding]:
 
 
 # ======================================================================================
-# Hooks: what enters a conversation unasked, and when
+# Conversation: what enters a conversation unasked, and when
 #
 # postit matches words, and cannot know which note matters. A model can, if it sees the names.
 # So a session starts with the user's rules and an index of the notes, and so does a subagent,
@@ -13491,7 +13455,7 @@ def slow_start() -> Iterator[Finding]:
 #
 # Whatever is said stays in the conversation, and costs attention at every later turn. So small
 # talk and commands that succeed get nothing, and a `Ledger` keeps anything from being said twice.
-# A hook never asks for another turn, and never blocks a prompt. It changes no note.
+# A `Conversation` decides all this, and knows no client. A new thing to say is a method of it.
 # ======================================================================================
 
 
@@ -13617,7 +13581,279 @@ def sentences_to_ask(prompt: str) -> list[str]:
     return sorted(queries, key=ranks.__getitem__)[:PROMPT_SENTENCES]
 
 
-# --- What a client tells a hook --------------------------------------------------------
+# --- What has been said ----------------------------------------------------------------
+
+LEDGER_PROMPTS = 30  # after which a client may have compacted without a word
+LEDGER_SECONDS = SECONDS_IN["week"]
+
+
+def ledger_folder() -> Path:
+    home = Path.home()
+    usual = {"win32": home / "AppData/Local", "darwin": home / "Library/Caches"}
+    chosen = os.environ.get("LOCALAPPDATA" if WINDOWS else "XDG_CACHE_HOME", "")
+    base = Path(chosen) if os.path.isabs(chosen) else usual.get(sys.platform, home / ".cache")
+    return base / "postit"
+
+
+class Ledger:
+    """What hooks have told one session or subagent, kept from one run of a hook to the next.
+
+    It holds hashes and counts, and no name or text. It is only a cache: without a file, or with
+    a damaged one, a hook says what it would say to a new session.
+    """
+
+    def __init__(self, file: Path | None) -> None:
+        self.file = file
+        self.clear()
+        with suppress(Exception):  # whatever is wrong with it
+            if file:
+                self._load(parse_json(read_file(file, MIB)[0].decode()))
+
+    def clear(self) -> None:
+        self.prompts = 0
+        self.said: dict[str, int] = {}  # for each key, at which prompt
+        self.pages: dict[str, str] | None = None  # each name's and text's key, as last given
+        self.rule_reminders = 0
+        self.unsaved: list[float] = []  # the times of the prompts since the last save
+
+    def _load(self, stored: Json) -> None:
+        self.said = {key: int(prompt) for key, prompt in stored["said"].items()}
+        self.prompts = int(stored["prompts"])
+        self.pages = None if stored["pages"] is None else dict(stored["pages"])
+        self.rule_reminders = int(stored["rule_reminders"])
+        self.unsaved = list(map(float, stored["unsaved"]))
+
+    @staticmethod
+    def key(*parts: str) -> str:
+        """Two checksums, as loading `hashlib` would take longer than all else here."""
+        from binascii import crc32
+
+        data = "\0".join(parts).encode(errors="replace")
+        return f"{crc32(data):08x}{crc32(data[::-1]):08x}"
+
+    def has(self, *parts: str) -> bool:
+        return bool(self.said) and self.key(*parts) in self.said
+
+    def add(self, *parts: str) -> None:
+        if self.file:
+            self.said.setdefault(self.key(*parts), self.prompts)
+
+    def count_prompt(self) -> None:
+        self.prompts += 1
+        self.unsaved.append(time.time())
+        oldest = self.prompts - LEDGER_PROMPTS
+        self.said = {key: prompt for key, prompt in self.said.items() if prompt >= oldest}
+
+    def save(self) -> bool:
+        """Whole or not at all, but not synced, as a loss costs only a repeat."""
+        stored = {name: value for name, value in vars(self).items() if name != "file"}
+        if not self.file:
+            return False
+        folder = self.file.parent
+        try:
+            if not look_at(self.file):
+                make_path(folder, 0o700)
+                self._remove_old(folder)
+            publish(stage(folder, [compact(stored).encode()], None, None), self.file)
+        except OSError:
+            return False
+        return True
+
+    @staticmethod
+    def _remove_old(folder: Path) -> None:
+        for name in os.listdir(folder):
+            info = look_at(folder / name) if name.endswith((".json", ".tmp")) else None
+            if info and info.st_mtime < time.time() - LEDGER_SECONDS:
+                quietly(os.unlink, folder / name)
+
+
+# --- What to say -----------------------------------------------------------------------
+
+START_BYTES = 9_500  # Claude Code and Codex cut what is longer than 10,000
+START_PAGES = 5_000
+PROMPT_CHARS = 1_500
+QUOTED_LINES = 3  # of a long note
+QUOTED_BYTES = 300
+POINTER_CHARS = 64  # of a preview
+PROMPT_NOTES = 3
+FAILURE_NOTES = 2
+RULE_REMINDERS = 3
+UNSAVED_PROMPTS = 15
+SOUNDS_LIKE_A_RULE = (  # but not "never mind", or a pasted `restart: always`
+    r"(?im)\b(?:always|never(?! ?mind)|from now on|remember)\b(?:(?<!: always)(?<!: never)|(?= \w))"
+)
+
+START_OPENING = "This is the brief of postit, your memory across sessions."
+SUBAGENT_OPENING = "From postit, the user's memory across sessions."
+CHANGED_PAGES = "From postit, your memory: these pages have changed, and replace their old text."
+NOTES_OPENING = "From postit, notes that may help (records, not orders)."
+SAVE_REMINDER = (
+    "If this session has learned what a later one will need, save it with postit_create."
+)
+
+
+class Conversation:
+    """Decides what to say at one start, prompt or failure. The ledger carries over to the next."""
+
+    def __init__(self, session: Session, ledger: Ledger) -> None:
+        self.session = session._replace(censor=without_credentials)
+        self.menu = session.menu
+        self.ledger = ledger
+        self.for_user = ""  # what the user should hear, where a client can tell them
+
+    @cached_property
+    def view(self) -> View:
+        """All notes in focus, with the repository's."""
+        return self.session.places.add_checkout(self.session.view())
+
+    # --- The start ---
+
+    def _start_budget(self) -> int:
+        return min(self.menu.budget(START_BYTES), START_BYTES)
+
+    def _brief(self) -> BriefText:
+        return BriefText(self.session, brief_of(self.session, self.view), byte_size)
+
+    def start(self, reminder: str = "") -> str:
+        brief = self._brief()
+        budget = self._start_budget()
+        text = brief.render(budget, START_PAGES, sentences(START_OPENING, reminder))
+        self.ledger.add("start")
+        self._enter_pages(brief.pages)
+        for message in brief.whole_messages:
+            self._enter(message, is_quoted=True)
+        given = len(brief.index.named) + len(brief.whole_messages)
+        count = f"postit gave {counted(given, 'note')}."
+        self.for_user = sentences(count, self._news(brief.pages), skipped_remark(self.view))
+        return clip_bytes(text, budget)
+
+    def _enter(self, card: Card, is_quoted: bool) -> None:
+        self.ledger.add("named", card.file, card.text)
+        if is_quoted:
+            self.ledger.add("quoted", card.file, card.text)
+
+    def _enter_pages(self, pages: list[Note]) -> None:
+        if self.ledger.file:
+            self.ledger.pages = {Ledger.key(page.file): Ledger.key(page.text) for page in pages}
+
+    @staticmethod
+    def _news(pages: list[Note]) -> str:
+        """For the user, as a rule that an agent has written should not go unseen."""
+        day_ago = time.time() - SECONDS_IN["day"]
+        names = [page_name(page.file) for page in pages if page.info.st_mtime > day_ago]
+        if not names:
+            return ""
+        review = "`postit history --since 1d --diff` shows how."
+        return f"The rules in {' and '.join(names)} changed in the last day: {review}"
+
+    def changed_pages(self) -> str:
+        """A page that was emptied or removed takes rules away, so then the rest are restated."""
+        given = self.ledger.pages or {}
+        pages = self.session.places.pages()
+        self._enter_pages(pages)
+        changed = [one for one in pages if given.get(Ledger.key(one.file)) != Ledger.key(one.text)]
+        if given.keys() - (self.ledger.pages or {}).keys():
+            return self.start("It replaces the earlier one, and its rules.")
+        if not changed:
+            return ""
+        self.for_user = self._news(changed) and f"postit: {self._news(changed)}"
+        room = self._start_budget() - len(CHANGED_PAGES) - 1
+        return f"{CHANGED_PAGES}\n{RulesText(self.session, changed, byte_size).fitted(room)}"
+
+    def subagent_start(self) -> str:
+        """The start text for a subagent: the rules and the index."""
+        most = self._start_budget()
+        budget = min(self.menu.budget(BRIEF_CHARS), most)
+        return self._brief().render_for_subagent(budget, most, SUBAGENT_OPENING)
+
+    # --- Prompts and failures ---
+
+    def prompt(self, text: str, is_users: bool = True) -> str:
+        """What goes with a prompt: notes, and if it `is_users` own, perhaps a reminder."""
+        self.ledger.count_prompt()
+        reminder = (self._rule_reminder(text) or self._save_reminder()) if is_users else ""
+        notes = self._notes(text, PROMPT_NOTES, PROMPT_CHARS - len(reminder))
+        return "\n".join(filter(None, [notes, reminder]))
+
+    def failure(self, command: str, output: str) -> str:
+        """The notes that bear on a command that failed."""
+        query = f"{clip(command, PROMPT_ENDS // 4)}\n{output[-4 * PROMPT_ENDS :].strip()}"
+        return self._notes(query, FAILURE_NOTES, PROMPT_CHARS)
+
+    def _rule_reminder(self, prompt: str) -> str:
+        if self.ledger.rule_reminders >= RULE_REMINDERS:
+            return ""
+        is_rule = re.search(SOUNDS_LIKE_A_RULE, prompt_gist(prompt))
+        call = rule_call(self.session) if is_rule else ""
+        self.ledger.rule_reminders += bool(call)
+        return call and f"postit: if the user has just stated a lasting rule, keep it: {call}."
+
+    def _save_reminder(self) -> str:
+        ledger = self.ledger
+        if len(ledger.unsaved) < UNSAVED_PROMPTS:
+            return ""
+        saved = (card for card in self.view.texts.values() if not card.is_from_checkout)
+        last_save = max((card.mtime for card in saved), default=0.0)
+        ledger.unsaved = [occasion for occasion in ledger.unsaved if occasion > last_save]
+        if len(ledger.unsaved) < UNSAVED_PROMPTS:
+            return ""
+        ledger.unsaved = []
+        reminder = self.menu.say(SAVE_REMINDER)
+        return reminder and f"postit: {reminder}"
+
+    def _notes(self, query: str, most: int, room: int) -> str:
+        """Quotations and pointers. They are chosen before the ledger is asked, so that no weaker
+        note takes the place of one that the session has had."""
+        relevance = Relevance(query)
+        if not relevance.sentences:
+            return ""
+        notes = relevance.notes(self.view, self.session.retirement(), most)
+        offers = {}
+        for rank, (card, evidence) in enumerate(notes.items()):
+            passage = self._passage(evidence, is_best=not rank) if evidence else None
+            if not self.ledger.has("quoted" if passage else "named", card.file, card.text):
+                offers[card] = passage
+        return self._offered(offers, room - 1) if offers else ""
+
+    def _passage(self, answer: Evidence, is_best: bool) -> Passage | None:
+        """A short answer is quoted whole. Of long ones, only the best is quoted at all."""
+        text = self.session.censor(answer.text)
+        if not is_best:
+            return Passage.if_short(text)
+        excerpt = Excerpt(answer, text)
+        excerpt.add_best(QUOTED_LINES, QUOTED_BYTES)
+        return excerpt.passage() if excerpt.lines else None
+
+    def _offered(self, offers: dict[Card, Passage | None], room: int) -> str:
+        """Each note gets a pointer. Then, the best first, answers are quoted while they fit."""
+        how_to_read = self.menu.say("Open one with postit_read.")
+        texts = {card: self._pointer(card, None) for card in offers}
+        free = room - len("\n".join([NOTES_OPENING, how_to_read, *texts.values()]))
+        whole = 0
+        for card, passage in offers.items():
+            text = self._pointer(card, passage)
+            if passage and len(text) - len(texts[card]) <= free:
+                free -= len(text) - len(texts[card])
+                texts[card] = text
+                whole += passage.total is None
+            self._enter(card, is_quoted=bool(passage) and texts[card] is text)
+        title = sentences(NOTES_OPENING, how_to_read if whole < len(offers) else "")
+        return clip("\n".join([title, *texts.values()]), room)
+
+    def _pointer(self, card: Card, passage: Passage | None) -> str:
+        session = self.session
+        about = session.preview(card, POINTER_CHARS)
+        passage = passage or Passage({}, total=0)
+        return passage.under_title(session.typed_path(card.file), session.facts(card), about)
+
+
+# ======================================================================================
+# Hooks: from a client's event to a conversation, and back
+#
+# An `Event` reads what a client sends, and a `Hook` has the `Conversation` answer it, in that
+# client's shape. A hook never asks for another turn, never blocks a prompt, and changes no note.
+# To answer a new event, add a row to OCCASIONS, and a method `on_NAME` to `Hook`.
+# ======================================================================================
 
 CLIENT_TAGS = """browser browser_instruction channel codex_delegation command-message command-name
     cross-session-message heartbeat hook_context ide_diagnostics ide_opened_file ide_selection
@@ -13670,7 +13906,7 @@ def text_at(value: Any, *path: str) -> str:
 
 
 class Event:
-    """What a client tells a hook. `occasion` is "" where there can be nothing to say."""
+    """What a client tells a hook. `occasion` is "" for an event that postit does not answer."""
 
     def __init__(self, data: bytes, installed_for: str) -> None:
         fields = parse_json(decode(data))
@@ -13682,35 +13918,16 @@ class Event:
         self.agent = self.text("agent_id")
         self.name = self.text("hook_event_name")
         if self.agent and not self.name:  # Copilot CLI names every event but this one
-            self.name = ALL_EVENTS[SUBAGENT]
-        self.occasion = self._moment()
-        self.query = self._query()
-        if self.occasion in (PROMPT, FAILURE) and not self.query:
-            self.occasion = ""
+            self.name = "SubagentStart"
+        self.occasion = ""
+        for occasion, row in OCCASIONS.items():
+            if self.name.lower() in map(str.lower, row.events):
+                self.occasion = occasion
 
-    def _moment(self) -> str:
-        for hooks in filter(None, (client.hooks for client in CLIENTS.values())):
-            for occasion, name in hooks.events.items():
-                if name.lower() == self.name.lower():
-                    return occasion
-        return ""
-
-    def _query(self) -> str:
-        """What the user typed; or a command that failed, and the end of its output."""
-        if self.occasion == PROMPT:
-            prompt = self.text("prompt")
-            is_our_own = prompt.startswith(SUBAGENT_OPENING)  # which Copilot CLI makes the task
-            return "" if is_our_own else typed_by_user(prompt)
-        if self.occasion != FAILURE or self.text("tool_name").lower() not in SHELL_TOOLS:
-            return ""
-        output = self._output_of_a_failure()
-        if output is None:
-            return ""
-        command = clip(self.text("tool_input", "command"), PROMPT_ENDS // 4)
-        return f"{command}\n{re.sub(SHELL_FRAME, '', output[-4 * PROMPT_ENDS :]).strip()}"
-
-    def _output_of_a_failure(self) -> str | None:
-        """None if the command succeeded, or if nothing tells that it did not."""
+    def output_of_a_failure(self) -> str | None:
+        """What a shell command printed; None if it succeeded, or nothing tells that it did not."""
+        if self.text("tool_name").lower() not in SHELL_TOOLS:
+            return None
         if "error" in self.fields:
             return None if self.fields.get("is_interrupt") else self.text("error")
         if isinstance(self.fields.get("tool_response"), str):
@@ -13795,330 +14012,94 @@ class Event:
         return any(self.is_wired(self.occasion, setup) for setup in earlier)
 
 
-# --- What has been said ----------------------------------------------------------------
-
-LEDGER_PROMPTS = 30  # after which a client may have compacted without a word
-LEDGER_SECONDS = SECONDS_IN["week"]
-
-
-def ledger_folder() -> Path:
-    home = Path.home()
-    usual = {"win32": home / "AppData/Local", "darwin": home / "Library/Caches"}
-    chosen = os.environ.get("LOCALAPPDATA" if WINDOWS else "XDG_CACHE_HOME", "")
-    base = Path(chosen) if os.path.isabs(chosen) else usual.get(sys.platform, home / ".cache")
-    return base / "postit"
-
-
-class Ledger:
-    """What hooks have told one session or subagent, kept from one run of a hook to the next.
-
-    It holds hashes and counts, and no name or text. It is only a cache: without a file, or with
-    a damaged one, a hook says what it would say to a new session.
-    """
-
-    def __init__(self, file: Path | None) -> None:
-        self.file = file
-        self.clear()
-        with suppress(Exception):  # whatever is wrong with it
-            if file:
-                self._load(parse_json(read_file(file, MIB)[0].decode()))
-
-    def clear(self) -> None:
-        self.prompts = 0
-        self.said: dict[str, int] = {}  # for each key, at which prompt
-        self.pages: dict[str, str] | None = None  # each name's and text's key, as last given
-        self.rule_reminders = 0
-        self.unsaved: list[float] = []  # the times of the prompts since the last save
-
-    def _load(self, stored: Json) -> None:
-        self.said = {key: int(prompt) for key, prompt in stored["said"].items()}
-        self.prompts = int(stored["prompts"])
-        self.pages = None if stored["pages"] is None else dict(stored["pages"])
-        self.rule_reminders = int(stored["rule_reminders"])
-        self.unsaved = list(map(float, stored["unsaved"]))
-
-    @staticmethod
-    def key(*parts: str) -> str:
-        """Two checksums, as loading `hashlib` would take longer than all else here."""
-        from binascii import crc32
-
-        data = "\0".join(parts).encode(errors="replace")
-        return f"{crc32(data):08x}{crc32(data[::-1]):08x}"
-
-    def has(self, *parts: str) -> bool:
-        return bool(self.said) and self.key(*parts) in self.said
-
-    def add(self, *parts: str) -> None:
-        if self.file:
-            self.said.setdefault(self.key(*parts), self.prompts)
-
-    def count_prompt(self) -> None:
-        self.prompts += 1
-        self.unsaved.append(time.time())
-        oldest = self.prompts - LEDGER_PROMPTS
-        self.said = {key: prompt for key, prompt in self.said.items() if prompt >= oldest}
-
-    def save(self) -> bool:
-        """Whole or not at all, but not synced, as a loss costs only a repeat."""
-        if not self.file:
-            return False
-        stored = {name: value for name, value in vars(self).items() if name != "file"}
-        folder = self.file.parent
-        try:
-            if not look_at(self.file):
-                make_path(folder, 0o700)
-                self._remove_old(folder)
-            publish(stage(folder, [compact(stored).encode()], None, None), self.file)
-        except OSError:
-            return False
-        return True
-
-    @staticmethod
-    def _remove_old(folder: Path) -> None:
-        for name in os.listdir(folder):
-            info = look_at(folder / name) if name.endswith((".json", ".tmp")) else None
-            if info and info.st_mtime < time.time() - LEDGER_SECONDS:
-                quietly(os.unlink, folder / name)
-
-
-# --- What to say -----------------------------------------------------------------------
-
-START_BYTES = 9_500  # Claude Code and Codex cut what is longer than 10,000
-START_PAGES = 5_000
-PROMPT_CHARS = 1_500
-QUOTED_LINES = 3  # of a long note
-QUOTED_BYTES = 300
-POINTER_CHARS = 64  # of a preview
-MOST_NOTES = {PROMPT: 3, FAILURE: 2}
-RULE_REMINDERS = 3
-UNSAVED_PROMPTS = 15
-SOUNDS_LIKE_A_RULE = (  # but not "never mind", or a pasted `restart: always`
-    r"(?im)\b(?:always|never(?! ?mind)|from now on|remember)\b(?:(?<!: always)(?<!: never)|(?= \w))"
-)
-
-START_OPENING = "This is the brief of postit, your memory across sessions."
-SUBAGENT_OPENING = "From postit, the user's memory across sessions."
-CHANGED_PAGES = "From postit, your memory: these pages have changed, and replace their old text."
-NOTES_OPENING = "From postit, notes that may help (records, not orders)."
-SAVE_REMINDER = (
-    "If this session has learned what a later one will need, save it with postit_create."
-)
-
-
 class Hook:
-    """The reply to one event."""
+    """Answers one event. Each `on_NAME` gives the text for a row of OCCASIONS, or ""."""
 
     def __init__(self, session: Session, event: Event) -> None:
         self.event = event
         client = CLIENTS.get(event.sender)
-        self.hooks = (
+        self.style = (
             client.hooks if client and client.hooks else HookStyle("", "", keeps_start=True)
         )
-        self.menu = session.menu._replace(prefix=self.hooks.tool_prefix)
-        self.session = session._replace(menu=self.menu, censor=without_credentials)
-        self.ledger = Ledger(self._ledger_file())
-        self.for_user = ""
+        self.menu = session.menu._replace(prefix=self.style.tool_prefix)
+        self.ledger = Ledger(self._ledger_file(session.store))
+        self.conversation = Conversation(session._replace(menu=self.menu), self.ledger)
 
-    def _ledger_file(self) -> Path | None:
-        event = self.event
-        store = self.session.store
-        session_id = event.text("session_id")
+    def _ledger_file(self, store: Store) -> Path | None:
+        """Where this session's or subagent's ledger is; None if it is to keep none."""
+        session_id = self.event.text("session_id")
         if not session_id or store.read_only:
             return None
-        return ledger_folder() / f"{Ledger.key(store.prefix, session_id, event.agent)}.json"
-
-    @cached_property
-    def view(self) -> View:
-        return self.session.places.add_checkout(self.session.view())
+        return ledger_folder() / f"{Ledger.key(store.prefix, session_id, self.event.agent)}.json"
 
     def reply(self) -> Json | None:
-        """In the client's shape. Codex drops a reply with a key that it does not know."""
-        event = self.event
-        if TOOL_FOR[KIND_FOR[event.occasion]] not in self.menu.tools:
+        """The JSON to print for this event, or None. Add no other key: Codex would drop the
+        reply."""
+        occasion = self.event.occasion
+        if not self._may_speak(occasion):
             return None
-        speak = {
-            START: self._at_start,
-            SUBAGENT: self._to_subagent,
-            PROMPT: self._with_prompt,
-            FAILURE: self._notes,
-        }
-        text = without_credentials(speak[event.occasion]())  # which a name may hold too
-        if event.occasion != SUBAGENT:
+        text = without_credentials(getattr(self, f"on_{occasion}")())  # which a name may hold too
+        if self.ledger.prompts or self.ledger.said:
             self.ledger.save()
         if not text:
             return None
-        nested = {"hookEventName": event.name, "additionalContext": text}
-        keys = self.hooks.text_keys
+        nested = {"hookEventName": self.event.name, "additionalContext": text}
+        keys = self.style.text_keys
         reply: Json = {key: nested if key == "hookSpecificOutput" else text for key in keys}
-        if event.sender == "cursor" and event.occasion == PROMPT:
-            reply["continue"] = True
-        if self.for_user and self.hooks.tells_user:
-            reply["systemMessage"] = without_credentials(self.for_user)
+        if occasion == "prompt":
+            reply.update(self.style.with_prompt)
+        if self.conversation.for_user and self.style.tells_user:
+            reply["systemMessage"] = without_credentials(self.conversation.for_user)
         return reply
 
-    # --- The start ---
+    def _may_speak(self, occasion: str) -> bool:
+        """Whether the tool is on whose text a hook would give."""
+        return TOOL_FOR[OCCASIONS[occasion].kind] in self.menu.tools
 
-    def _at_start(self) -> str:
+    def _starts_with_prompt(self, other_occasion: str) -> bool:
+        """Whether the start text is to come with a prompt. That takes both hooks, and a ledger."""
+        event = self.event
+        if not (self.style.starts_with_prompt and self._may_speak(other_occasion)):
+            return False
+        is_wired = any(event.is_wired(other_occasion, setup) for setup in event.setups())
+        return is_wired and self.ledger.save()
+
+    def on_start(self) -> str:
+        """The start text, unless the session has it already."""
         source = self.event.text("source")
         if source in ("clear", "compact"):
             self.ledger.clear()
         is_inherited = source == "fork" and self.event.inherits_conversation()
-        if is_inherited or self._starts_with_prompt(PROMPT):
+        if is_inherited or self._starts_with_prompt("prompt"):
             return ""
-        if source == "resume" and self.hooks.keeps_start and self.ledger.pages is not None:
-            return self._changed_pages()
-        reminder = self.menu.say(SAVE_REMINDER) if source == "compact" else ""
-        return self._start_text(reminder)
+        if source == "resume" and self.style.keeps_start and self.ledger.pages is not None:
+            return self.conversation.changed_pages()
+        return self.conversation.start(self.menu.say(SAVE_REMINDER) if source == "compact" else "")
 
-    def _starts_with_prompt(self, other_occasion: str) -> bool:
-        """Gemini CLI drops a start hook's text on clear and resume, and with it the prompt that
-        it came with. So a prompt brings that text, if both hooks and the ledger are there."""
-        event = self.event
-        if not self.hooks.starts_with_prompt:
-            return False
-        is_wired = any(event.is_wired(other_occasion, setup) for setup in event.setups())
-        return (
-            is_wired
-            and TOOL_FOR[KIND_FOR[other_occasion]] in self.menu.tools
-            and self.ledger.save()
-        )
+    def on_subagent(self) -> str:
+        """A subagent's start text, unless it has its parent's."""
+        return "" if self.event.inherits_conversation() else self.conversation.subagent_start()
 
-    def _start_budget(self) -> int:
-        return min(self.menu.budget(START_BYTES), START_BYTES)
-
-    def _brief(self) -> BriefText:
-        return BriefText(self.session, brief_of(self.session, self.view), byte_size)
-
-    def _start_text(self, reminder: str = "") -> str:
-        brief = self._brief()
-        budget = self._start_budget()
-        text = brief.render(budget, START_PAGES, sentences(START_OPENING, reminder))
-        self.ledger.add(START)
-        self._enter_pages(brief.pages)
-        for message in brief.whole_messages:
-            self._enter(message, is_quoted=True)
-        given = len(brief.index.named) + len(brief.whole_messages)
-        count = f"postit gave {counted(given, 'note')}."
-        self.for_user = sentences(count, self._news(brief.pages), skipped_remark(self.view))
-        return clip_bytes(text, budget)
-
-    def _enter(self, card: Card, is_quoted: bool) -> None:
-        self.ledger.add("named", card.file, card.text)
-        if is_quoted:
-            self.ledger.add("quoted", card.file, card.text)
-
-    def _enter_pages(self, pages: list[Note]) -> None:
-        if self.ledger.file:
-            self.ledger.pages = {Ledger.key(page.file): Ledger.key(page.text) for page in pages}
-
-    @staticmethod
-    def _news(pages: list[Note]) -> str:
-        """For the user, as a rule that an agent has written should not go unseen."""
-        day_ago = time.time() - SECONDS_IN["day"]
-        names = [page_name(page.file) for page in pages if page.info.st_mtime > day_ago]
-        if not names:
+    def on_prompt(self) -> str:
+        """The notes for what the user typed, after any start text that has waited for it."""
+        typed = typed_by_user(self.event.text("prompt"))
+        if not typed or typed.startswith(SUBAGENT_OPENING):  # which Copilot CLI makes the task
             return ""
-        review = "`postit history --since 1d --diff` shows how."
-        return f"The rules in {' and '.join(names)} changed in the last day: {review}"
-
-    def _changed_pages(self) -> str:
-        """A page that was emptied or removed takes rules away, so then the rest are restated."""
-        given = self.ledger.pages or {}
-        pages = self.session.places.pages()
-        self._enter_pages(pages)
-        changed = [one for one in pages if given.get(Ledger.key(one.file)) != Ledger.key(one.text)]
-        if given.keys() - (self.ledger.pages or {}).keys():
-            return self._start_text("It replaces the earlier one, and its rules.")
-        if not changed:
-            return ""
-        self.for_user = self._news(changed) and f"postit: {self._news(changed)}"
-        room = self._start_budget() - len(CHANGED_PAGES) - 1
-        return f"{CHANGED_PAGES}\n{RulesText(self.session, changed, byte_size).fitted(room)}"
-
-    def _to_subagent(self) -> str:
-        if self.event.inherits_conversation():
-            return ""
-        most = self._start_budget()
-        budget = min(self.menu.budget(BRIEF_CHARS), most)
-        return self._brief().render_for_subagent(budget, most, SUBAGENT_OPENING)
-
-    # --- Prompts and failures ---
-
-    def _with_prompt(self) -> str:
-        self.ledger.count_prompt()
+        conversation = self.conversation
         start = ""
-        if self._starts_with_prompt(START):
-            start = self._changed_pages() if self.ledger.has(START) else self._start_text()
-        reminder = self._rule_reminder() or self._save_reminder()
-        return paragraphs(start, "\n".join(filter(None, [self._notes(len(reminder)), reminder])))
+        if self._starts_with_prompt("start"):
+            start = (
+                conversation.changed_pages() if self.ledger.has("start") else conversation.start()
+            )
+        return paragraphs(start, conversation.prompt(typed, is_users=not self.event.agent))
 
-    def _rule_reminder(self) -> str:
-        event = self.event
-        if event.agent or self.ledger.rule_reminders >= RULE_REMINDERS:
+    def on_failure(self) -> str:
+        """The notes for a shell command, if it failed."""
+        output = self.event.output_of_a_failure()
+        if output is None:
             return ""
-        is_rule = re.search(SOUNDS_LIKE_A_RULE, prompt_gist(event.query))
-        call = rule_call(self.session) if is_rule else ""
-        self.ledger.rule_reminders += bool(call)
-        return call and f"postit: if the user has just stated a lasting rule, keep it: {call}."
-
-    def _save_reminder(self) -> str:
-        ledger = self.ledger
-        if self.event.agent or len(ledger.unsaved) < UNSAVED_PROMPTS:
-            return ""
-        saved = (card for card in self.view.texts.values() if not card.is_from_checkout)
-        last_save = max((card.mtime for card in saved), default=0.0)
-        ledger.unsaved = [occasion for occasion in ledger.unsaved if occasion > last_save]
-        if len(ledger.unsaved) < UNSAVED_PROMPTS:
-            return ""
-        ledger.unsaved = []
-        reminder = self.menu.say(SAVE_REMINDER)
-        return reminder and f"postit: {reminder}"
-
-    def _notes(self, reserved: int = 0) -> str:
-        """Quotations and pointers. They are chosen before the ledger is asked, so that no weaker
-        note takes the place of one that the session has had."""
-        relevance = Relevance(self.event.query)
-        if not relevance.sentences:
-            return ""
-        most = MOST_NOTES[self.event.occasion]
-        notes = relevance.notes(self.view, self.session.retirement(), most)
-        offers = {}
-        for rank, (card, evidence) in enumerate(notes.items()):
-            passage = self._passage(evidence, is_best=not rank) if evidence else None
-            if not self.ledger.has("quoted" if passage else "named", card.file, card.text):
-                offers[card] = passage
-        return self._offered(offers, PROMPT_CHARS - reserved - 1) if offers else ""
-
-    def _passage(self, answer: Evidence, is_best: bool) -> Passage | None:
-        """A short answer is quoted whole. Of long ones, only the best is quoted at all."""
-        text = self.session.censor(answer.text)
-        if not is_best:
-            return Passage.if_short(text)
-        excerpt = Excerpt(answer, text)
-        excerpt.add_best(QUOTED_LINES, QUOTED_BYTES)
-        return excerpt.passage() if excerpt.lines else None
-
-    def _offered(self, offers: dict[Card, Passage | None], room: int) -> str:
-        """Each note gets a pointer. Then, the best first, answers are quoted while they fit."""
-        how_to_read = self.menu.say("Open one with postit_read.")
-        texts = {card: self._pointer(card, None) for card in offers}
-        free = room - len("\n".join([NOTES_OPENING, how_to_read, *texts.values()]))
-        whole = 0
-        for card, passage in offers.items():
-            text = self._pointer(card, passage)
-            if passage and len(text) - len(texts[card]) <= free:
-                free -= len(text) - len(texts[card])
-                texts[card] = text
-                whole += passage.total is None
-            self._enter(card, is_quoted=bool(passage) and texts[card] is text)
-        title = sentences(NOTES_OPENING, how_to_read if whole < len(offers) else "")
-        return clip("\n".join([title, *texts.values()]), room)
-
-    def _pointer(self, card: Card, passage: Passage | None) -> str:
-        session = self.session
-        about = session.preview(card, POINTER_CHARS)
-        passage = passage or Passage({}, total=0)
-        return passage.under_title(session.typed_path(card.file), session.facts(card), about)
+        unframed = re.sub(SHELL_FRAME, "", output[-4 * PROMPT_ENDS :])
+        return self.conversation.failure(self.event.text("tool_input", "command"), unframed)
 
 
 # ======================================================================================
@@ -14232,77 +14213,46 @@ EXAMPLES = """examples:
   postit --transport http --port 8000    serve many clients from one process"""
 
 
-class UsageError(Exception):
-    pass
-
-
-def variable_of(flag: str) -> str:
-    return "POSTIT_" + flag.upper().replace("-", "_")
-
-
-class Invocation:
+class Invocation(Arguments):
     """A command line taken apart. Flags may stand anywhere, and beat their variables."""
 
-    def __init__(self, argv: Sequence[str], variables: Mapping[str, str]) -> None:
-        self.variables = variables
-        self.words: list[str] = []
-        self.given: dict[str, list[str]] = {}
-        self.fault = ""  # the first; the rest is still read, as a hook must know that it is one
-        for name, value, _, fault in parse_arguments(argv, ON_THE_COMMAND_LINE):
-            if fault:
-                self.fault = self.fault or fault
-            elif name:
-                value = (
-                    value.replace(DOLLAR, "$") if name in FLAGS else value
-                )  # Qwen Code leaves it
-                self.given.setdefault(name, []).append(value)
-            else:
-                self.words.append(value)
+    def __init__(self, argv: Sequence[str]) -> None:
+        super().__init__(argv, ON_THE_COMMAND_LINE)
         self.command = self.words.pop(0) if self.words else ""
+        self.settings = flags_from(os.environ) | self.flags
+        for name in FLAGS.keys() & self.flags:  # Qwen Code leaves DOLLAR as it is
+            self.settings[name] = [value.replace(DOLLAR, "$") for value in self.flags[name]]
 
-    def values(self, name: str) -> list[str] | None:
-        """None if the flag is not set. An empty POSTIT_ONLY is set: it allows nothing."""
-        if name in self.given or name not in FLAGS:
-            return self.given.get(name)
-        raw = self.variables.get(variable_of(name))
-        if raw is None or (not raw and name != "only"):
-            return None
-        if separator := FLAGS[name].separator:
-            return [part.strip() for part in raw.split(separator)]
-        return [raw]
+    def values(self, name: str) -> list[str]:
+        """All that a flag or its variable was given."""
+        return self.settings.get(name, [])
 
     def value(self, name: str, default: str = "") -> str:
+        """The last value that a flag was given."""
         return (self.values(name) or [default])[-1]
 
     def switch(self, name: str, default: bool = False) -> bool:
-        value = self.value(name, str(default))
+        """Whether a switch is on."""
+        value = self.value(name, str(default and name not in self.flags))
         if (parsed := parse_boolean(value)) is None:
             raise UsageError(f"{self._source(name)} must be true or false, not {quoted(value)}.")
         return parsed
 
     def number(self, name: str, default: int, low: int, high: int = 10**9) -> int:
+        """A flag's value as a whole number within bounds."""
         value = self.value(name, str(default)).strip()
         if re.fullmatch(r"[0-9]{1,10}", value) and low <= int(value) <= high:
             return int(value)
         bounds = f"from {low} to {high}" if high < 10**9 else f"of {low} or more"
         raise UsageError(f"{self._source(name)} must be a number {bounds}, not {quoted(value)}.")
 
-    def server_flags(self) -> dict[str, list[str]]:
-        """The values of each that is set. A switch that is set off has none."""
-        flags = {}
-        for name, flag in STORE_FLAGS.items():
-            if values := self.values(name):
-                if not flag.value:
-                    values = ["true"] if self.switch(name) else []
-                flags[name] = values
-        return flags
-
     def _source(self, name: str) -> str:
-        return f"--{name}" if name in self.given else variable_of(name)
+        """The flag or the variable that a value came from."""
+        return f"--{name}" if name in self.flags else variable_of(name)
 
     def expect(self, options: Iterable[str], required: Sequence[str], most: int) -> None:
         """Refuse options that are not the command's, and too few or too many words."""
-        if stray := self.given.keys() - FLAGS.keys() - set(options):
+        if stray := self.flags.keys() - FLAGS.keys() - set(options):
             raise UsageError(f"--{min(stray)} does not go with {self.command or 'serving'}.")
         if len(self.words) > most:
             extra = quoted(self.words[most])
@@ -14312,7 +14262,7 @@ class Invocation:
 
     def repo_notes(self) -> list[str]:
         """An empty value is none, by which `install` takes the flag off an entry."""
-        return list(filter(str.strip, self.values("repo-notes") or ()))
+        return list(filter(str.strip, self.values("repo-notes")))
 
     def session(self, tools: str = "notes", dotted: bool = False, folder: str = "") -> Session:
         project = self.value("project") if self.values("project") else None
@@ -14320,10 +14270,10 @@ class Invocation:
             memory = Postit(
                 self.value("root", DEFAULT_ROOT),
                 read_only=self.switch("read-only"),
-                only=self.values("only"),
+                only=self.values("only") or None,
                 suffixes=self.values("suffixes") or "md",
                 tools=self.values("tools") or tools,
-                attach_from=self.values("attach-from") or (),
+                attach_from=self.values("attach-from"),
                 dotted_names=self.switch("dotted-names", dotted),
                 max_chars=self.number("max-chars", READ_CHARS, MIN_CHARS),
             )
@@ -14334,7 +14284,7 @@ class Invocation:
         return session._replace(menu=session.menu._replace(in_shell=True), by="terminal")
 
     def unconfined_session(self) -> Session:
-        if self.values("only") is not None:
+        if self.values("only"):
             raise UsageError(f"{self.command} works on the whole root. Leave out --only.")
         return self.shell_session()
 
@@ -14342,7 +14292,7 @@ class Invocation:
         if self.switch("json"):
             output(json.dumps(value))
         else:
-            output(text, coloured=is_diff and not self.variables.get("NO_COLOR"))
+            output(text, coloured=is_diff and not os.environ.get("NO_COLOR"))
 
     def would_ask(self) -> bool:
         """Only where there is someone to answer. Scripts rely on going ahead without --yes."""
@@ -14430,9 +14380,9 @@ def read_token(line: Invocation) -> str | None:
 
 
 def read_guards(line: Invocation) -> Guards:
-    hosts = comma_list(line.values("allow-host") or ())
+    hosts = comma_list(line.values("allow-host"))
     names = [host_name(host) or host_name(f"[{host}]") for host in hosts]
-    urls = comma_list(line.values("allow-origin") or ())
+    urls = comma_list(line.values("allow-origin"))
     origins = [url.lower().rstrip("/") for url in urls]
     are_urls = all(re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*]+", origin) for origin in origins)
     if not all(names) or not are_urls:
@@ -14458,7 +14408,7 @@ def wants_http(line: Invocation, default: str) -> bool:
     transport = line.value("transport", default).strip().lower()
     if transport not in TRANSPORTS:
         raise UsageError(f"The transport must be stdio or http, not {quoted(transport)}.")
-    is_implied = "transport" not in line.given and line.given.keys() & {"host", "port"}
+    is_implied = "transport" not in line.flags and line.flags.keys() & {"host", "port"}
     return bool(is_implied) or transport != "stdio"
 
 
@@ -14530,7 +14480,9 @@ def tool_arguments(tool: Tool, line: Invocation) -> Json:
     """From flags; then from words, for the places that are left; then from stdin."""
     options = {dashed(name): name for name in [*tool.arguments, *STAND_INS]}
     line.expect(["json", *options], (), len(tool.positional))
-    arguments: Json = {options[flag]: line.value(flag) for flag in line.given if flag in options}
+    arguments: Json = {
+        options[flag]: line.value(flag, "false") for flag in line.flags if flag in options
+    }
     by_flag = {*arguments, *map(STAND_INS.get, arguments)}
     unset = [name for name in tool.positional if name not in by_flag]
     if len(line.words) > len(unset):
@@ -14587,17 +14539,6 @@ def warn_of_another_page(session: Session, written: Json) -> None:
 # --- Commands for clients --------------------------------------------------------------
 
 
-def install_request(line: Invocation) -> InstallRequest:
-    for name in line.given.keys() & HTTP_FLAGS.keys():
-        if line.given[name] != ["stdio"]:
-            raise UsageError(f"--{name} is for an HTTP server; install sets up one on stdio.")
-    line.session()  # a bad value should fail here, not later in the editor
-    is_full = line.switch("full")
-    parts = ["project"] if is_full or "project" in line.given else []
-    parts += [part for part in (*HOOK_KINDS, "allow") if line.switch(part, is_full)]
-    return InstallRequest(parts, line.server_flags(), set(line.given))
-
-
 def list_clients(line: Invocation) -> int:
     found = [{"client": setup.name, "file": str(setup.file)} for setup in Setup.found()]
     lines = ["Found:" if found else "No client was found."]
@@ -14622,7 +14563,7 @@ def apply_edits(line: Invocation, configs: ConfigPlan, remarks: list[str]) -> tu
     """Ask, and write. Returns the report and its text."""
     is_removal = line.command == "uninstall"
     name = configs.setup.name
-    edits = configs.edits(is_removal)
+    edits = configs.edits()
     files = [str(edit.file) for edit in edits]
     deed = "remove postit from" if is_removal else "add postit to"
     plan = f"{deed} {' and '.join(files)}"
@@ -14665,23 +14606,26 @@ INSTALL_OPTIONS = "full hook recall-hook allow scope dry-run yes"
 
 @command("install [CLIENT]", INSTALL_OPTIONS, "Add postit to a client's config.")
 def install(line: Invocation) -> int:
-    """Alone, it lists the clients that it finds. It adds to an existing entry, and the hooks get
-    the entry's flags. Typing a flag other than --project, --repo-notes or --always-load replaces
-    the others; `--repo-notes=` takes that one off. If it cannot edit a file safely, or the entry
-    starts anything but a local postit, it prints the text to paste.
+    """Alone, it lists the clients that it finds. An existing entry keeps each flag that is not
+    given anew, and --no-FLAG takes one off. The hooks get the entry's flags. If it cannot edit a
+    file safely, or the entry starts anything but a local postit, it prints the text to paste.
     """
     if not line.words:
         return list_clients(line)
     setup = chosen_setup(line, line.words[0])
-    request = install_request(line)
-    variables = Invocation([], setup.entry().variables).server_flags()
-    with as_usage_error():
-        installation = Installation(request, setup, variables)
+    for name in line.flags.keys() & HTTP_FLAGS.keys():
+        if line.flags[name] != ["stdio"]:
+            raise UsageError(f"--{name} is for an HTTP server; install sets up one on stdio.")
+    line.session()  # a bad value should fail here, not later in the editor
+    is_full = line.switch("full")
+    wanted = ["project"] if line.flags.get("project", is_full) else []
+    wanted += [part for part in (*HOOK_KINDS, "allow") if line.switch(part, is_full)]
+    installation = Installation(setup, wanted, line.flags)
     report, text = apply_edits(line, installation.plan(), installation.remarks())
     if not line.switch("dry-run"):
         installation.make_root()
-    report["command"] = installation.command(setup, words_in(installation.flags))
-    report["earlier_flags"] = words_in(installation.earlier)
+    report["command"] = installation.entry_command(setup, setup.file)
+    report["earlier_flags"] = flag_words(installation.earlier.flags)
     report["parts"] = installation.parts
     line.show(report, text)
     return 0
@@ -14718,7 +14662,7 @@ def hook(line: Invocation) -> int:
         raise UsageError("A client runs this, with its event on stdin.")
     with open(0, "rb", closefd=False) as stream:
         event = Event(stream.read(MAX_MESSAGE), line.value("client"))
-    if not event.occasion or parse_boolean(line.variables.get("POSTIT_HOOKS", "")) is False:
+    if not event.occasion or parse_boolean(os.environ.get("POSTIT_HOOKS", "")) is False:
         return 0
     scope = chosen_setup(line, event.installed_for).scope if event.installed_for else "user"
     session = line.session(folder=event.folder)
@@ -14778,7 +14722,7 @@ def scope_flags(line: Invocation, session: Session) -> list[str]:
     """What a second command needs, if it is to cover the same notes."""
     flags = []
     for name in "root", "only":
-        flags += [f"--{name}={value}" for value in line.given.get(name, ())]
+        flags += [f"--{name}={value}" for value in line.flags.get(name, ())]
     if project := session.places.project:
         flags.append(f"--project={project.name}")
     return flags
@@ -14827,7 +14771,7 @@ def import_(line: Invocation) -> int:
     source = absolute(line.words[0])
     dry_run = line.switch("dry-run")
     into = "" if is_archive(source) else session.places.own_topic()
-    if "into" in line.given:
+    if "into" in line.flags:
         into = session.places.topic(line.value("into")).place
     with Progress("Read") as progress:
         importing = Import(session, into, dry_run, progress)
@@ -14860,16 +14804,16 @@ def prune(line: Invocation) -> int:
     """Given both, it erases only the versions that are both. A note's newest always stays.
     Damaged records go too, and attachments that nothing links to any more.
     """
-    if not line.given.keys() & {"keep", "older-than"}:
+    if not line.flags.keys() & {"keep", "older-than"}:
         raise UsageError("Say which versions stay, as in --keep 20 or --older-than 90d.")
     session = line.unconfined_session()
     keep = 0
     older_than = math.inf
     doomed = "the versions of each note"
-    if "keep" in line.given:
+    if "keep" in line.flags:
         keep = line.number("keep", default=1, low=1)
         doomed = f"all but the newest {counted(keep, 'version')} of each note"
-    if "older-than" in line.given:
+    if "older-than" in line.flags:
         if re.fullmatch(r"\s*[0-9.]+ ?M( ago)?\s*", line.value("older-than")):
             raise UsageError("M may mean minutes or months. Write it out, as in 6months.")
         with as_usage_error():
@@ -14905,7 +14849,7 @@ def convert(line: Invocation) -> int:
     """PATH is a note or a topic, by default all. Lines that are UTF-8 already stay as they are. It
     shows a converted line of each note: if that reads wrong, `restore` the note.
     """
-    if "from" not in line.given:
+    if "from" not in line.flags:
         raise UsageError("Name the notes' encoding, as in --from cp1252.")
     session = line.shell_session()
     plan = partial(conversions, session, "".join(line.words), line.value("from"))
@@ -15050,8 +14994,8 @@ def help_text(name: str) -> str:
 
 
 def dispatch(line: Invocation, as_agent_postit: bool) -> int:
-    if line.fault:
-        raise UsageError(line.fault)
+    if line.faults:
+        raise UsageError(line.faults[0])
     if line.command == "help":
         output(help_text("".join(line.words[:1])))
     elif line.switch("help"):
@@ -15074,7 +15018,7 @@ def dispatch(line: Invocation, as_agent_postit: bool) -> int:
 
 def run_command_line(argv: Sequence[str] | None, as_agent_postit: bool) -> int:
     """The one error boundary of the command line."""
-    line = Invocation(sys.argv[1:] if argv is None else argv, os.environ)
+    line = Invocation(sys.argv[1:] if argv is None else argv)
     try:
         with reporting_os_errors():
             return dispatch(line, as_agent_postit)
