@@ -125,6 +125,7 @@ MAX_CONNECTIONS = 128
 READ_CHARS = 20_000
 LIST_CHARS = 8_000
 BRIEF_CHARS = 4_000
+START_BYTES = 9_500  # Claude Code and Codex cut what is longer than 10,000
 BRIEF_PAGES = 3_000  # of those, what the pages of rules can claim
 MIN_CHARS = 500
 
@@ -221,6 +222,45 @@ def clip_bytes(text: str, size: int) -> str:
         return text
     room = size - len("…".encode())
     return data[:room].decode(errors="ignore") + "…"
+
+
+Measure = Callable[[str], int]  # the size of a text, in characters or in bytes
+
+
+def fit(
+    title: str,
+    lines: Iterable[str],
+    room: int,
+    rest: Callable[[int], str],
+    has_more: bool = False,
+    size: Measure = len,
+) -> str:
+    """A title, and as many whole lines as fit the room, or else the start of the first.
+
+    If any is left out, or it `has_more` anyway, a last line says so: `rest` of the number kept.
+    """
+    kept = []
+    room -= size(title)
+    for line in lines:
+        kept.append(line)
+        room -= size(line) + 1
+        if room < 0:
+            break
+    if kept and (has_more or room < 0):
+        while len(kept) > 1 and room <= size(rest(len(kept))):
+            room += size(kept.pop()) + 1
+        ending = rest(len(kept))
+        if room <= size(ending):
+            shorten = clip if size is len else clip_bytes
+            kept[0] = shorten(kept[0], max(size(kept[0]) + room - size(ending) - 1, 40))
+        kept.append(ending)
+    return "\n".join([title, *kept]).strip("\n")
+
+
+def left_out(count: int, call: str = "") -> str:
+    """The line that ends a text which is cut, with the call that shows the rest."""
+    words = f"{count:,} more" if count else "Cut"
+    return f"[{words}: {call}]" if call else f"[{words}]"
 
 
 def quoted(value: object, width: int = 80) -> str:
@@ -408,9 +448,15 @@ def parse_time(text: str, what: str) -> float:
 BOM = "\ufeff"
 
 
+def codec_of(data: bytes) -> str:
+    """The codec that a byte order mark names, or else UTF-8."""
+    codec = json.detect_encoding(data)
+    return "utf-8" if codec.endswith(("le", "be")) else codec  # which it guesses from a NUL
+
+
 def decode(data: bytes, errors: str = "backslashreplace") -> str:
     """The text of UTF-8 or UTF-16 bytes. No code page is guessed: other bytes show as `\\xe9`."""
-    return data.decode(json.detect_encoding(data), errors).lstrip(BOM)
+    return data.decode(codec_of(data), errors).lstrip(BOM)
 
 
 def is_text(data: bytes) -> bool:
@@ -424,7 +470,7 @@ def is_text(data: bytes) -> bool:
 
 def rewrite(data: bytes, edit: Callable[[str], str]) -> bytes:
     """Edit the text of `data`, and encode it as it was. A ValueError if it is not all text."""
-    codec = json.detect_encoding(data)
+    codec = codec_of(data)
     whole = data.decode(codec)
     text = whole.lstrip(BOM)  # some tools add their own before one that is there
     return (whole.removesuffix(text) + edit(text)).encode(codec)
@@ -1578,7 +1624,6 @@ class Project(NamedTuple):
     reason: str = "--project names it"
     kin: tuple[str, ...] = ()  # projects whose notes and rules are in view too
     endings: tuple[str, ...] = ()  # of the topics that it may have had under another remote
-    former_name: str = ""  # under which release 1.1 kept its notes
 
     @classmethod
     def named(cls, name: str) -> Project:
@@ -3061,8 +3106,16 @@ class State(NamedTuple):
 
     @classmethod
     def at(cls, records: Iterable[Record], moment: float) -> State:
-        """From a note's records, newest first. The first one after the moment has a say too:
-        it may be a hand edit that was made long before it was recorded."""
+        """A note's state at a moment, from its records, newest first.
+
+        The last record before the moment tells, unless the first one after it knows better:
+
+            after it comes           then the note was
+            an earlier hand edit     as that edit left it
+            a later hand edit        as before; with no record, perhaps as that edit left it
+            a create, or an arrival  not there, unless the two are from different machines
+            any other                as before; with no record, unknown
+        """
         before = after = None
         for record in records:
             if record.moment <= moment:
@@ -3071,19 +3124,22 @@ class State(NamedTuple):
             after = record
         if after is None:
             return cls(before)
-        arrived = after.origin and (not before or before.file == after.file)
-        if after.action == "external":
-            if after.mtime <= moment:
-                return cls(after)
-            if before is None:
-                return cls(after, "it was written by hand since; this is its oldest known text")
-        elif before and before.machine != after.machine:  # it may have been another folder's then
-            return cls(before)
-        elif after.is_new or arrived:  # so the place was empty just before that
-            return cls(None, "it was removed by hand at an unknown time" if before else "")
-        if before is None:
-            return cls(None, "its history from that time is pruned or damaged", is_known=False)
-        return cls(before)
+        is_by_hand = after.action == "external"
+        if is_by_hand and after.mtime <= moment:
+            return cls(after)
+        if before:
+            is_arrival = after.is_new or (after.origin and after.file == before.file)
+            was_removed = is_arrival and after.machine == before.machine
+            return (
+                cls(None, "it was removed by hand at an unknown time")
+                if was_removed
+                else cls(before)
+            )
+        if is_by_hand:
+            return cls(after, "it was written by hand since; this is its oldest known text")
+        if after.is_new or after.origin:
+            return cls(None)
+        return cls(None, "its history from that time is pruned or damaged", is_known=False)
 
 
 # --- Diffs -----------------------------------------------------------------------------
@@ -3211,12 +3267,46 @@ class Located(NamedTuple):
     exists: bool
 
 
+class Mount:
+    """The folders in which a checkout keeps notes of its own, shown as in `repo:docs/adr`.
+
+    It is someone else's data. So it is only read, only below the folders that the user chose,
+    and never through a symlink, which could make a chosen folder of any other.
+    """
+
+    USUAL_FOLDERS = """docs/solutions docs/adr docs/decisions doc/adr .serena/memories
+        memory-bank"""
+
+    def __init__(self, top: Path, folders: Iterable[str]) -> None:
+        self.top = top
+        self.chosen: list[str] = []
+        for typed in folders:
+            folder = posixpath.normpath(typed.strip().replace("\\", "/"))
+            if folder == "." or "\0" in folder:
+                raise invalid(f"{quoted(typed)} is no folder for notes. Give one like docs/adr.")
+            self.chosen += self.USUAL_FOLDERS.split() if typed == "auto" else [folder]
+
+    def folders(self) -> list[str]:
+        """The `--repo-notes` folders that exist, as in `repo:docs/adr`."""
+        inside = (folder for folder in self.chosen if not re.search(LEADS_OUT + "|:", folder))
+        present = [folder for folder in unique(inside) if os.path.isdir(self.top / folder)]
+        return [REPOSITORY + one for one in present if real_path(self.top / one) == self.top / one]
+
+    def split(self, typed: str) -> tuple[str, str]:
+        """The chosen folder that a typed path is in, and the rest of the path."""
+        path = typed.lstrip("./")
+        folders = self.folders()
+        for folder in folders:
+            if f"{path}/".lower().startswith(f"{folder}/".lower()):
+                return folder, path[len(folder) + 1 :]
+        where = f"The repository's notes are in {name_a_few(folders) or 'none of its folders'}."
+        raise PostitError("not_found", f"No {quoted(path)}. {where}")
+
+
 class Store:
     """One root. It finds files by their typed names, reads them, and commits changes."""
 
-    is_checkout = False
-    top = ""  # what each of its places starts with
-    most_files: int | None = None  # to look at in one folder
+    mount: Mount | None = None
 
     def __init__(self, root: Path, suffixes: Suffixes, selection: Selection, read_only: bool):
         self.root = root
@@ -3252,8 +3342,15 @@ class Store:
 
     # --- Finding and reading ---
 
+    def mounts(self, typed: str | None) -> bool:
+        """Whether a name or a topic is in the mount."""
+        return bool(self.mount and typed and typed.lstrip("./").lower().startswith(REPOSITORY))
+
     def on_disk(self, place: str) -> str:
-        return self.prefix + place.removeprefix(self.top)
+        """The system's path for reading a place. A write never goes by this."""
+        if self.mount and self.mounts(place):
+            return f"{self.mount.top}/{place[len(REPOSITORY) :]}"
+        return self.prefix + place
 
     def locate_dir(
         self, parts: Sequence[str], spell: Callable[[str], str] = new_spelling, below: str = ""
@@ -3271,8 +3368,12 @@ class Store:
             dir = join(dir, filename)
         return Located(dir, True)
 
-    def locate(self, name: str, dir: str | None = None, below: str = "") -> Located:
+    def locate(self, name: str, dir: str | None = None) -> Located:
         """The file that a name means."""
+        below = ""
+        if self.mount and self.mounts(dir or name):
+            below, name = self.mount.split(join(dir or "", name))
+            dir = None
         folders, bare = split_name(name, dir)
         dir, dir_exists = self.locate_dir(folders, below=below)
         new = self.suffixes.new_filename(bare)
@@ -3455,59 +3556,6 @@ class Store:
                     undo.pop_all()
             with_retries(path.unlink)
         return raced
-
-
-class Checkout(Store):
-    """The folders in which a repository keeps notes of its own, as `repo:docs/adr`.
-
-    It is someone else's data. So it is only read, only below the folders that the user chose,
-    and never through a symlink, which could make a chosen folder of any other.
-    """
-
-    USUAL_FOLDERS = (
-        "docs/solutions", "docs/adr", "docs/decisions", "doc/adr", ".serena/memories",
-        "memory-bank",
-    )  # fmt: skip
-    is_checkout = True
-    top = REPOSITORY
-    most_files = MAX_REPOSITORY_FILES + 1
-
-    def __init__(self, root: Path, folders: Iterable[str], suffixes: Suffixes) -> None:
-        super().__init__(root, suffixes, Selection(None), read_only=True)
-        self.chosen: list[str] = []
-        for typed in folders:
-            folder = posixpath.normpath(typed.strip().replace("\\", "/"))
-            if folder == "." or "\0" in folder:
-                raise invalid(f"{quoted(typed)} is no folder for notes. Give one like docs/adr.")
-            self.chosen += self.USUAL_FOLDERS if typed == "auto" else [folder]
-
-    def folders(self) -> list[str]:
-        """Those that are there now, as places."""
-        inside = (folder for folder in self.chosen if not re.search(LEADS_OUT + "|:", folder))
-        present = [folder for folder in unique(inside) if os.path.isdir(self.root / folder)]
-        return [self.top + one for one in present if real_path(self.root / one) == self.root / one]
-
-    def _split(self, path: str) -> tuple[str, str]:
-        """The chosen folder that a path is in, and the rest of the path."""
-        folders = self.folders()
-        for folder in folders:
-            if f"{path}/".lower().startswith(f"{folder}/".lower()):
-                return folder, path[len(folder) + 1 :]
-        served = name_a_few(folders) or "none of its folders"
-        raise PostitError(
-            "not_found", f"No {quoted(path)}. The repository's notes are in {served}."
-        )
-
-    def locate_topic(self, dir: str) -> Located:
-        folder, rest = self._split(dir)
-        return self.locate_dir(split_dir(rest), below=folder)
-
-    def locate(self, name: str, dir: str | None = None, below: str = "") -> Located:
-        folder, rest = self._split(join(dir or "", name))
-        return super().locate(rest, None, folder)
-
-    def has_attachment(self, file: str) -> bool:
-        return False
 
 
 class Commit:
@@ -4037,7 +4085,7 @@ class Card:
         self.file = file
         self.dir = dir_of(file)
         self.reader = reader
-        self.is_from_checkout = reader.store.is_checkout
+        self.is_mounted = reader.store.mounts(file)
         self.signature = signature(info) if is_settled(info) else None
         self.size = info.st_size
         self.mtime = info.st_mtime
@@ -4055,7 +4103,7 @@ class Card:
     def moment(self) -> float | None:
         """When the note last changed. A checkout makes every file new, so there a property must
         tell; None if none does."""
-        if not self.is_from_checkout:
+        if not self.is_mounted:
             return self.mtime
         properties = Properties(self.text)
         return stated_time(properties.text("updated")) or stated_time(properties.text("date"))
@@ -4140,7 +4188,7 @@ class Card:
         if "archive" in place and is_archived(place):
             standing = standing._replace(is_withdrawn=True)
         is_pinned = standing.is_pinned or f"/{place}".endswith("/memory.md")
-        return standing._replace(is_pinned=not self.is_from_checkout) if is_pinned else standing
+        return standing._replace(is_pinned=not self.is_mounted) if is_pinned else standing
 
     def has_tag(self, tag: str) -> bool:
         """`home` is also had by a note with `home/garden`."""
@@ -4199,7 +4247,7 @@ class Reader:
                 card.fault = Skip.of(error)
             self.to_retry.add(card)
             return b""
-        if not data.isascii() or b"\0" in data[:2]:  # which UTF-16 has, if it lacks a BOM
+        if not data.isascii():
             card.is_text = is_text(data)
             data = decode(data).encode()
         if keep:
@@ -4589,7 +4637,7 @@ class Retirement:
     or leads in a circle, the note stays: the fact would otherwise vanish by a slip of the pen.
     """
 
-    def __init__(self, whole_view: Callable[[Store], View]) -> None:
+    def __init__(self, whole_view: Callable[[bool], View]) -> None:
         self._whole_view = cache(whole_view)  # seldom needed, and it looks at a whole store
         self._last: dict[str, Card | None] = {}  # of each note's line of successors
         self._now = time.time()
@@ -4608,7 +4656,7 @@ class Retirement:
     def _next(self, card: Card) -> Card | None:
         if card.standing.successor is None:
             return None
-        links = self._whole_view(card.reader.store).links
+        links = self._whole_view(card.is_mounted).links
         file = links.target(card.standing.successor, card.file)
         return links.files[file] if file else None
 
@@ -4637,7 +4685,7 @@ class Shelf:
 
     def __init__(self, dir: str) -> None:
         self.dir = dir
-        self.identity: tuple[int, int] | None = None  # of the folder, while notices come for it
+        self.watched: tuple[int, int] | None = None  # the device and inode that notices come for
         self.changed: set[str] = set()  # names, as the notices tell
         self.swept = 0.0
         self.clear()
@@ -4680,9 +4728,9 @@ class Notices:
         mask = self.CHANGES | self.ONLY_FOLDERS
         number = c_library().inotify_add_watch(self.descriptor, os.fsencode(folder), mask)
         if number >= 0:
-            self.shelves.get(number, shelf).identity = None  # a moved folder keeps its number
+            self.shelves.get(number, shelf).watched = None  # a moved folder keeps its number
             self.shelves[number] = shelf
-            shelf.identity = (info.st_dev, info.st_ino)
+            shelf.watched = (info.st_dev, info.st_ino)
 
     def deliver(self) -> bool:
         """Mark what has changed on each shelf. False if some notices are lost."""
@@ -4694,7 +4742,7 @@ class Notices:
             if shelf := self.shelves.get(number):
                 shelf.changed.add(name)
                 if not name:  # it is about the folder itself
-                    shelf.identity = None
+                    shelf.watched = None
             if mask & self.ENDED:
                 self.shelves.pop(number, None)
         return True
@@ -4747,13 +4795,27 @@ class Catalogue:
         whole: bool = False,
         enough: float = math.inf,
     ) -> View:
-        """A located folder as it is now. `whole` takes in what the focus would hide, and no
-        further folder is entered once there are `enough` files and folders."""
+        """A located folder as it is now, or for `repo:`, all of the mount. `whole` takes in what
+        the focus would hide, and no further folder is entered once there are `enough` files and
+        folders."""
         view = View(self, dir, self.focus(dir, project))
-        self.fill(view, recursive, whole, enough)
+        if view.is_mounted:
+            return self.add_mounted(view, recursive)
+        return self._fill(view, recursive, whole, enough)
+
+    def add_mounted(self, view: View, recursive: bool = True) -> View:
+        """Add to a view the mount's notes: those in its `dir` if that is one of theirs, or all."""
+        folders = self.store.mount.folders() if self.store.mount else []
+        for folder in [view.dir] if view.dir.removeprefix(REPOSITORY) else folders:
+            part = View(self, folder, view.focus)
+            try:
+                view.take_in(self._fill(part, recursive, False, MAX_REPOSITORY_FILES + 1))
+            except OSError as error:
+                view.unusable[folder] = Skip.of(error)
         return view
 
-    def fill(self, view: View, recursive: bool, whole: bool, enough: float) -> None:
+    def _fill(self, view: View, recursive: bool, whole: bool, enough: float) -> View:
+        """Give a view the fresh shelves of its folder, and of those below it."""
         with self._lock:
             self._take_notices()
             pending = [view.dir]
@@ -4771,12 +4833,13 @@ class Catalogue:
                     break
                 pending += below
             self._most_files = max(self._most_files, len(view.notes) + len(view.others))
+        return view
 
     def _take_notices(self) -> None:
         if self._notices and not self._notices.deliver():
             self._notices = None
             for shelf in self._shelves.values():
-                shelf.identity = None
+                shelf.watched = None
         if self._notices is None and self._most_files > NOTICES_FROM:
             self._notices = Notices()
         while self._reader.to_retry:
@@ -4786,40 +4849,35 @@ class Catalogue:
                 faulty.changed.add(base_of(file))
 
     def _fresh_shelf(self, dir: str) -> Shelf:
-        if dir not in self._shelves:
-            self._shelves[dir] = Shelf(dir)
-        shelf = self._shelves[dir]
+        """A folder's shelf, brought up to date by the notices, or failing those by a sweep."""
+        shelf = self._shelves.get(dir) or self._shelves.setdefault(dir, Shelf(dir))
         folder = self.store.on_disk(dir)
         known_dirs = list(shelf.dirs)
-        watched = shelf.identity
-        shelf.identity = None  # until it is fresh, as a failure may come between
-        changed = shelf.changed
-        shelf.changed = set()
+        changed, shelf.changed = shelf.changed, set()
+        last_sweep, shelf.swept = shelf.swept, -math.inf  # so that a sweep follows any failure
         info = os.stat(folder)
-        is_recent = time.monotonic() - shelf.swept < SWEEP_SECONDS
-        if watched == (info.st_dev, info.st_ino) and is_recent:
+        is_watched = shelf.watched == (info.st_dev, info.st_ino)
+        if is_watched and time.monotonic() - last_sweep < SWEEP_SECONDS:
             for name in changed:
                 self._reshelve(shelf, name)
-            shelf.identity = watched
+            shelf.swept = last_sweep
         else:
+            shelf.watched = None
             if self._notices:  # before the sweep, so that no change falls between
                 self._notices.watch(shelf, folder, info)
-            try:
-                self._sweep(shelf, folder)
-            except BaseException:
-                shelf.identity = None
-                raise
+            self._sweep(shelf, folder)
         self._drop_shelves([dir for dir in known_dirs if dir not in shelf.dirs])
         return shelf
 
     def _sweep(self, shelf: Shelf, folder: str) -> None:
         """Everything in a folder, at the cost of one `stat` each."""
         prefix = shelf.dir and f"{shelf.dir}/"
+        most = MAX_REPOSITORY_FILES + 1 if self.store.mounts(shelf.dir) else None
         with scanned(folder) as items:
             earlier = {**shelf.notes, **shelf.descriptions}
             notes = shelf.notes
             shelf.clear()
-            for item in itertools.islice(items, self.store.most_files):
+            for item in itertools.islice(items, most):
                 place = prefix + item.name
                 try:
                     info = item.stat(follow_symlinks=False)
@@ -4870,6 +4928,8 @@ class Catalogue:
             shelf.hidden[place] = None
         elif may_be_unfit and (fault := unaddressable(name)):
             shelf.skipped[place] = Skip(f"its name {fault}")
+        elif not shelf.dir and self.store.mounts(name):
+            shelf.skipped[place] = Skip("the repository's notes have its name")
         elif is_dir:
             shelf.dirs[place] = None
         elif not is_regular:
@@ -4902,6 +4962,7 @@ class View:
         self.store = catalogue.store
         self.finder = catalogue.finder
         self.dir = dir
+        self.is_mounted = self.store.mounts(dir)
         self.focus = focus
         self.notes: dict[str, Card] = {}
         self.descriptions: dict[str, Card] = {}
@@ -4944,7 +5005,7 @@ class View:
         self.notes.update(other.notes)
         self.descriptions.update(other.descriptions)
         self.unusable.update(other.unusable)
-        if self.store is other.store:
+        if self.is_mounted:
             self.dirs += other.dirs
             self.others += other.others
 
@@ -4974,7 +5035,7 @@ class View:
     def links(self) -> Resolver:
         """Only right in a whole view of the root, as a link may lead anywhere."""
         files = {**dict.fromkeys(self.others), **self.texts}
-        return Resolver(files, self.focus, top=self.store.top)
+        return Resolver(files, self.focus, top=REPOSITORY if self.is_mounted else "")
 
     def newest_first(self, cards: Iterable[Card]) -> Iterator[Card]:
         """Ties go by path. Lazy, as most callers want only the first few."""
@@ -5972,7 +6033,7 @@ class Workplace:
         if name != former and {name, former}.intersection(project_topics(self.root)) == {former}:
             return Project(former, f"this folder's name has a topic, and {name} has none")
         reason = f"{self.top} has {marker}" if marker else "it is this folder's name"
-        return Project(name, reason, endings=(name,), former_name="" if name == former else former)
+        return Project(name, reason, endings=(name, former))
 
 
 def project_name(text: str) -> str:
@@ -6073,7 +6134,7 @@ def project_topics(root: Path) -> list[str]:
 
 
 class Places:
-    """What typed names mean to a caller, who may be in a project, and what to say of a miss.
+    """What typed names mean to a caller, who may be in a project.
 
     In the project `shop`, `deploy` has two readings: `projects/shop/deploy` and the shared
     `deploy`. The one that exists is meant. If both do, the caller has to choose.
@@ -6081,52 +6142,20 @@ class Places:
 
     AT_THE_ROOT = (PROJECTS, KEY_VALUES, "attachments")
 
-    def __init__(
-        self, catalogue: Catalogue, project: Project | None, checkout: Checkout | None = None
-    ) -> None:
+    def __init__(self, catalogue: Catalogue, project: Project | None) -> None:
         self.catalogue = catalogue
         self.store = catalogue.store
         self.project = project
-        self.checkout = checkout
-        self._checkout_catalogue = Catalogue(checkout) if checkout else catalogue
 
-    def checkout_of(self, typed: str | None) -> Checkout | None:
-        """The repository, if its notes are served and this name or topic is one of theirs."""
-        is_theirs = (typed or "").lstrip("./").lower().startswith(REPOSITORY)
-        return self.checkout if is_theirs else None
-
-    def store_of(self, file: str) -> Store:
-        return self.checkout_of(file) or self.store
-
-    def add_checkout(self, view: View, dir: str = "", recursive: bool = True) -> View:
-        """Add the repository's notes to a view: those in `dir`, or all."""
-        catalogue = self._checkout_catalogue
-        if not self.checkout:
-            return view
-        for folder in [dir] if dir else self.checkout.folders():
-            part = View(catalogue, folder, view.focus)
-            try:
-                catalogue.fill(part, recursive, whole=False, enough=MAX_REPOSITORY_FILES + 1)
-                view.take_in(part)
-            except OSError as error:
-                view.unusable[folder] = Skip.of(error)
-        return view
-
-    def checkout_view(self, dir: str = "", recursive: bool = True) -> View:
-        """The repository's notes alone."""
-        view = View(self._checkout_catalogue, dir, self.catalogue.focus("", None))
-        return self.add_checkout(view, dir, recursive)
-
-    def _refuse_checkout(self, name: str, dir: str | None) -> None:
+    def _refuse_mounted(self, name: str, dir: str | None) -> None:
         """Refuse a `repo:` name, and name its file. Only `read` and `topic_to_read` take one."""
-        if not (checkout := self.checkout_of(dir) or self.checkout_of(name)):
-            return
-        path = join(dir or "", name).lstrip("./")
-        if name and not self.store.suffixes.admits(name):
-            path += ".md"
-        file = clip(checkout.prefix + path[len(REPOSITORY) :], 300)
-        cause = "postit only reads the repository's notes, and git has their history."
-        raise PostitError("forbidden", f"{cause} To change this, edit {file}")
+        if self.store.mounts(dir) or self.store.mounts(name):
+            path = join(dir or "", name).lstrip("./")
+            if name and not self.store.suffixes.admits(name):
+                path += ".md"
+            file = clip(os.path.normpath(self.store.on_disk(path)), 300)
+            cause = "postit only reads the repository's notes, and git has their history."
+            raise PostitError("forbidden", f"{cause} To change this, edit {file}")
 
     def own_topic(self) -> str:
         """The project's topic, which may not exist yet. "" if there is none within reach."""
@@ -6139,37 +6168,6 @@ class Places:
 
     def is_own(self, place: str) -> bool:
         return self.project is not None and project_of(place) == fold(self.project.name)
-
-    def lookalikes(self) -> list[str]:
-        """Other topics that may hold this project's notes, from before it had its present name."""
-        project = self.project
-        if not project or not (project.endings or project.former_name):
-            return []
-        names = [name for name in project_topics(self.store.root) if name not in project.kin]
-        endings = () if project.name in names else tuple(f"-{end}" for end in project.endings)
-        alike = [
-            name for name in names if name == project.former_name or f"-{name}".endswith(endings)
-        ]
-        topics = [join(PROJECTS, name) for name in alike]
-        return [topic for topic in topics if self.store.selection.allows(f"{topic}/")]
-
-    def pages(self) -> list[Note]:
-        """The user's rules for this caller: the front page, then its kin's, then the project's."""
-        focus = self.catalogue.focus("", self.project)
-        pages = []
-        kin = [join(PROJECTS, name) for name in self.project.kin] if self.project else []
-        for dir in unique(["", *kin, self.own_topic()]):
-            with suppress(PostitError):  # it is out of reach, or cannot be read
-                file, exists = self.store.locate("TOPIC", dir)
-                if exists and not focus.ignores(file) and (page := self.store.read(file)):
-                    pages.append(page)
-        return [page for page in pages if page.text.strip()]
-
-    def pages_with(self, page: str) -> list[Note]:
-        """The pages that a session gets together with this one."""
-        if project_of(page) and not self.is_own(page):
-            return Places(self.catalogue, Project(base_of(dir_of(page)))).pages()
-        return self.pages()
 
     def whose(self, file: str) -> str:
         """For a receipt: where a new note or topic went, if there was a choice."""
@@ -6222,7 +6220,7 @@ class Places:
         self, name: str, dir: str | None, *, is_new: bool = False, past: bool = False
     ) -> Located:
         """The file that a name means. With `past`, deleted notes count too."""
-        self._refuse_checkout(name, dir)
+        self._refuse_mounted(name, dir)
         locate = self.store.locate_in_history if past else self.store.locate
         if not self.project:
             return locate(name, dir)
@@ -6232,19 +6230,22 @@ class Places:
         return self._choose(readings, folders, is_new)
 
     def topic(self, dir: str | None, *, is_new: bool = False) -> Located:
-        self._refuse_checkout("", dir)
+        self._refuse_mounted("", dir)
         parts = split_dir(dir)
         is_rooted = not parts or (dir or "").startswith("/")
         readings = self._readings(parts, is_rooted, self.store.locate_dir)
         return self._choose(readings, parts, is_new)
 
     def topic_to_read(self, dir: str | None) -> Located:
-        checkout = self.checkout_of(dir)
-        return checkout.locate_topic(dir.lstrip("./")) if dir and checkout else self.topic(dir)
+        """The folder that a topic means, which may be in the mount."""
+        if not (dir and self.store.mount and self.store.mounts(dir)):
+            return self.topic(dir)
+        folder, rest = self.store.mount.split(dir)
+        return self.store.locate_dir(split_dir(rest), below=folder)
 
     def as_typed(self, path: str) -> str:
         """A path from the root, spelled so that typing it leads back there."""
-        is_plain = self.checkout_of(path) or self._starts_at_the_root(path.split("/"))
+        is_plain = self.store.mounts(path) or self._starts_at_the_root(path.split("/"))
         if not self.project or not path or is_plain:
             return path
         own = [PROJECTS, self.project.name, *path.split("/")]
@@ -6255,21 +6256,14 @@ class Places:
         return path
 
     def read(self, name: str, dir: str | None) -> Note:
-        path = join(dir or "", name).lstrip("./")
-        checkout = self.checkout_of(path)
-        if not checkout:
-            return self.require(self.note(name, dir))
-        file, exists = checkout.locate(path)
-        if exists and (note := checkout.read(file)):
-            return note
-        paths = sorted(map(checkout.path, self.checkout_view().notes))
-        close = did_you_mean(nearest(checkout.name(file), paths, base_of))
-        raise PostitError("not_found", f"No note {quoted(checkout.path(file))}.{close}")
+        """The note that a name means, which may be in the mount."""
+        locate = self.store.locate if self.store.mounts(dir or name) else self.note
+        return self.require(locate(name, dir))
 
     def require(self, located: Located) -> Note:
         note = self.store.read(located.place) if located.exists else None
         if note is None:
-            raise self.not_found(located.place)
+            raise not_found(self, located.place)
         return note
 
     def listed(self, file: str) -> Note:
@@ -6282,63 +6276,101 @@ class Places:
         past = self.store.lineage(file)
         if past or is_known:
             return past
-        raise self.damaged(file) if past.damaged else self.not_found(file)
+        raise history_damaged(self.store.path(file)) if past.damaged else not_found(self, file)
 
     def check_folders(self, dir: str, parents: bool, advice: str) -> None:
         """Refuse a new place whose folders are unfit, or are missing and not to be made."""
         may_be_made = parents or self.is_own(f"{dir}/")
         if self.store.missing_folders(dir) and not may_be_made:
-            raise self.dir_missing(dir, advice)
+            raise dir_missing(self, dir, advice)
 
-    def _glance(self, dir: str) -> View:
-        """A bounded look for suggestions, so that a miss stays cheap in a large store."""
-        return self.catalogue.view(dir, self.project, enough=1_000)
 
-    def _suggestions(self, paths: Iterable[str]) -> str:
-        return did_you_mean(list(map(self.as_typed, paths)))
+def lookalikes(store: Store, project: Project | None) -> list[str]:
+    """Other topics that may hold a project's notes, from before it had its present name."""
+    names = project_topics(store.root) if project and project.endings else []
+    if not project or project.name in names:
+        return []
+    endings = tuple(f"-{ending}" for ending in project.endings)
+    alike = [name for name in names if f"-{name}".endswith(endings) and name not in project.kin]
+    topics = [join(PROJECTS, name) for name in alike]
+    return [topic for topic in topics if store.selection.allows(f"{topic}/")]
 
-    def not_found(self, file: str) -> PostitError:
-        """History knows better than a guess from the spelling."""
-        store = self.store
-        if len(base_of(file).encode()) > MAX_NAME:
-            check_new(base_of(file), "invalid_name")
-        path = quoted(store.path(file))
-        last = None
-        with suppress(PostitError, OSError):
-            last = store.history.newest(file)
-        if last and last.action == "delete":
-            return PostitError("not_found", f"{path} was deleted.", "postit_restore revives it.")
-        if last and last.destination and store.selection.allows(last.destination):
-            now = self.as_typed(store.path(last.destination))
-            return PostitError("not_found", f"{path} was renamed to {quoted(now)}.")
-        dir, exists = store.locate_dir(split_dir(dir_of(file)))
-        near = self._glance(dir if exists else "")
-        files = set(near.notes)
-        if near.dir:
-            files.update(self._glance("").notes)
-        alike = nearest(store.name(file), sorted(files), store.name)
-        close = self._suggestions(map(store.path, alike))
-        cause = f"No note {path}.{close}"
-        advice = "" if close else "Look for it with postit_recall. postit_create makes a new one."
-        if last and last.version:
-            cause += " It was moved or removed by hand."
-            advice = "If it is gone, postit_restore revives it."
-        elif store.path(file) in near.dirs:
-            advice = "It is a topic: postit_ls lists it."
-        elif f"/{REPOSITORY}" in f"/{file}" and not self.checkout:
-            advice = "A repository's own notes are in view only with --repo-notes."
-        return PostitError("not_found", cause, advice)
 
-    def dir_missing(self, dir: str, advice: str) -> PostitError:
-        near = self._glance("")
-        close = self._suggestions(nearest(dir, sorted(near.dirs)))
-        if any(fold(self.store.path(file)) == fold(dir) for file in near.notes):
-            close = " It is the name of a note."
-        return PostitError("dir_missing", f"The topic {quoted(dir)} does not exist.{close}", advice)
+# --- What to say of a miss -------------------------------------------------------------
 
-    def damaged(self, file: str) -> PostitError:
-        cause = f"The history of {quoted(self.store.path(file) or '/')} is damaged."
-        return PostitError("unreadable", f"{cause} Notes are not affected; run `postit doctor`.")
+GLANCE = 1_000  # files to look at for a suggestion, so that a miss stays cheap in a large store
+
+
+def not_found(places: Places, file: str) -> PostitError:
+    """The error for a missing note: what became of it if history knows, or else notes like it."""
+    store = places.store
+    if len(base_of(file).encode()) > MAX_NAME:
+        check_new(base_of(file), "invalid_name")
+    path = quoted(store.path(file))
+    last = None
+    with suppress(PostitError, OSError):
+        last = store.history.newest(file)
+    if last and last.action == "delete":
+        return PostitError("not_found", f"{path} was deleted.", "postit_restore revives it.")
+    if last and last.destination and store.selection.allows(last.destination):
+        now = places.as_typed(store.path(last.destination))
+        return PostitError("not_found", f"{path} was renamed to {quoted(now)}.")
+    glance = partial(places.catalogue.view, project=places.project, enough=GLANCE)
+    near = glance(REPOSITORY if store.mounts(file) else "")
+    files = set(near.notes)
+    if not near.is_mounted and dir_of(file) and store.has_dir(dir_of(file)):
+        near = glance(dir_of(file))
+        files.update(near.notes)
+    alike = map(store.path, nearest(store.name(file), sorted(files), store.name))
+    close = did_you_mean(list(map(places.as_typed, alike)))
+    cause = f"No note {path}.{close}"
+    advice = "" if close else "Look for it with postit_recall. postit_create makes a new one."
+    if last and last.version:
+        cause += " It was moved or removed by hand."
+        advice = "If it is gone, postit_restore revives it."
+    elif store.path(file) in near.dirs:
+        advice = "It is a topic: postit_ls lists it."
+    elif f"/{REPOSITORY}" in f"/{file}":
+        advice = (
+            "" if store.mount else "A repository's own notes are in view only with --repo-notes."
+        )
+    return PostitError("not_found", cause, advice)
+
+
+def dir_missing(places: Places, dir: str, advice: str = "") -> PostitError:
+    """The error for a missing topic, with topics like it."""
+    near = places.catalogue.view("", places.project, enough=GLANCE)
+    close = did_you_mean(list(map(places.as_typed, nearest(dir, sorted(near.dirs)))))
+    if any(fold(places.store.path(file)) == fold(dir) for file in near.notes):
+        close = " It is the name of a note."
+    return PostitError("dir_missing", f"The topic {quoted(dir)} does not exist.{close}", advice)
+
+
+def history_damaged(path: str) -> PostitError:
+    """The error for a note whose history cannot be read."""
+    cause = f"The history of {quoted(path or '/')} is damaged."
+    return PostitError("unreadable", f"{cause} Notes are not affected; run `postit doctor`.")
+
+
+def pages_in_view(places: Places) -> list[Note]:
+    """The user's rules for a caller: the front page, then its kin's, then its project's."""
+    project = places.project
+    focus = places.catalogue.focus("", project)
+    pages = []
+    kin = [join(PROJECTS, name) for name in project.kin] if project else []
+    for dir in unique(["", *kin, places.own_topic()]):
+        with suppress(PostitError):  # it is out of reach, or cannot be read
+            file, exists = places.store.locate("TOPIC", dir)
+            if exists and not focus.ignores(file) and (page := places.store.read(file)):
+                pages.append(page)
+    return [page for page in pages if page.text.strip()]
+
+
+def pages_with(places: Places, page: str) -> list[Note]:
+    """The pages that a session gets together with this one."""
+    if project_of(page) and not places.is_own(page):
+        places = Places(places.catalogue, Project(base_of(dir_of(page))))
+    return pages_in_view(places)
 
 
 # ======================================================================================
@@ -6672,6 +6704,11 @@ class Menu(NamedTuple):
         """Likewise for a whole reply, which needs some room to be of any use."""
         return max(self.scaled(usual), MIN_CHARS)
 
+    @property
+    def start_room(self) -> int:
+        """The most that a start text, or a brief that has grown to hold the rules, may take."""
+        return min(START_BYTES, self.max_chars)
+
 
 SHORTER_PAGES = "Merge or drop rules, and move facts into notes."
 
@@ -6714,15 +6751,15 @@ class Session(NamedTuple):
     def view(self, dir: str = "", *, recursive: bool = True, whole: bool = False) -> View:
         return self.catalogue.view(dir, self.places.project, recursive=recursive, whole=whole)
 
-    def whole_view(self, store: Store) -> View:
+    def whole_view(self, is_mounted: bool) -> View:
         """All that a link can lead to: from the root's notes the root, from a checkout's, those."""
-        return self.places.checkout_view() if store.is_checkout else self.view(whole=True)
+        return self.view(REPOSITORY if is_mounted else "", whole=True)
 
     def commit(self, plan: Callable[[], list[Change]]) -> Commit:
         commit = self.store.commit(plan, self.by)
         if page := next(filter(is_page, commit.notes), None):
             with suppress(OSError, PostitError):  # the changes are made, and the reply must say so
-                if excess := pages_excess(self.places.pages_with(page), self.menu):
+                if excess := pages_excess(pages_with(self.places, page), self.menu):
                     commit.remarks.append(f"{excess} {SHORTER_PAGES}")
         return commit
 
@@ -6831,7 +6868,7 @@ class Pager:
 
     def footer(self, left: str, tool: str, arguments: Json) -> str:
         call = self.menu.call_text(tool, arguments)
-        return f"\n[{left}. Continue: {call}]" if call else f"\n[{left}]"
+        return f"[{left}. Continue: {call}]" if call else f"[{left}]"
 
     def passage(self, header: str, text: str, span: tuple[int, int], tool: str, **call: Any) -> str:
         """Part of a text, verbatim. It is cut at a line unless one line is too long."""
@@ -6843,40 +6880,29 @@ class Pager:
         def footer(offset: int, left: int) -> str:
             then = ", then the rest of the note" if end < len(text) else ""
             words = counted(left, "more character") + then
-            return self.footer(words, tool, {**call, "offset": offset})
+            return "\n" + self.footer(words, tool, {**call, "offset": offset})
 
         stop = start + max(room - len(footer(end, end)), 1)
         stop = text.rfind("\n", start, stop) + 1 or stop
         return f"{header}\n{text[start:stop]}{footer(stop, end - stop)}"
 
     def items(self, header: str, items: Iterable[str], left: int | None, more: bool = False) -> str:
-        """A list. `left` counts the items from the offset on, where that is known."""
-        offset = self.arguments.get("offset", 0)
+        """A list. `left` counts the items from the offset on, where that is known; `more` is
+        whether there are any beyond these."""
 
-        def footer(done: int, remaining: int | None) -> str:
-            words = "More" if remaining is None else f"{remaining:,} more"
+        def rest(kept: int) -> str:
+            words = "More" if left is None else f"{left - kept:,} more"
+            if kept == left:
+                return ""
             if "offset" not in self.tool.arguments:
-                return f"\n[{words} left out for length]"
-            next_call = {**self.arguments, "offset": offset + done}
-            return self.footer(words, self.tool.name, next_call)
+                return f"[{words} left out for length]"
+            offset = self.arguments.get("offset", 0) + kept
+            return self.footer(words, self.tool.name, {**self.arguments, "offset": offset})
 
-        longest_footer = footer(10**9, 10**9)
-        room = self.room(LIST_CHARS) - len(header) - len(longest_footer)
-        kept: list[str] = []
-        for item in items:
-            if kept and len(item) >= room:
-                more = True
-                break
-            kept.append(clip(item, max(room - 1, 80)))
-            room -= len(item) + 1
-        text = "\n".join([header, *kept] if header else kept)
-        remaining = None if left is None else left - len(kept)
-        if kept and (more or remaining):
-            text += footer(len(kept), remaining)
-        return text
+        return fit(header, items, self.room(LIST_CHARS), rest, more)
 
     def title(self, note: Note, *details: str) -> str:
-        card = Card.of(note, self.session.places.store_of(note.file))
+        card = Card.of(note, self.session.store)
         facts = [*filter(None, details), *self.session.facts(card)]
         facts.append(f"version {note.version}")
         return f"{self.session.typed_path(note.file)} ({', '.join(facts)})"
@@ -6912,19 +6938,16 @@ def looking_in(
     empty: Any,
     act: Callable[[View], Reply],
     deep: bool = True,
-    with_checkout: bool = False,
+    with_mount: bool = False,
 ) -> Reply:
     """For tools that look through a topic. A missing topic is no error: its value is `empty`."""
     places = session.places
     found, exists = places.topic_to_read(dir)
     if not exists:
-        return Reply(empty, lambda pager: places.dir_missing(found, "").message)
-    if places.checkout_of(found):
-        view = places.checkout_view(found, deep)
-    else:
-        view = session.view(found, recursive=deep)
-    if with_checkout and deep and not dir:
-        places.add_checkout(view)
+        return Reply(empty, lambda pager: dir_missing(places, found).message)
+    view = session.view(found, recursive=deep)
+    if with_mount and deep and not dir:
+        session.catalogue.add_mounted(view)
     reply = act(view)
     remark = skipped_remark(view)
     return reply._replace(remarks=[*reply.remarks, remark]) if remark else reply
@@ -6952,11 +6975,10 @@ def at_work(
     workplace = Workplace(value if is_a_folder else client_folder, store.root)
     is_a_name = not is_a_folder and not is_automatic(str(value))
     found = Project.named(str(value)) if is_a_name else workplace.project()
-    checkout = Checkout(workplace.top, repo_notes, store.suffixes) if repo_notes else None
-    is_served = store.selection.everything and not workplace.is_nowhere
-    return session._replace(
-        places=Places(session.catalogue, found, checkout if is_served else None)
-    )
+    mount = Mount(workplace.top, repo_notes) if repo_notes else None
+    if store.selection.everything and not workplace.is_nowhere:
+        store.mount = mount
+    return session.in_project(found)
 
 
 # ======================================================================================
@@ -7011,7 +7033,7 @@ class Brief:
         mtimes say nothing, but their names tend to start with a number or a date."""
         for tier in sorted(self._tiers):
             cards = self._tiers[tier]
-            if cards[0].is_from_checkout:
+            if cards[0].is_mounted:
                 yield from sorted(cards, key=attrgetter("file"), reverse=True)
             else:
                 yield from self.view.newest_first(cards)
@@ -7027,7 +7049,7 @@ class Brief:
         return {tier: cards for tier, cards in tiers.items() if cards}
 
     def _distance(self, card: Card) -> int:
-        if card.is_from_checkout:
+        if card.is_mounted:
             return 3
         if self._is_own(card.file):
             return 0
@@ -7039,7 +7061,7 @@ class Brief:
         front = self.description(view.dir)
         messages = self.first_messages(self.inbox.values(), budget)
         others = self.others
-        dated = [card for card in others if not card.is_from_checkout]
+        dated = [card for card in others if not card.is_mounted]
         recent = self._own_first(dated, max(budget // 400, 3))
         topics = self._topics()
         value = {
@@ -7130,8 +7152,6 @@ SAVING_ADVICE = (
 RULES_TITLE = "The user's standing rules. Follow them, unless the user now says otherwise."
 LEAST_FOR_LISTS = 300  # of room, which advice must leave to the inbox and the index
 
-Measure = Callable[[str], int]  # the size of a text, in characters or in bytes
-
 
 @tool(
     "postit.brief",
@@ -7144,7 +7164,7 @@ def brief(session: Session, dir: str | None = None) -> Reply:
         contents = brief_of(session, view)
 
         def text(pager: Pager) -> str:
-            return BriefText(session, contents).render(pager.bounded_room(BRIEF_CHARS))
+            return BriefText(session, contents).render(pager.bounded_room(BRIEF_CHARS)).text
 
         return Reply(partial(contents.value, session.menu.budget(BRIEF_CHARS)), text)
 
@@ -7152,14 +7172,14 @@ def brief(session: Session, dir: str | None = None) -> Reply:
     empty.update(inbox=[], topics=[], recent=[], index=[])
     totals = "front_page_lines", "inbox", "topics", "notes", "index", "retired"
     empty.update((f"total_{part}", 0) for part in totals)
-    return looking_in(session, dir, empty, act, with_checkout=True)
+    return looking_in(session, dir, empty, act, with_mount=True)
 
 
 def brief_of(session: Session, view: View) -> Brief:
     store = session.store
     own_topic = session.places.own_topic()
     inboxes = []
-    own_dir = "" if view.store.is_checkout else view.dir
+    own_dir = "" if view.is_mounted else view.dir
     for topic in unique([own_topic, own_dir, ""]):  # messages matter whichever topic is asked for
         inbox = join(topic, INBOX)
         if store.selection.reaches(inbox):
@@ -7187,32 +7207,34 @@ def rule_advice(session: Session) -> str:
     return call and f"Add a rule only when the user states a lasting one: {call}."
 
 
-class Listing(NamedTuple):
-    """A title and lines, of which the last may have to be left out."""
+def rules_text(session: Session, pages: Sequence[Note]) -> str:
+    """Pages under one title. The shortest is fitted first, and leaves its spare room to the
+    rest."""
+    room = session.menu.start_room * 6 // 7 - len(RULES_TITLE)
+    texts = {}
+    for done, page in enumerate(sorted(pages, key=lambda page: len(page.data))):
+        texts[page] = page_text(session, page, room // (len(pages) - done) - 1)
+        room -= byte_size(texts[page]) + 1
+    return "\n".join([RULES_TITLE, *map(texts.__getitem__, pages)]) if pages else ""
 
-    title: str
-    lines: list[str]
-    total: int  # of the lines that there are
-    call: str  # that shows the rest
 
-    def whole(self) -> str:
-        return "\n".join([self.title, *self.lines])
+def page_text(session: Session, page: Note, room: int) -> str:
+    """A page's rules, after whom they are for and the name by which to change them."""
+    name = page_name(page.file)
+    scope = "this project" if dir_of(page.file) else "every project"
+    flaw = Card.of(page, session.store).standing.flaw
+    title = f"For {scope} ({name}, {flaw}):" if flaw else f"For {scope} ({name}):"
+    lines = split_lines(session.censor(page.text).strip())
+    call = session.menu.call_text("postit_read", {"name": name})
+    return fit(title, lines, room, lambda kept: left_out(len(lines) - kept, call), size=byte_size)
 
-    def fitted(self, room: int, size: Measure) -> str:
-        """As many whole lines as fit, or else the start of the first; then what is left out."""
-        if len(self.lines) == self.total and size(self.whole()) <= room:
-            return self.whole()
-        call = f": {self.call}" if 0 < size(self.call) < room // 2 else ""
-        free = room - size(f"{self.title}\n[{self.total:,} more{call}]")
-        if free < 0:
-            return ""
-        ends = itertools.accumulate(size(line) + 1 for line in self.lines)
-        kept = [line for line, end in zip(self.lines, ends) if end <= free]
-        if not kept and free > 20:
-            kept = [clip_bytes(line, free - 1) for line in self.lines[:1]]
-        left = self.total - len(kept)
-        rest = f"{left:,} more" if left else "Cut"
-        return "\n".join([self.title, *kept, f"[{rest}{call}]"])
+
+class Briefing(NamedTuple):
+    """A brief's text, and what it has given."""
+
+    text: str
+    named: int  # notes in the index
+    whole_messages: list[Card]
 
 
 class BriefText:
@@ -7227,34 +7249,34 @@ class BriefText:
         self.menu = session.menu
         self.brief = brief
         self.size = size
+        self.pages = pages_in_view(session.places)
+        self.rules = rules_text(session, self.pages)
         self.index = IndexText(session, brief, size)
-        self.pages = session.places.pages()
-        self.rules = RulesText(session, self.pages, size)
-        self.whole_messages: list[Card] = []  # once it is rendered
 
-    def render(self, budget: int, share: int = BRIEF_PAGES, opening: str = "") -> str:
-        """`share` is for the pages' own text, before --max-chars scales it."""
+    def render(self, budget: int, opening: str = "") -> Briefing:
+        """The whole text. The rules take their room first, then advice, the inbox and the index."""
         title = self._title()
-        room = budget - self._taken(opening, title)
-        claim = min(self.rules.claim(self.menu.scaled(share)), room * 5 // 6)
+        room = self._grown(budget) - self._taken(opening, title, self.rules)
         advice = self._advice()
-        if self._taken(advice) > min(budget // 2, room - claim - LEAST_FOR_LISTS):
+        if self._taken(advice) > min(budget // 2, room - LEAST_FOR_LISTS):
             advice = ""  # the server's instructions say the same
         room -= self._taken(advice)
-        names = self.index.names_size(room - claim)
-        inbox = self._inbox(room - claim - min(names, (room - claim) // 3), budget)
-        room -= self._taken(inbox)
-        rules = self.rules.fitted(max(claim, room - names))
-        index = self.index.fitted(room - self._taken(rules))
-        return paragraphs(sentences(opening, advice), title, rules, inbox, index)
+        inbox, whole_messages = self._inbox(room - min(self.index.names_size, room // 3), budget)
+        index, named = self.index.fitted(room - self._taken(inbox))
+        text = paragraphs(sentences(opening, advice), title, self.rules, inbox, index)
+        return Briefing(text, named, whole_messages)
 
-    def render_for_subagent(self, budget: int, most: int, opening: str) -> str:
-        """It has one task, so it gets no inbox and no advice on saving, but every rule."""
+    def render_for_subagent(self, budget: int, opening: str) -> str:
+        """The rules and the index. A subagent has one task, so it gets no inbox or advice on
+        saving."""
         advice = sentences(opening, RECORDS_NOT_ORDERS, self.menu.say(READING_ADVICE))
-        least_index = budget // 10
-        rules = self.rules.fitted(most - self._taken(advice) - least_index)
-        index = self.index.fitted(max(budget - self._taken(advice, rules), least_index))
-        return paragraphs(advice, rules, index) if rules or index else ""
+        index, _ = self.index.fitted(self._grown(budget) - self._taken(advice, self.rules))
+        return paragraphs(advice, self.rules, index) if self.rules or index else ""
+
+    def _grown(self, budget: int) -> int:
+        """A budget, made larger where the rules would leave the rest under a quarter of it."""
+        needed = min(self._taken(self.rules) + budget // 4, self.menu.start_room)
+        return max(budget, needed)
 
     def _taken(self, *parts: str) -> int:
         """The room that paragraphs take."""
@@ -7288,75 +7310,43 @@ class BriefText:
         text = f" This project: {own_topic}." if own_topic else ""
         if others := self.brief.view.other_projects:
             text += f" Not shown: {counted(others, 'other project')}."
-        if alike := self.session.places.lookalikes():
+        if alike := lookalikes(self.session.store, self.session.places.project):
             text += f" Its earlier notes may be in {name_a_few(alike, 3)}, or those may be another"
             text += " repository's. Ask the user, who can run `postit doctor` here."
         return text
 
-    def _inbox(self, room: int, budget: int) -> str:
+    def _inbox(self, room: int, budget: int) -> tuple[str, list[Card]]:
+        """The messages as far as they fit, and those of them that are given whole."""
         messages = self.brief.first_messages(self.brief.messages, budget)
         if not messages:
-            return ""
+            return "", []
         total = len(self.brief.messages)
-        remarks = []
-        if total > 1:
-            remarks.append(f"{total:,} messages")
+        remarks = [f"{total:,} messages"] if total > 1 else []
         if "postit_delete" in self.menu.tools:
             remarks.append("delete each once handled")
         title = f"Inbox ({'; '.join(remarks)}):" if remarks else "Inbox:"
         dir = self.session.places.as_typed(dir_of(messages[-1].file))
         call = self.menu.call_text("postit_ls", {"dir": dir})
-        free = room - self._taken(f"{title}\n[{total:,} more: {call}]")
+        free = room - self._taken(title, left_out(total, call))
         lines = []
+        whole = []
         for message in messages:
-            lines.append(self._message(message, free))
-            free -= self.size(lines[-1]) + 1
-        return Listing(title, lines, total, call).fitted(room - 2, self.size)
-
-    def _message(self, card: Card, room: int) -> str:
-        """Whole if it fits, and otherwise its start, with the call that reads it."""
-        name = self.session.typed_path(card.file)
-        label = f"- {name} ({', '.join(self.session.facts(card))}): "
-        text = self.session.censor(card.text).strip()
-        whole = label + "\n  ".join(split_lines(text))
-        if self.size(whole) < room:
-            self.whole_messages.append(card)
-            return whole
-        call = self.menu.call_text("postit_read", {"name": name})
-        return f"{label}{preview(text, 200)} " + (f"[Cut: {call}]" if call else "[Cut]")
-
-
-class RulesText:
-    """Pages under one title, each with whom it is for and the name by which to change it."""
-
-    def __init__(self, session: Session, pages: Iterable[Note], size: Measure) -> None:
-        self.size = size
-        self.blocks = []
-        for page in pages:
-            name = page_name(page.file)
-            scope = "this project" if dir_of(page.file) else "every project"
-            lines = split_lines(session.censor(page.text).strip())
-            call = session.menu.call_text("postit_read", {"name": name})
-            flaw = Card.of(page, session.store).standing.flaw
-            label = f"{name}, {flaw}" if flaw else name
-            self.blocks.append(Listing(f"For {scope} ({label}):", lines, len(lines), call))
-
-    def claim(self, share: int) -> int:
-        """The room that they take with their titles, if their own text is held to `share`."""
-        text = sum(self.size("\n".join(block.lines)) for block in self.blocks)
-        titles = [RULES_TITLE, *(block.title for block in self.blocks)]
-        return min(text, share) + sum(self.size(title) + 3 for title in titles) if text else 0
-
-    def fitted(self, room: int) -> str:
-        """The shortest page is fitted first, and leaves what it does not need to the others."""
-        room -= len(RULES_TITLE) + 2
-        texts = {}
-        waiting = sorted(self.blocks, key=lambda block: self.size(block.whole()))
-        for done, block in enumerate(waiting):
-            texts[block.title] = block.fitted(room // (len(waiting) - done) - 1, self.size)
-            room -= self.size(texts[block.title]) + 1
-        fitted = [texts[block.title] for block in self.blocks if texts[block.title]]
-        return "\n".join([RULES_TITLE, *fitted]) if fitted else ""
+            name = self.session.typed_path(message.file)
+            label = f"- {name} ({', '.join(self.session.facts(message))}): "
+            text = self.session.censor(message.text).strip()
+            line = label + "\n  ".join(split_lines(text))
+            if self.size(line) < free:
+                whole.append(message)
+            else:
+                rest = left_out(0, self.menu.call_text("postit_read", {"name": name}))
+                line = f"{label}{preview(text, 200)} {rest}"
+            lines.append(line)
+            free -= self.size(line) + 1
+        has_more = total > len(lines)
+        text = fit(
+            title, lines, room - 2, lambda kept: left_out(total - kept, call), has_more, self.size
+        )
+        return text, whole
 
 
 class IndexText:
@@ -7377,59 +7367,47 @@ class IndexText:
         self.session = session
         self.brief = brief
         self.size = size
-        self.named: list[Card] = []  # once it is fitted
-        self._rest_of_index = brief.index()
-        self._measured: list[Card] = []
-        self._ends: list[int] = []  # the room that the names take, up to each of those
-        self._groups: set[tuple[bool, str]] = set()  # that have their topic's line by then
+        self._cards: list[Card] = []  # as many as any room could hold
+        self._ends = [len(f"Pinned notes{self.HOW_TO_READ}\nOther notes:\n\n")]  # of their names
+        groups = set()  # that have their topic's line
+        for card in brief.index():
+            if self._ends[-1] > session.menu.budget(START_BYTES):
+                break
+            lines = f"\n  {session.store.name(card.file)}"
+            if (card.standing.is_pinned, card.dir) not in groups:
+                groups.add((card.standing.is_pinned, card.dir))
+                lines += f"\n{self._topic(card.dir)}"
+            self._cards.append(card)
+            self._ends.append(self._ends[-1] + size(lines))
+        self.names_size = self._ends[-1]
 
     def _topic(self, dir: str) -> str:
-        """In a project, a leading `/` keeps a shared topic from meaning the project's own."""
+        """A topic's line. In a project, a shared one starts with `/`."""
         places = self.session.places
-        may_be_mistaken = places.project and not (project_of(f"{dir}/") or places.checkout_of(dir))
+        may_be_mistaken = places.project and not (project_of(f"{dir}/") or places.store.mounts(dir))
         return f"/{dir}/" if dir and may_be_mistaken else f"{dir}/"
 
-    def _names(self, room: int) -> tuple[list[Card], int]:
-        """The notes whose names fit, and the room that they take."""
-        while (not self._ends or self._ends[-1] <= room) and (
-            card := next(self._rest_of_index, None)
-        ):
-            self._measure(card)
-        count = bisect_right(self._ends, room)
-        return self._measured[:count], self._ends[count - 1] if count else 0
+    def _names(self, room: int) -> list[Card]:
+        """The notes whose names fit."""
+        return self._cards[: bisect_right(self._ends, room, 1) - 1]
 
-    def _measure(self, card: Card) -> None:
-        lines = f"\n  {self.session.store.name(card.file)}"
-        group = card.standing.is_pinned, card.dir
-        if group not in self._groups:
-            self._groups.add(group)
-            lines += f"\n{self._topic(card.dir)}"
-        titles = f"Pinned notes{self.HOW_TO_READ}\nOther notes:\n\n"
-        self._ends.append((self._ends[-1] if self._ends else len(titles)) + self.size(lines))
-        self._measured.append(card)
-
-    def names_size(self, room: int) -> int:
-        """How much of the room the names need."""
-        named, taken = self._names(room)
-        return taken if len(named) == len(self.brief.indexed) else room
-
-    def fitted(self, room: int) -> str:
-        self.named, taken = self._names(room)
+    def fitted(self, room: int) -> tuple[str, int]:
+        """The text, and how many notes it names. Names take their room first, then previews."""
+        named = self._names(room)
         rest = ""
-        if len(self.named) < len(self.brief.indexed):
-            for_the_rest = min(max(room // 12, 150), room // 2)
-            self.named, taken = self._names(room - for_the_rest)
-            rest = self._rest(room - taken - 3)
-        previews = self._previews(room - taken - self.size(rest) - 3)
-        return "\n".join(filter(None, [*self._lines(previews), rest]))
+        if len(named) < len(self.brief.indexed):
+            named = self._names(room - min(max(room // 12, 150), room // 2))
+            rest = self._rest(named, room - self._ends[len(named)] - 3)
+        previews = self._previews(named, room - self._ends[len(named)] - self.size(rest) - 3)
+        return "\n".join(filter(None, [*self._lines(named, previews), rest])), len(named)
 
-    def _previews(self, room: int) -> dict[Card, str]:
+    def _previews(self, named: list[Card], room: int) -> dict[Card, str]:
         """For the notes in their order, and then for their topics, while there is room."""
         described = self.brief.view.described
-        topics = [described.get(dir) for dir in unique(one.dir for one in self.named)]
+        topics = [described.get(dir) for dir in unique(one.dir for one in named)]
         topics_not_pages = [card for card in topics if card and not is_page(card.file)]
         previews = {}
-        for card in [*self.named, *topics_not_pages]:
+        for card in [*named, *topics_not_pages]:
             text = self.session.preview(card, PREVIEW_CHARS)
             if card.standing.flaw:
                 text = f"({card.standing.flaw})"
@@ -7439,9 +7417,9 @@ class IndexText:
             previews[card] = text and f": {text}"
         return previews
 
-    def _lines(self, previews: dict[Card, str]) -> Iterator[str]:
+    def _lines(self, named: list[Card], previews: dict[Card, str]) -> Iterator[str]:
         sections: dict[bool, dict[str, list[Card]]] = {}
-        for card in self.named:
+        for card in named:
             topics = sections.setdefault(card.standing.is_pinned, {})
             topics.setdefault(card.dir, []).append(card)
         for number, (is_pinned, topics) in enumerate(sections.items()):
@@ -7453,10 +7431,10 @@ class IndexText:
                 for card in cards:
                     yield f"  {self.session.store.name(card.file)}{previews.get(card, '')}"
 
-    def _rest(self, room: int) -> str:
+    def _rest(self, named: list[Card], room: int) -> str:
         """Counts of the notes that are not named, for as many of the largest topics as fit."""
         left = Counter(map(attrgetter("dir"), self.brief.indexed))
-        left -= Counter(map(attrgetter("dir"), self.named))
+        left -= Counter(map(attrgetter("dir"), named))
         total = sum(left.values())
         largest = heapq.nsmallest(30, left, key=lambda dir: (-left[dir], dir))
         first = self._topic(largest[0]).removesuffix("/") or "/"
@@ -7504,7 +7482,7 @@ def recall(
         searched = len(cards) - len(cards.keys() & view.descriptions.keys())
         return Reply(items, partial(recall_text, shown, searched, ranking.respelled))
 
-    return looking_in(session, dir, [], act, with_checkout=True)
+    return looking_in(session, dir, [], act, with_mount=True)
 
 
 def recall_text(
@@ -7557,7 +7535,7 @@ def search(
         nothing = f"No {lacking} in {counted(len(view.notes), 'note')}."
         return Reply(items, partial(search_text, hits, len(found) > end, nothing))
 
-    return looking_in(session, dir, [], act, recursive, with_checkout=True)
+    return looking_in(session, dir, [], act, recursive, with_mount=True)
 
 
 def hit_item(store: Store, hit: Hit) -> Json:
@@ -7599,7 +7577,7 @@ def recent(
     earliest = parse_time(since, "`since`") if since else 0.0
 
     def act(view: View) -> Reply:
-        notes: Collection[Card] = () if view.store.is_checkout else view.notes.values()
+        notes: Collection[Card] = () if view.is_mounted else view.notes.values()
         if since:
             notes = [card for card in notes if card.mtime >= earliest]
         if tag:
@@ -7610,7 +7588,8 @@ def recent(
         def text(pager: Pager) -> str:
             if not items:
                 return "No more notes." if notes else "No such notes."
-            return pager.items("", map(pager.preview_line, items), len(notes) - offset)
+            left = len(notes) - offset
+            return pager.items("", map(pager.preview_line, items), left, left > len(items))
 
         return Reply(items, text)
 
@@ -7670,14 +7649,14 @@ def description_of(view: View, dir: str) -> str | None:
 
 def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) -> str:
     places = pager.session.places
-    above = view.dir if recursive or places.project or view.store.is_checkout else ""
+    above = view.dir if recursive or places.project or view.is_mounted else ""
 
     def line(item: Json) -> str:
         path = places.as_typed(join(above, item["name"]))
         if item["type"] == "dir":
             description = description_of(view, join(view.dir, item["name"]))
             return sentences(f"{path}/", preview(description or "", 80))
-        when = "" if view.store.is_checkout else f", {age(item['mtime'])}"
+        when = "" if view.is_mounted else f", {age(item['mtime'])}"
         return f"{path} ({size_text(item['size'])}{when})"
 
     reach = "Below" if recursive else "Directly in"
@@ -7706,7 +7685,7 @@ def outline(session: Session, note: Note, offset: int) -> Reply:
     headings = Blocks(text).headings[offset:]
     tags = find_tags(text)
     links = unique(link.target for link in find_links(text))
-    view = session.whole_view(session.places.store_of(note.file))
+    view = session.whole_view(session.store.mounts(note.file))
     sources = [source for source, _ in view.links.linking_to(note.file)]
     backlinks = sorted(map(session.store.path, shown_sources(view, sources, note.file)))
     value = {
@@ -7865,7 +7844,7 @@ def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, byt
     for record in records:
         if (data := rebuild(record)) is not None:
             return record, data
-        failure = session.places.damaged(past.file)
+        failure = history_damaged(session.store.path(past.file))
     raise failure
 
 
@@ -7911,7 +7890,7 @@ class HistoryReport:
 
     def _count_damage(self, damaged: int, records: list[Record]) -> None:
         if damaged and not records:
-            raise self.session.places.damaged(self.file)
+            raise history_damaged(self.store.path(self.file))
         self.damaged = damaged
 
     def _net_change(self, newest: Record) -> tuple[Record, Record | None]:
@@ -7971,20 +7950,19 @@ class HistoryReport:
         return line
 
     def _fitted_diff(self, item: Json, pager: Pager) -> str:
-        """A long one is cut, and ends in the call that shows it alone."""
-        diff: str = item["diff"].removesuffix("\n")
-        room = pager.room(LIST_CHARS) // 3
-        if len(diff) <= room:
-            return diff
+        """An item's diff. A long one is cut, and ends in the call that shows it alone."""
+        lines = item["diff"].removesuffix("\n").split("\n")
         name = pager.session.typed_path(self.file) or pager.as_typed(item["path"])
         call = {"name": name, "diff": True}
         if self.file or self.since is None:
             call["at"] = item["version"] or iso_time(round(item["time"] * 1e6))
         else:
             call["since"] = pager.arguments["since"]
-        kept = diff[:room].rpartition("\n")[0]
-        left = counted(count_lines(diff) - count_lines(kept), "more line")
-        return kept + pager.footer(left, "postit_history", call)
+
+        def rest(kept: int) -> str:
+            return pager.footer(counted(len(lines) - kept, "more line"), "postit_history", call)
+
+        return fit("", lines, pager.room(LIST_CHARS) // 3, rest)
 
     def one_version(self, past: Lineage, at: str, offset: int) -> Reply:
         record, data = self._delete_at(past, at) or recorded_text(self.session, past, at)
@@ -8015,7 +7993,7 @@ class HistoryReport:
 @tool("topic.read", READS, "Read a topic's description; the root's is the front page.")
 def topic_read(session: Session, dir: str | None = None) -> Reply:
     topic, exists = session.places.topic_to_read(dir)
-    store = session.places.store_of(topic)
+    store = session.store
     file, is_described = store.locate("TOPIC", topic)
     note = store.read(file) if is_described else None
 
@@ -8542,7 +8520,7 @@ def destination(session: Session, file: str, new_name: str | None, new_dir: str 
     name = new_name or store.name(file)
     if not file.endswith(".md") and not store.suffixes.admits(name):
         name += "." + file.rpartition(".")[2]
-    if "/" in name or session.places.checkout_of(name):
+    if "/" in name or session.store.mounts(name):
         located = session.places.note(name, new_dir, is_new=True)
     elif new_dir:
         located = store.locate(name, session.places.topic(new_dir).place)
@@ -8581,23 +8559,22 @@ def delete(session: Session, name: str, *, dir: str | None = None) -> Reply:
 # --- Undoing ---------------------------------------------------------------------------
 
 
-class Restoration(Plan):
-    def __init__(self, session: Session, past: Lineage, at: str | None) -> None:
-        old = session.store.read_if_present(past.file)
-        current = old.version if old else None
-        others = (record.version for record in past if record.version not in (None, current))
-        wanted = at or next(others, None)
-        if past.damaged and not wanted:
-            raise session.places.damaged(past.file)
-        data = recorded_text(session, past, wanted)[1] if wanted else None
-        if data is None or (old and old.data == data):
-            path = quoted(session.typed_path(past.file))
-            if at:
-                raise PostitError("no_op", f"{path} is already at that version.")
-            advice = "postit_delete removes it." if old and not is_description(old.file) else ""
-            raise PostitError("no_op", f"{path} has no other recorded text.", advice)
-        self.remarks = damage_remarks(past.damaged)
-        self.changes = [Change.writing("restore", past.file, old, data)]
+def restoration(session: Session, past: Lineage, at: str | None) -> Change:
+    """The change that gives a note the text that it had `at`, or else its last other one."""
+    old = session.store.read_if_present(past.file)
+    current = old.version if old else None
+    others = (record.version for record in past if record.version not in (None, current))
+    wanted = at or next(others, None)
+    path = session.typed_path(past.file)
+    if past.damaged and not wanted:
+        raise history_damaged(path)
+    if not wanted:
+        advice = "postit_delete removes it." if old and not is_description(old.file) else ""
+        raise PostitError("no_op", f"{quoted(path)} has no other recorded text.", advice)
+    _, data = recorded_text(session, past, wanted)
+    if old and old.data == data:
+        raise PostitError("no_op", f"{quoted(path)} is already at that version.")
+    return Change.writing("restore", past.file, old, data)
 
 
 @tool(
@@ -8608,13 +8585,17 @@ class Restoration(Plan):
     at="Version, ISO time or age like 2h; default the previous text",
 )
 def restore(session: Session, name: str, at: str | None = None, *, dir: str | None = None) -> Reply:
-    def plan() -> Restoration:
-        return Restoration(session, session.places.past(name, dir), at)
+    remarks: list[str] = []
 
-    restoration, commit = session.carry_out(plan)
-    [change] = commit.changes
-    note = commit.notes[change.file]
-    saved = Saved(session, change.old, note, commit.remarks + restoration.remarks)
+    def plan() -> list[Change]:
+        past = session.places.past(name, dir)
+        change = restoration(session, past, at)
+        remarks[:] = damage_remarks(past.damaged)
+        return [change]
+
+    saved = Saved.by(session, plan)
+    saved.remarks.extend(remarks)
+    note = saved.note
 
     def text() -> str:
         receipt = saved.receipt("Restored")
@@ -8641,33 +8622,6 @@ def version_before(past: Lineage, version: str) -> str | None:
 # --- Topics ----------------------------------------------------------------------------
 
 
-class TopicCreation(Plan):
-    """A repeat with the same description is no error, and changes nothing."""
-
-    def __init__(self, session: Session, dir: str, description: str, parents: bool) -> None:
-        store = session.store
-        data = within_limit(description.encode())
-        self.topic, exists = session.places.topic(dir, is_new=True)
-        self.file = store.locate("TOPIC", self.topic).place
-        self.present = store.read_if_present(self.file)
-        self.changes = []
-        if not exists:
-            lacks_a_parent = len(store.missing_folders(self.topic)) > 1
-            if lacks_a_parent and not session.places.is_own(self.file):
-                advice = "To make it too, set parents=true."
-                session.places.check_folders(dir_of(self.topic), parents, advice)
-            self.changes = [Change.writing("create", self.file, None, data)]
-        elif not self._says(description):
-            cause = f"The topic {quoted(self.topic)} exists."
-            raise PostitError("dir_exists", cause, "topic_write sets its description.")
-
-    def _says(self, description: str) -> bool:
-        if self.present is None:
-            return False
-        text = self.present.text
-        return self.present.data == description.encode() or text == in_style_of(text, description)
-
-
 @tool(
     "topic.create",
     IDEMPOTENT,
@@ -8675,17 +8629,32 @@ class TopicCreation(Plan):
     dir="Path like work/ops",
 )
 def topic_create(session: Session, dir: str, description: str, *, parents: bool = False) -> Reply:
-    if not session.places.checkout_of(dir) and not split_dir(dir):
+    """A repeat with the same description is no error, and changes nothing."""
+    store = session.store
+    topic, _ = session.places.topic(dir, is_new=True)
+    if not topic:
         advice = "topic_write sets the front page."
         raise PostitError("invalid_path", "The root always exists; name a topic in it.", advice)
-    plan, commit = session.carry_out(lambda: TopicCreation(session, dir, description, parents))
-    note = plan.present or commit.notes[plan.file]
-    state = "already exists." if plan.present else f"is created.{session.places.whose(note.file)}"
+    file, _ = store.locate("TOPIC", topic)
+    data = within_limit(description.encode())
 
-    def text(pager: Pager) -> str:
-        return f"The topic {pager.as_typed(plan.topic)} {state}"
+    def plan() -> list[Change]:
+        if missing := store.missing_folders(topic):
+            if len(missing) > 1 and not session.places.is_own(file):
+                advice = "To make it too, set parents=true."
+                session.places.check_folders(dir_of(topic), parents, advice)
+            return [Change.writing("create", file, None, data)]
+        old = store.read_if_present(file)
+        if old and (old.data == data or old.text == in_style_of(old.text, description)):
+            return []
+        cause = f"The topic {quoted(topic)} exists."
+        raise PostitError("dir_exists", cause, "topic_write sets its description.")
 
-    return Reply(topic_value(note), text, commit.remarks)
+    commit = session.commit(plan)
+    note = commit.notes.get(file) or session.places.listed(file)
+    state = f"is created.{session.places.whose(file)}" if commit.changes else "already exists."
+    text = f"The topic {session.places.as_typed(topic)} {state}"
+    return Reply(topic_value(note), lambda pager: text, commit.remarks)
 
 
 @tool(
@@ -8721,7 +8690,7 @@ def whole_topic(session: Session, dir: str) -> tuple[View, list[str]]:
     if not session.store.selection.allows(f"{topic}/"):
         raise session.store.selection.refusal(topic)
     if not exists:
-        raise session.places.dir_missing(topic, "postit_ls shows the topics.")
+        raise dir_missing(session.places, topic, "postit_ls shows the topics.")
     view = session.view(topic, whole=True)
     view.require_complete()
     if unreadable := sorted(view.unusable.keys() & set(view.dirs)):
@@ -8824,18 +8793,6 @@ class TopicMove(Move):
         return new
 
 
-class TopicDeletion(Plan):
-    def __init__(self, session: Session, dir: str, recursive: bool) -> None:
-        view, self.left = whole_topic(session, dir)
-        self.topic = view.dir
-        if view.notes and not recursive:
-            cause = f"{quoted(view.dir)} holds {counted(len(view.notes), 'note')}."
-            raise PostitError("not_empty", cause, "To delete them too, set recursive=true.")
-        files = sorted(view.texts.keys() - self.left)
-        self.changes = [Change.deleting(session.places.listed(file)) for file in files]
-        self.changes += removals([view.dir, *view.dirs])
-
-
 @tool(
     "topic.delete",
     DESTRUCTIVE | IDEMPOTENT,
@@ -8844,15 +8801,25 @@ class TopicDeletion(Plan):
     recursive="Also delete its notes",
 )
 def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Reply:
-    plan, commit = session.carry_out(lambda: TopicDeletion(session, dir, recursive))
+    topic, _ = session.places.topic(dir)
+    left: list[str] = []
+
+    def plan() -> list[Change]:
+        view, left[:] = whole_topic(session, dir)
+        if view.notes and not recursive:
+            cause = f"{quoted(topic)} holds {counted(len(view.notes), 'note')}."
+            raise PostitError("not_empty", cause, "To delete them too, set recursive=true.")
+        notes = map(session.places.listed, sorted(view.texts.keys() - left))
+        return [*map(Change.deleting, notes), *removals([topic, *view.dirs])]
+
+    commit = session.commit(plan)
     deleted = sum(not is_description(note.file) for note in commit.replaced)
-    receipt = f"Deleted the topic {plan.topic} and {counted(deleted, 'note')}."
+    receipt = f"Deleted the topic {topic} and {counted(deleted, 'note')}."
     if deleted:
         receipt = sentences(receipt, session.menu.say("postit_restore brings each back."))
-    remarks = []
-    if plan.left:
-        remarks.append(f"Left what history could not give back: {name_a_few(plan.left)}.")
-    return Reply({"ok": True, "deleted": deleted}, lambda pager: receipt, remarks + commit.remarks)
+    if left:
+        commit.remarks.append(f"Left what history could not give back: {name_a_few(left)}.")
+    return Reply({"ok": True, "deleted": deleted}, lambda pager: receipt, commit.remarks)
 
 
 # --- Key-value memory ------------------------------------------------------------------
@@ -9058,8 +9025,8 @@ def linked_files(view: View, note: Note) -> dict[str, str | None]:
     for link in sorted(find_links(note.text), key=lambda link: link.style == "wiki"):
         file = view.links.target(link, note.file)
         stored = view.store.attachment(base_of(link.path))
-        if file is None and view.store.has_attachment(stored):  # it is outside the selection
-            file = stored
+        if not (file or view.is_mounted) and view.store.has_attachment(stored):
+            file = stored  # it is outside the selection
         is_note = file in view.texts or link.path.lower().endswith(".md")
         if is_note or (file and file in found.values()):
             continue
@@ -9097,8 +9064,8 @@ def look(session: Session, name: str, *, dir: str | None = None) -> Reply:
     pictures: list[tuple[str, bytes]] = []
     seen = []
     others = []
-    store = session.places.store_of(note.file)
-    for target, file in linked_files(session.whole_view(store), note).items():
+    store = session.store
+    for target, file in linked_files(session.whole_view(store.mounts(note.file)), note).items():
         try:
             kind, data = read_picture(store, file, room)
         except (PostitError, OSError) as error:
@@ -9766,7 +9733,7 @@ def conversions(session: Session, path: str, codec: str) -> list[Change]:
         if is_text(old.data):
             continue
         name = quoted(session.typed_path(old.file))
-        if not json.detect_encoding(old.data).startswith("utf-8"):
+        if not codec_of(old.data).startswith("utf-8"):
             raise PostitError("unreadable", f"{name} is damaged UTF-16. Save it anew in an editor.")
         try:
             changes.append(Change.writing("edit", old.file, old, recoded(old.data, codec)))
@@ -9915,7 +9882,7 @@ def purge_note(session: Session, name: str, dir: str | None) -> Json:
     past = store.lineage(file)
     if not (is_known or past or past.damaged):
         hint = " If it is not a .md file, give --suffixes." if "." in base_of(name) else ""
-        raise PostitError("not_found", session.places.not_found(file).message + hint)
+        raise PostitError("not_found", not_found(session.places, file).message + hint)
     with store.writing():
         records = list(store.lineage(file))
         exists = store.has(file)
@@ -10090,36 +10057,47 @@ class FormerTree:
         return is_addressable(join(dir_of(place), name))
 
     def _look_back(self, file: str) -> None:
-        """Find the text that a place held."""
-        lineage = self.store.lineage(file)
-
-        def records() -> Iterator[Record]:
-            return (record for record in lineage.filed(file) if record.file == file)
-
-        later = list(itertools.takewhile(lambda record: record.moment > self.moment, records()))
-        state = State.at(records(), self.moment)
-        data = rebuild(state.record) if state.record else None
+        """Find the text that a place held, or else why it must be left as it is."""
+        records = [record for record in self._recent(file) if record.file == file]
+        later = [record for record in records if record.moment > self.moment]
         now = self.now[file]
-        last = next(records(), None)
-        was_vacant = last is not None and last.version is None
         if now and self._is_untouched(now, later):
             self.notes[file] = now.data
-        elif now and was_vacant and all(record.version != now.version for record in records()):
-            self.doubts[file] = "it was made by hand after postit last used that name; left"
-        elif not state.is_known:
-            self.doubts[file] = f"{state.doubt}; left"
-        elif state.record and data is None:
-            self.doubts[file] = "its history from that time is damaged; left"
-        elif data is not None and not now and self.is_blocked(file):
-            self.doubts[file] = "a file, a link or a folder is in its way; left"
-        else:
-            self.notes[file] = data
-            hand_edits = [record.mtime for record in later if record.action == "external"]
-            has_unrecorded_edit = now and last and now.version != last.version
-            if has_unrecorded_edit or max(hand_edits, default=0) > self.moment:
-                self.hand_edited.add(file)
-            if state.doubt:
-                self.doubts[file] = state.doubt
+            return
+        state = State.at(records, self.moment)
+        data = rebuild(state.record) if state.record else None
+        last_version = records[0].version if records else ""
+        obstacles = {
+            "it was made by hand after postit last used that name": (
+                now and last_version is None and not self._is_recorded(now)
+            ),
+            state.doubt: not state.is_known,
+            "its history from that time is damaged": state.record and data is None,
+            "a file, a link or a folder is in its way": (
+                data is not None and not now and self.is_blocked(file)
+            ),
+        }
+        if why := next(filter(obstacles.get, obstacles), ""):
+            self.doubts[file] = f"{why}; left"
+            return
+        self.notes[file] = data
+        if state.doubt:
+            self.doubts[file] = state.doubt
+        was_edited = any(one.action == "external" and one.mtime > self.moment for one in later)
+        if was_edited or (now and records and now.version != last_version):
+            self.hand_edited.add(file)
+
+    def _recent(self, file: str) -> Iterator[Record]:
+        """What is filed under a name, back to this file's last record before the moment."""
+        for record in self.store.lineage(file).filed(file):
+            yield record
+            if record.file == file and record.moment <= self.moment:
+                return
+
+    def _is_recorded(self, note: Note) -> bool:
+        """Whether history has had a note's present text under its name."""
+        filed = self.store.lineage(note.file).filed(note.file)
+        return any((record.file, record.version) == (note.file, note.version) for record in filed)
 
     def _is_untouched(self, note: Note, later: list[Record]) -> bool:
         """Whether the later records are all of a namesake elsewhere, as an import brings them."""
@@ -10265,36 +10243,43 @@ class Rollback(Plan):
         self.changes += waiting
 
     def _mend_folders(self) -> None:
-        """Remove the new folders that end up empty, and make the old ones that are missing."""
+        """Plan the folders that have come or gone since, the deepest first:
+
+        it is    and               so
+        old      missing           it is made, unless something is in its way
+        new      ends up empty     it is removed
+        perhaps  this empties it   it is removed
+        any      is needed         it stays: for a file that comes back, or one in doubt
+        """
         former = self.former
         shown = self._shown
         leaving = {one.origin or one.file for one in shown if one.origin or one.kind == "remove"}
-        left = dirs_above(leaving)
-        settled = dirs_above(one.file for one in shown if one.kind in ("add", "move", "carry"))
-        settled |= dirs_above(self.doubts)
-        for dir, state in sorted(
-            former.activity.folders.items(), reverse=True
-        ):  # the deepest first
-            is_ours = is_addressable(dir) and (dir in left or former.covers(f"{dir}/"))
-            is_new = state == "new" or (state == "perhaps" and dir in left)
-            if not is_ours or dir in settled:
+        emptied = dirs_above(leaving)
+        arriving = [one.file for one in shown if one.kind in ("add", "move", "carry")]
+        needed = dirs_above([*arriving, *self.doubts])
+        for dir, age in sorted(former.activity.folders.items(), reverse=True):
+            is_ours = is_addressable(dir) and (dir in emptied or former.covers(f"{dir}/"))
+            if not is_ours or dir in needed:
                 continue
-            if state == "old" and not former.is_there(dir) and not former.is_blocked(dir):
-                self.changes.append(Change("mkdir", dir))
-                shown.append(self.changes[-1])
-                settled.update(dirs_upward(dir))
+            is_new = age == "new" or (age == "perhaps" and dir in emptied)
+            if age == "old" and not (former.is_there(dir) or former.is_blocked(dir)):
+                change = Change("mkdir", dir)
+                needed.update(dirs_upward(dir))
             elif is_new and self._empties(dir, leaving):
-                self.changes.append(Change("rmdir", dir))
-                if dir not in left:
-                    shown.append(self.changes[-1])
+                change = Change("rmdir", dir)
                 leaving.add(dir)
-                left.update(dirs_upward(dir))
+            else:
+                continue
+            self.changes.append(change)
+            if change.kind == "mkdir" or dir not in emptied:  # else a file's step accounts for it
+                shown.append(change)
+            if change.kind == "rmdir":
+                emptied.update(dirs_upward(dir))
 
     def _empties(self, dir: str, leaving: set[str]) -> bool:
+        """Whether a folder holds nothing but what is leaving."""
         filenames = filenames_in(self.store.root / dir)
-        return self.store.has_dir(dir) and all(
-            join(dir, filename) in leaving for filename in filenames
-        )
+        return self.store.has_dir(dir) and all(join(dir, name) in leaving for name in filenames)
 
     def _name_linkers(self, view: View) -> None:
         """Notes that are not rolled back may link to a place that is given up."""
@@ -10349,7 +10334,7 @@ class Inspection:
         self.path = session.typed_path
         self.view = view
         self.texts = texts
-        self.retirement = Retirement(lambda store: view)
+        self.retirement = Retirement(lambda is_mounted: view)
 
     def findings(self) -> Iterator[Finding]:
         """Those that can mislead a model come first."""
@@ -10374,7 +10359,7 @@ class Inspection:
         return None
 
     def _long_page(self, card: Card) -> Finding | None:
-        pages = self.session.places.pages_with(card.file) if is_page(card.file) else []
+        pages = pages_with(self.session.places, card.file) if is_page(card.file) else []
         excess = pages_excess(pages, self.session.menu)
         names = " and ".join(page_name(page.file) for page in pages)
         return Finding("long page", f"{names}: {excess}", SHORTER_PAGES) if excess else None
@@ -10608,7 +10593,8 @@ def untidy_text(session: Session, dir: str) -> str:
     lines = [f"- {problem} {fix}" for _, problem, fix in findings]
     if not lines:
         return "Nothing needs a decision. Just tell me so."
-    return Listing("Findings:", lines, len(lines), "").fitted(session.menu.budget(LIST_CHARS), len)
+    room = session.menu.budget(LIST_CHARS)
+    return fit("Findings:", lines, room, lambda kept: left_out(len(lines) - kept))
 
 
 PROMPTS = {
@@ -12007,14 +11993,17 @@ class JsonDocument:
         if indent == outer:
             indent += self._step()
         label = f"{json.dumps(rest[0])}: " if isinstance(rest[0], str) else ""
+        is_one_line = last and "\n" not in self.text[node.start : node.end]
         added = f"\n{indent}{label}{self._render(value, indent)}"
+        if is_one_line:
+            added = f" {label}{json.dumps(value)}"
         edits = []
         if last and last.comma:  # the file's habit
             added += ","
         elif last:
             edits.append((last.node.end, last.node.end, ","))
         at = len(self.text[: node.end - 1].rstrip(" \t\r\n"))
-        if "\n" not in self.text[at : node.end]:
+        if not is_one_line and "\n" not in self.text[at : node.end]:
             added += f"\n{outer}"
         self._splice(*edits, (at, at, added))
 
@@ -13669,8 +13658,6 @@ class Ledger:
 
 # --- What to say -----------------------------------------------------------------------
 
-START_BYTES = 9_500  # Claude Code and Codex cut what is longer than 10,000
-START_PAGES = 5_000
 PROMPT_CHARS = 1_500
 QUOTED_LINES = 3  # of a long note
 QUOTED_BYTES = 300
@@ -13704,28 +13691,26 @@ class Conversation:
     @cached_property
     def view(self) -> View:
         """All notes in focus, with the repository's."""
-        return self.session.places.add_checkout(self.session.view())
+        return self.session.catalogue.add_mounted(self.session.view())
 
     # --- The start ---
 
-    def _start_budget(self) -> int:
-        return min(self.menu.budget(START_BYTES), START_BYTES)
-
     def _brief(self) -> BriefText:
+        """The brief of all in view, measured in bytes as clients do."""
         return BriefText(self.session, brief_of(self.session, self.view), byte_size)
 
     def start(self, reminder: str = "") -> str:
+        """The start text: advice, the rules, the inbox and the index."""
         brief = self._brief()
-        budget = self._start_budget()
-        text = brief.render(budget, START_PAGES, sentences(START_OPENING, reminder))
+        budget = min(self.menu.budget(START_BYTES), START_BYTES)
+        text, named, whole_messages = brief.render(budget, sentences(START_OPENING, reminder))
         self.ledger.add("start")
         self._enter_pages(brief.pages)
-        for message in brief.whole_messages:
+        for message in whole_messages:
             self._enter(message, is_quoted=True)
-        given = len(brief.index.named) + len(brief.whole_messages)
-        count = f"postit gave {counted(given, 'note')}."
+        count = f"postit gave {counted(named + len(whole_messages), 'note')}."
         self.for_user = sentences(count, self._news(brief.pages), skipped_remark(self.view))
-        return clip_bytes(text, budget)
+        return clip_bytes(text, self.menu.start_room)
 
     def _enter(self, card: Card, is_quoted: bool) -> None:
         self.ledger.add("named", card.file, card.text)
@@ -13749,7 +13734,7 @@ class Conversation:
     def changed_pages(self) -> str:
         """A page that was emptied or removed takes rules away, so then the rest are restated."""
         given = self.ledger.pages or {}
-        pages = self.session.places.pages()
+        pages = pages_in_view(self.session.places)
         self._enter_pages(pages)
         changed = [one for one in pages if given.get(Ledger.key(one.file)) != Ledger.key(one.text)]
         if given.keys() - (self.ledger.pages or {}).keys():
@@ -13757,14 +13742,12 @@ class Conversation:
         if not changed:
             return ""
         self.for_user = self._news(changed) and f"postit: {self._news(changed)}"
-        room = self._start_budget() - len(CHANGED_PAGES) - 1
-        return f"{CHANGED_PAGES}\n{RulesText(self.session, changed, byte_size).fitted(room)}"
+        return f"{CHANGED_PAGES}\n{rules_text(self.session, changed)}"
 
     def subagent_start(self) -> str:
         """The start text for a subagent: the rules and the index."""
-        most = self._start_budget()
-        budget = min(self.menu.budget(BRIEF_CHARS), most)
-        return self._brief().render_for_subagent(budget, most, SUBAGENT_OPENING)
+        budget = min(self.menu.budget(BRIEF_CHARS), START_BYTES)
+        return self._brief().render_for_subagent(budget, SUBAGENT_OPENING)
 
     # --- Prompts and failures ---
 
@@ -13792,7 +13775,7 @@ class Conversation:
         ledger = self.ledger
         if len(ledger.unsaved) < UNSAVED_PROMPTS:
             return ""
-        saved = (card for card in self.view.texts.values() if not card.is_from_checkout)
+        saved = (card for card in self.view.texts.values() if not card.is_mounted)
         last_save = max((card.mtime for card in saved), default=0.0)
         ledger.unsaved = [occasion for occasion in ledger.unsaved if occasion > last_save]
         if len(ledger.unsaved) < UNSAVED_PROMPTS:
@@ -14905,15 +14888,16 @@ def doctor(line: Invocation) -> int:
 
 def project_report(session: Session) -> Json | None:
     places = session.places
+    mount = session.store.mount
     if places.project is None:
         return None
     return {
         "name": places.project.name,
         "why": places.project.reason,
         "kin": list(places.project.kin),
-        "lookalikes": places.lookalikes(),
-        "repo_notes": places.checkout.folders() if places.checkout else [],
-        "skipped": skipped_remark(places.checkout_view()),
+        "lookalikes": lookalikes(session.store, places.project),
+        "repo_notes": mount.folders() if mount else [],
+        "skipped": skipped_remark(session.view(REPOSITORY)),
     }
 
 
