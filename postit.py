@@ -45,6 +45,31 @@ Each section has one job and uses only the sections above it:
     Hooks           from a client's event to a conversation, and back
     Command line    `Postit`, the commands, and `main`
 
+Each of these words has one meaning here:
+
+    root        the folder that holds all notes
+    topic       a folder below the root; `dir` in the code
+    note        a Markdown file. Its `file` is `work/Deploy.md`, its `path` `work/Deploy`
+    place       any file or folder, spelled from the root as it is on disk
+    description a topic's TOPIC.md
+    page        the root's or a project's description, whose lines are the user's rules
+    project     the topic `projects/NAME`, for one repository. All other notes are shared
+    checkout    a working copy of a repository, on this machine
+    mount       the folders of a checkout that are read as notes, under `repo:`
+    selection   what `--only` lets a caller reach: a wall
+    focus       what a call looks at: not what is ignored, and no other project
+    view        the files of a topic at one moment; a `card` is what is known of each note
+    retired     of a note: replaced, archived or expired, and so no longer offered
+    record      one line of history, in a `log`. A `version` is the hash of a note's bytes
+    change      one step of a `commit`; a `plan` is a function that lists them
+    moment      a time, in epoch seconds
+    session     one caller's way into the notes: its project, its tools and its name
+    brief       what a session should know first: the rules, the inbox and the index
+    index       the list of notes' names in a brief
+    client      an editor or agent that starts postit, by an `entry` in its config
+    hook        a command that a client runs at an `occasion`, such as a start or a prompt
+    ledger      what hooks have already told a session
+
 postit can stand in for agent-postit, an earlier server, on its folders and for its callers.
 That is why tools also have dotted names and take `{"arg": ...}`, and why some JSON is as it is.
 
@@ -126,7 +151,6 @@ READ_CHARS = 20_000
 LIST_CHARS = 8_000
 BRIEF_CHARS = 4_000
 START_BYTES = 9_500  # Claude Code and Codex cut what is longer than 10,000
-BRIEF_PAGES = 3_000  # of those, what the pages of rules can claim
 MIN_CHARS = 500
 
 LOCK_SECONDS = 10.0
@@ -155,14 +179,17 @@ class PostitError(Exception):
 
 
 def error_value(error: PostitError) -> Json:
+    """An error as JSON."""
     return {"code": error.code, "message": error.message}
 
 
 def invalid(message: str) -> PostitError:
+    """The error for a bad argument."""
     return PostitError("invalid_argument", message)
 
 
 def too_large(what: str, size: int, limit: int, fix: str) -> PostitError:
+    """The error for something that is past a limit in bytes."""
     return PostitError("too_large", f"{what} is {size:,} bytes; the limit is {limit:,}. {fix}")
 
 
@@ -187,6 +214,7 @@ def reporting_os_errors() -> Iterator[None]:
 
 
 def cause_of(error: OSError | PostitError) -> str:
+    """What went wrong, in words, without a code or a number."""
     if isinstance(error, PostitError):
         return error.message
     return str(error.strerror or error)
@@ -207,16 +235,19 @@ SECONDS_IN = {
 
 
 def clip(text: str, width: int) -> str:
+    """A text cut to `width` characters, with `…` where it was cut."""
     if len(text) <= width:
         return text
     return text[: max(width - 1, 0)] + "…"
 
 
 def byte_size(text: str) -> int:
+    """A text's length in UTF-8."""
     return len(text.encode())
 
 
 def clip_bytes(text: str, size: int) -> str:
+    """As `clip`, to `size` bytes of UTF-8."""
     data = text.encode()
     if len(data) <= size:
         return text
@@ -275,16 +306,18 @@ def quoted(value: object, width: int = 80) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 note" or "2,000 notes"."""
     ending = "" if number == 1 else "s"
     return f"{number:,} {noun}{ending}"
 
 
 def one_line(text: str) -> str:
+    """A text with each run of spaces and line ends as one space."""
     return " ".join(text.split())
 
 
 def name_a_few(items: Sequence[str], most: int = 5, width: int = 80) -> str:
-    """As in "a, b, c and 7 more"."""
+    """The first few items and a count of the rest, as in "a, b, c and 7 more"."""
     text = ", ".join(clip(item, width) for item in items[:most])
     if len(items) > most:
         text += f" and {len(items) - most:,} more"
@@ -292,16 +325,17 @@ def name_a_few(items: Sequence[str], most: int = 5, width: int = 80) -> str:
 
 
 def sentences(*parts: str) -> str:
-    """Those that are not empty, as one text."""
+    """The parts that are not empty, joined by spaces."""
     return " ".join(filter(None, parts))
 
 
 def paragraphs(*parts: str) -> str:
+    """The parts that are not empty, joined by blank lines."""
     return "\n\n".join(filter(None, parts))
 
 
 def unique(items: Iterable[T]) -> list[T]:
-    """Without repeats, and in order."""
+    """The items in order, each once."""
     return list(dict.fromkeys(items))
 
 
@@ -330,20 +364,22 @@ def nearest(wanted: str, choices: Iterable[T], key: Callable[[T], str] = str) ->
 
 
 def did_you_mean(names: Sequence[str]) -> str:
+    """A sentence that suggests these names, after a space; "" if there are none."""
     if not names:
         return ""
     choices = " or ".join(map(quoted, names))
     return f" Did you mean {choices}?"
 
 
-def shell_command(*words: str) -> str:
-    """A command of postit's for a person to paste, quoted so that each word stays text."""
+def shell_command(*words: str, program: str = "postit") -> str:
+    """A command for a person to paste, quoted so that each word stays text."""
     import shlex
 
-    return shlex.join(["postit", *words])
+    return shlex.join([program, *words])
 
 
 def size_text(size: int) -> str:
+    """A number of bytes for a person, as in "1.5 KB"."""
     if size < 1e3:
         return f"{size} B"
     if size < 1e6:
@@ -352,11 +388,12 @@ def size_text(size: int) -> str:
 
 
 def dashed(name: str) -> str:
-    """As a command line spells it."""
+    """A name with dashes for its underscores, as a command line spells it."""
     return name.replace("_", "-")
 
 
 def age(moment: float) -> str:
+    """How long ago a moment was, as in "2 days ago"."""
     seconds = time.time() - moment
     for unit in "year", "month", "day", "hour", "minute":
         count = int(seconds // SECONDS_IN[unit])
@@ -376,6 +413,7 @@ COMPACT_JSON = {  # kept, as making an encoder costs more than a short reply doe
 
 
 def refuse_constant(constant: str) -> None:
+    """Refuse NaN and Infinity, which Python's parser would take for JSON."""
     raise ValueError(f"{constant} is not JSON")
 
 
@@ -383,11 +421,12 @@ STRICT_JSON = json.JSONDecoder(parse_constant=refuse_constant)
 
 
 def compact(value: Any, *, ascii_only: bool = True) -> str:
+    """A value as JSON with no spaces."""
     return COMPACT_JSON[ascii_only].encode(value)
 
 
 def parse_json(text: str) -> Any:
-    """Strict JSON, with every fault a ValueError."""
+    """The value of strict JSON. Every fault is a ValueError."""
     try:
         return STRICT_JSON.decode(text)
     except RecursionError:
@@ -395,7 +434,7 @@ def parse_json(text: str) -> Any:
 
 
 def parse_boolean(text: str) -> bool | None:
-    """The one rule for arguments, flags and variables. None if it is neither."""
+    """What a word such as "yes" or "0" means; None if it is neither true nor false."""
     word = text.strip().lower()
     if word in ("true", "yes", "on", "1"):
         return True
@@ -405,13 +444,14 @@ def parse_boolean(text: str) -> bool | None:
 
 
 def iso_time(microseconds: int) -> str:
+    """Epoch microseconds as a time in UTC, in the form that history has."""
     seconds, fraction = divmod(max(microseconds, 0), 1_000_000)
     whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
     return f"{whole}.{fraction:06}Z"
 
 
 def epoch_seconds(iso: str) -> float:
-    """A time without a zone is local."""
+    """An ISO date or time as epoch seconds. One without a zone is local."""
     from datetime import datetime
 
     return datetime.fromisoformat(iso.upper().replace("Z", "+00:00")).timestamp()
@@ -486,18 +526,19 @@ def recoded(data: bytes, codec: str) -> bytes:
 
 
 def line_end(text: str) -> str:
-    """The one that most of a text's lines have."""
+    """The line end, LF or CRLF, that most of a text's lines have."""
     return "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
 
 
 def line_end_advice(text: str) -> str:
-    """For a note that seems to have no structure, as it is all one line here."""
+    """What to say of a text whose lines end in a bare CR, and so is one line here; else ""."""
     if "\r" in text and "\n" not in text:
         return "Its lines end in a bare CR; save it with LF or CRLF."
     return ""
 
 
 def in_style_of(text: str, added: str) -> str:
+    """`added`, with CRLF line ends if `text` has them."""
     if line_end(text) == "\n":
         return added
     return added.replace("\r\n", "\n").replace("\n", "\r\n")
@@ -510,6 +551,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def count_lines(text: str) -> int:
+    """How many lines `split_lines` would give."""
     ended = text.count("\n")
     return ended if text[-1:] in ("", "\n") else ended + 1
 
@@ -532,7 +574,7 @@ def fold(text: str) -> str:
 
 
 def occurrences(text: AnyStr, part: AnyStr, step: int) -> Iterator[int]:
-    """Where `part` stands. With a `step` of less than its length, they may overlap."""
+    """Each offset at which `part` stands. With a `step` under its length, they may overlap."""
     at = text.find(part)
     while at >= 0:
         yield at
@@ -580,6 +622,8 @@ LINK_DEFINITION = (  # [label]: target "title"
 
 
 class Heading(NamedTuple):
+    """A heading that starts a section, and where it stands in its text."""
+
     level: int
     title: str
     line_no: int
@@ -588,11 +632,12 @@ class Heading(NamedTuple):
 
     @property
     def label(self) -> str:
+        """The heading with its hashes, as in "## Staging"."""
         return f"{'#' * self.level} {self.title}"
 
 
 def front_matter_end(text: str) -> int:
-    """Where the body starts. Front matter that is never closed is plain text."""
+    """Where a text's body starts: 0 if it has no front matter, or that is never closed."""
     if not re.match(r"---[ \t]*\r?\n", text):
         return 0
     closing = re.search(r"\n(?:---|\.\.\.)[ \t]*\r?(?:\n|\Z)", text)
@@ -628,7 +673,7 @@ class Blocks:
         self._scan()
 
     def _scan(self) -> None:
-        """Most lines are plain prose, and a run of those is passed over in one step."""
+        """Go through the lines. Most are plain prose, and a run of those takes one step."""
         text = self.text
         shifted = f"\n{text}"  # so that a line's offset is that of the line end before it
         find_other = re.compile(NOT_PLAIN).search
@@ -648,6 +693,7 @@ class Blocks:
             start = end
 
     def _take(self, line: str, line_no: int, start: int, end: int) -> None:
+        """Take in one line that may be other than plain prose."""
         rest, depth = self._continued(line.rstrip(" \t\r").expandtabs(4))
         is_continued = depth == len(self._containers)
         if self._closer and is_continued:
@@ -714,6 +760,7 @@ class Blocks:
 
     @staticmethod
     def _is_rule(rest: str) -> bool:
+        """Whether a line is a thematic break, such as `---`."""
         marks = rest.replace(" ", "")
         if not marks.startswith(("---", "***", "___")):
             return False
@@ -737,6 +784,7 @@ class Blocks:
         return self._is_rule(content)
 
     def _starts_html(self, content: str) -> bool:
+        """Whether a line opens an HTML block. One that goes on sets `_closer`."""
         for opener, closer in HTML_BLOCKS.items():
             if re.match(opener, content):
                 self._closer = "" if re.search(closer, content) else closer
@@ -746,7 +794,8 @@ class Blocks:
         return bool(self._closer)
 
     def _starts_comment(self, content: str, start: int, end: int) -> bool:
-        """One that is never closed is text. One that is closed on its line is left to `masked`."""
+        """Whether a line opens a `%%` comment that a later line closes. One that is never closed is
+        text, and one that closes on its own line is left to `masked`."""
         if "%%" in content[2:] or self._last_comment_mark < end:
             return False
         self._closer = "%%"
@@ -758,6 +807,7 @@ class Blocks:
         return True
 
     def _add_prose(self, line_no: int, start: int, end: int) -> None:
+        """Start a paragraph, or extend the one that is open."""
         if self._paragraph:
             self.prose[-1] = (self._paragraph[1], end)
         else:
@@ -765,6 +815,7 @@ class Blocks:
             self.prose.append((start, end))
 
     def _add_hashed(self, line: str, line_no: int, start: int, end: int) -> None:
+        """Add the heading of a line that starts with `#`."""
         marked = line.strip()
         after_hashes = marked.lstrip("#")
         before_closing = after_hashes.rstrip("#")
@@ -773,6 +824,7 @@ class Blocks:
         self.headings.append(Heading(level, title.strip(), line_no, start, end))
 
     def _add_underlined(self, level: int, line_no: int, start: int, rule: int, end: int) -> None:
+        """Make a heading of the paragraph above a line of `=` or `-`."""
         self._paragraph = None
         if not self._containers:
             lines = split_lines(self.text[start:rule])
@@ -785,7 +837,8 @@ class Blocks:
             yield start, masked(self.text[start:end])
 
     def matching(self, typed: str, level: int | None) -> list[Heading]:
-        """Without a level, typed hashes give one; failing that `##` is preferred to any other."""
+        """The headings that a typed title means. Without a level, typed hashes give one; failing
+        that, `##` is preferred to any other."""
 
         def titled(title: str) -> list[Heading]:
             return [heading for heading in self.headings if fold(heading.title) == title]
@@ -800,7 +853,7 @@ class Blocks:
         return [heading for heading in found if heading.level == 2] or found
 
     def only(self, typed: str, level: int | None) -> Heading:
-        """The one heading that an edit means."""
+        """The one heading that an edit means. Refuses a title that none has, or several."""
         found = self.matching(typed, level)
         if not found:
             raise PostitError("no_match", self.missing(typed))
@@ -821,6 +874,7 @@ class Blocks:
         return f"No heading {quoted(typed)}. Headings: {name_a_few(labels, 20)}"
 
     def section_end(self, heading: Heading) -> int:
+        """Where a heading's section ends, with its subsections."""
         for other in self.headings:
             if other.start > heading.start and other.level <= heading.level:
                 return other.start
@@ -910,6 +964,7 @@ class Properties:
             self.raw.setdefault(key.lower(), value)
 
     def _value(self, key: str) -> str:
+        """A property's raw value, less its comment; "" if it is missing or null."""
         value = self.raw.get(key, "").strip()
         if self.is_yaml and not value.startswith(("'", '"', "|", ">")):
             value = re.sub(YAML_COMMENT, "", value).strip()
@@ -923,10 +978,12 @@ class Properties:
         return self._unquoted(one_line(folded))
 
     def is_true(self, key: str) -> bool:
+        """Whether a property is set to true."""
         return key in self.raw and parse_boolean(self.text(key)) is True
 
     def items(self, key: str, by_words: bool = False) -> list[str]:
-        """A flow list, a block list, or a scalar that commas divide, or else `by_words`."""
+        """A property's values: of a list, or of a scalar that commas divide, or with `by_words`,
+        spaces."""
         value = self._value(key)
         if self.is_yaml and re.match(r"-\s", value):
             items = re.findall(r"(?m)^[ \t]*-[ \t](.*)", value)
@@ -939,6 +996,7 @@ class Properties:
 
     @staticmethod
     def _unquoted(value: str) -> str:
+        """A YAML scalar without its quotes and their escapes."""
         if len(value) < 2 or value[0] != value[-1] or value[0] not in "\"'":
             return value
         if value[0] == "'":
@@ -957,6 +1015,7 @@ class Properties:
 
 
 def find_tags(text: str) -> list[str]:
+    """A note's tags, from its properties and its prose."""
     properties = Properties(text)
     tags = properties.items("tags", by_words=True)
     tags += properties.items("tag", by_words=True)
@@ -967,11 +1026,12 @@ def find_tags(text: str) -> list[str]:
 
 
 def is_tag(word: str) -> bool:
-    """`#123` is a ticket's number, and `#--` a decoration."""
+    """Whether a word after `#` is a tag. `#123` is a ticket's number, and `#--` a decoration."""
     return not word.isdigit() and bool(word.strip("-_/"))
 
 
 def tag_key(tag: str) -> str:
+    """The form in which a tag is compared."""
     return fold(tag.strip().lstrip("#").rstrip("/"))
 
 
@@ -985,6 +1045,7 @@ class Link(NamedTuple):
 
     @property
     def end(self) -> int:
+        """Where the target ends in its text."""
         return self.start + len(self.target)
 
     @property
@@ -1024,7 +1085,7 @@ def find_links(text: str) -> list[Link]:
 
 
 def serena_links(text: str) -> Iterator[Link]:
-    """Serena writes a name as inline code, which for any other link would hide it."""
+    """Each link like `mem:name`. Serena writes it as inline code, which hides any other link."""
     for start, end in Blocks(text).prose if "`mem:" in text else ():
         for found in re.finditer(SERENA_LINK, text[start:end]):
             yield Link(found[1], start + found.start(1), "wiki", "`")
@@ -1037,6 +1098,7 @@ def successor_names(text: str) -> Iterator[Link]:
 
 
 def bracket_links(text: str) -> list[Link]:
+    """The wiki links and Markdown links of a text, outside its code."""
     if "]" not in text:
         return []
     links: list[Link] = []
@@ -1247,8 +1309,8 @@ def successor_link(text: str, properties: Properties, status: str) -> Link | Non
 
 
 def append_text(text: str, content: str, heading: str | None = None) -> str:
-    """Add at the end of a section, or of the note. Content that starts with `---` would make a
-    heading of the line above it, so there a blank line comes between."""
+    """A text with content added at its end, or at a section's. Content that starts with `---` would
+    make a heading of the line above it, so there a blank line comes between."""
     edited = added_at_the_end(text, content, heading)
     if re.match(r" {0,3}(?:=+|-+)[ \t]*(?:\r?\n|\Z)", content):
         with_gap = added_at_the_end(text, f"\n{content}", heading)
@@ -1258,7 +1320,7 @@ def append_text(text: str, content: str, heading: str | None = None) -> str:
 
 
 def added_at_the_end(text: str, content: str, heading: str | None) -> str:
-    """A board's settings stay last."""
+    """A text with content as its last lines, or a section's. A board's settings stay last."""
     if heading is None and "kanban:settings" not in text:
         return splice_lines(text, len(text), len(text), content)
     blocks = Blocks(text)
@@ -1275,12 +1337,8 @@ def added_at_the_end(text: str, content: str, heading: str | None) -> str:
     return splice_section(blocks, end, end, content)
 
 
-def replace_all(text: str, content: str) -> str:
-    """`content` in place of a whole text, with that text's line ends."""
-    return in_style_of(text, content)
-
-
 def replace_section(text: str, heading: str, level: int | None, content: str) -> str:
+    """A text with `content` in place of all that is under one heading."""
     blocks = Blocks(text)
     found = blocks.only(heading, level)
     content = without_heading(content, found)
@@ -1327,7 +1385,7 @@ def splice_lines(text: str, start: int, end: int, content: str) -> str:
 
 
 def without_heading(content: str, heading: Heading) -> str:
-    """Models often open a section's content with the section's own heading."""
+    """A section's content, less that section's own heading, with which models often open it."""
     headings = Blocks(content).headings
     if not headings:
         return content
@@ -1373,6 +1431,7 @@ def replace_literal(text: str, old: str, new: str, everywhere: bool) -> str:
 
 
 def check_occurrences(text: str, old: str, everywhere: bool) -> None:
+    """Refuse an `old` that is not in a text, or is there twice and not meant `everywhere`."""
     if not old:
         raise invalid("`old` is empty.")
     most = 20
@@ -1425,16 +1484,19 @@ WINDOWS_FORBIDS = r'(?i)[<>:"\\|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|(com|lpt)[0
 
 
 def join(dir: str, filename: str) -> str:
+    """A place below a folder. Either may be ""."""
     if dir and filename:
         return f"{dir}/{filename}"
     return dir or filename
 
 
 def dir_of(file: str) -> str:
+    """The folder of a place; "" for the root."""
     return file.rpartition("/")[0]
 
 
 def base_of(file: str) -> str:
+    """The last part of a place."""
     return file.rpartition("/")[2]
 
 
@@ -1446,14 +1508,17 @@ def dirs_upward(dir: str) -> Iterator[str]:
 
 
 def dirs_above(places: Iterable[str]) -> set[str]:
+    """Every folder that holds one of these places, at any depth, but not the root."""
     return {dir for place in places for dir in dirs_upward(dir_of(place))}
 
 
 def is_within(place: str, dir: str) -> bool:
+    """Whether a place lies below a folder, in any letter case."""
     return not dir or fold(place).startswith(f"{fold(dir)}/")
 
 
 def is_description(file: str) -> bool:
+    """Whether a file is a topic's TOPIC.md."""
     return base_of(file).lower() == TOPIC_FILE.lower()
 
 
@@ -1482,6 +1547,7 @@ def unaddressable(filename: str) -> str:
 
 
 def is_addressable(place: str) -> bool:
+    """Whether every part of a place is a name that can be used."""
     return not any(map(unaddressable, place.split("/")))
 
 
@@ -1507,11 +1573,13 @@ def split_name(name: str, dir: str | None) -> tuple[list[str], str]:
 
 
 def new_spelling(filename: str) -> str:
+    """A name as a new file gets it: lower case, and composed."""
     return unicodedata.normalize("NFC", filename.lower())
 
 
 def check_new(filename: str, code: str) -> None:
-    """New names are held to more than those found on disk, which must stay readable."""
+    """Refuse a new name that is blank, too long, or has a backslash or control character. Existing
+    files are exempt."""
     bare = filename.removesuffix(".md")
     if not bare.strip() or re.search(r"[\\\x00-\x1f\x7f-\x9f]", filename):
         fault = "is blank, or holds a backslash or a control character"
@@ -1534,7 +1602,7 @@ def safe_name(text: str) -> str:
 
 
 def likeness_keys(name: str) -> tuple[str, str]:
-    """Names that differ only in case, separators or word order share one of these."""
+    """Two keys for a name. Names that differ only in case, separators or word order share one."""
     whole_numbers = re.sub(r"(?<=\d)[\s_.,-]+(?=\d)", "/", fold(name))  # dates and versions
     words = re.split(r"[\s_.,-]+", whole_numbers)
     return "".join(words), " ".join(sorted(words)).strip()
@@ -1552,11 +1620,13 @@ class Suffixes:
         self.all = (".md", *self.others)
 
     def path(self, file: str) -> str:
-        """`a.txt.md` keeps its suffix where `a.txt` would be another note."""
+        """A note's path: its file without `.md`, unless that would be another note's, as with
+        `a.txt.md`."""
         bare = file.removesuffix(".md")
         return file if bare.lower().endswith(self.others) else bare
 
     def name(self, file: str) -> str:
+        """The last part of a note's path."""
         return base_of(self.path(file))
 
     def spellings(self, name: str) -> list[str]:
@@ -1568,12 +1638,14 @@ class Suffixes:
         return [f"{name}.md"]
 
     def new_filename(self, name: str) -> str:
+        """The file name for a new note of this name."""
         if not self.admits(name):
             name += ".md"
         filename = new_spelling(name)
         return TOPIC_FILE if is_description(filename) else filename
 
     def admits(self, file: str) -> bool:
+        """Whether a file has a note's suffix."""
         return file.lower().endswith(self.all)
 
 
@@ -1595,13 +1667,15 @@ class Selection:
 
     @property
     def notice(self) -> str:
+        """A sentence that names what is within reach, after a space; "" if all is."""
         if self.everything:
             return ""
         places = name_a_few(self.typed, 10) or "nothing"
         return f" This server is confined to: {places}."
 
     def allows(self, file: str) -> bool:
-        """For a folder and all in it, end its name with a `/`."""
+        """Whether a file is within reach. To ask of a folder and all in it, end its name with
+        `/`."""
         if self.everything:
             return True
         key = fold(file)
@@ -1614,6 +1688,7 @@ class Selection:
         return any(folder.startswith(f"{fold(dir)}/") for folder in self.folders)
 
     def refusal(self, path: str) -> PostitError:
+        """The error for a path that is out of reach."""
         return PostitError("forbidden", f"{quoted(path)} is out of reach.{self.notice}")
 
 
@@ -1627,6 +1702,7 @@ class Project(NamedTuple):
 
     @classmethod
     def named(cls, name: str) -> Project:
+        """The project of a name that a person typed. Refuses one that is no fit topic."""
         if "/" in name or unaddressable(name):
             raise invalid(f"{quoted(name)} is not a project's name. Give one word, like shop.")
         check_new(name, "invalid_argument")
@@ -1682,7 +1758,8 @@ class Focus:
 
     @staticmethod
     def _in_order(members: re.Match[str]) -> str:
-        """A class without backward ranges, such as `k-i`, which Python 3.9 cannot compile."""
+        """A glob's class without backward ranges, such as `k-i`, which Python 3.9 cannot
+        compile."""
 
         def if_forward(span: re.Match[str]) -> str:
             return span[0] if span[1] <= span[2] else ""
@@ -1691,7 +1768,7 @@ class Focus:
 
     @staticmethod
     def _globs(ignore_file: str) -> Iterator[str]:
-        """Each made to match a whole path, from a leading `/` on."""
+        """The globs to ignore, each made to match a whole path from its leading `/` on."""
         for line in [*ALWAYS_IGNORED, *split_lines(ignore_file)]:
             glob = fold(line.strip())
             if glob.startswith("#") or not glob.strip("/"):
@@ -1702,9 +1779,11 @@ class Focus:
                 yield "*/" + glob.removeprefix("**/")
 
     def ignores_folder(self, dir: str) -> bool:
+        """Whether a glob matches this very folder."""
         return bool(self._folders.match(f"/{fold(dir)}"))
 
     def ignores_file(self, file: str) -> bool:
+        """Whether a glob matches this very file."""
         return bool(self._files.match(f"/{fold(file)}"))
 
     def ignores(self, file: str) -> bool:
@@ -1717,6 +1796,7 @@ class Focus:
         return bool(self.project) and project_of(place) not in self._shown
 
     def shows(self, file: str) -> bool:
+        """Whether a file is in focus: neither ignored, nor another project's."""
         return not self.is_foreign(file) and not self.ignores(file)
 
 
@@ -1741,23 +1821,26 @@ UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)
 
 
 def digest(data: bytes) -> str:
+    """The SHA-256 of some bytes, in hex."""
     import hashlib
 
     return hashlib.sha256(data).hexdigest()
 
 
 def version_of(data: bytes) -> str:
+    """The version of a file that holds these bytes."""
     return digest(data)[:12]
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
+    """A typed path from the top, with `~` expanded. Refuses one that is blank."""
     if not str(path).strip() or "\0" in str(path):
         raise invalid(f"{quoted(str(path))} is not a path.")
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def real_path(path: str | Path) -> Path:
-    """With links followed. Unlike `Path.resolve`, it does not raise at a loop of them."""
+    """A path with its links followed. Unlike `Path.resolve`, it does not raise at a loop."""
     return Path(os.path.realpath(path))
 
 
@@ -1774,10 +1857,12 @@ def look_at(path: str | Path) -> os.stat_result | None:
 
 
 def is_file(info: os.stat_result | None) -> bool:
+    """Whether `look_at` found a regular file."""
     return info is not None and stat.S_ISREG(info.st_mode)
 
 
 def is_folder(info: os.stat_result | None) -> bool:
+    """Whether `look_at` found a folder, and no link to one."""
     junction = getattr(info, "st_reparse_tag", 0) & 0x20000000  # a link, on Windows
     return info is not None and stat.S_ISDIR(info.st_mode) and not junction
 
@@ -1802,12 +1887,13 @@ signature = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 
 
 def filenames_in(folder: str | Path) -> list[str]:
-    """Nothing for a link to a folder, or for what is missing."""
+    """The names in a folder, sorted; none if it is missing, or is a link."""
     return sorted(os.listdir(folder)) if is_folder(look_at(folder)) else []
 
 
 def with_retries(action: Callable[[], T], tries: int = 10) -> T:
-    """Windows refuses a file while a reader, a scanner or a sync tool has it open."""
+    """Do something, and again while it is denied. Windows refuses a file that a reader, a scanner
+    or a sync tool has open."""
     for attempt in range(tries - 1):
         with suppress(PermissionError):
             return action()
@@ -1816,7 +1902,7 @@ def with_retries(action: Callable[[], T], tries: int = 10) -> T:
 
 
 def quietly(action: Callable[..., object], *arguments: Any) -> None:
-    """For clean-ups, and for niceties that FAT and network shares lack."""
+    """Call a function, and ignore an OSError: for clean-ups, and niceties that some disks lack."""
     try:
         action(*arguments)
     except OSError:
@@ -1835,7 +1921,8 @@ def c_library() -> Any:
 
 
 def file_system_of(path: str | Path) -> str:
-    """Its type, such as "ext4" or "nfs", where the system tells."""
+    """The type of the file system that a path is on, such as "ext4"; "" where the system does not
+    tell."""
     kinds = {}
     with suppress(OSError):
         for line in Path("/proc/self/mounts").read_bytes().splitlines():
@@ -1849,6 +1936,7 @@ def file_system_of(path: str | Path) -> str:
 
 
 def is_terminal(descriptor: int) -> bool:
+    """Whether a descriptor is a terminal."""
     if sys.platform == "win32" and os.isatty(descriptor):  # there it says so of NUL too
         import ctypes
         import msvcrt
@@ -1863,12 +1951,14 @@ def is_terminal(descriptor: int) -> bool:
 
 
 def open_file(path: str | Path, flags: int) -> int:
+    """A descriptor for a file that is no symlink. A new file is its owner's alone."""
     attempt = partial(os.open, path, flags | OPEN_FLAGS, 0o600)
     return with_retries(attempt, tries=7) if WINDOWS else attempt()
 
 
 @contextmanager
 def opened(path: str | Path, flags: int) -> Iterator[int]:
+    """As `open_file`, and closed after the block."""
     descriptor = open_file(path, flags)
     try:
         yield descriptor
@@ -1878,7 +1968,8 @@ def opened(path: str | Path, flags: int) -> Iterator[int]:
 
 @contextmanager
 def scanned(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
-    """Through a descriptor where possible, so that each `stat` need not walk the path."""
+    """A folder's items, read through a descriptor where possible, so that each `stat` need not walk
+    the path."""
     with ExitStack() as stack:
         source: Any = folder
         if sys.platform != "win32":
@@ -1888,7 +1979,8 @@ def scanned(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
 
 
 def read_file(path: str | Path, limit: int) -> tuple[bytes, os.stat_result]:
-    """The bytes, and the facts of the very file that they came from."""
+    """A regular file's bytes, and the `stat` of the very file that they came from. Refuses one past
+    `limit`."""
     descriptor = open_file(path, os.O_RDONLY)  # not `opened`, whose cost shows in a big folder
     try:
         info = os.fstat(descriptor)
@@ -1907,7 +1999,7 @@ def read_file(path: str | Path, limit: int) -> tuple[bytes, os.stat_result]:
 
 
 def fingerprint(path: Path) -> str:
-    """What tells a file from another of its name, on any machine: its size and its start."""
+    """A hash of a file's size and start, which tells it from another of its name on any machine."""
     info = path.lstat()
     start = b""
     if is_file(info):
@@ -1917,7 +2009,8 @@ def fingerprint(path: Path) -> str:
 
 
 def is_open_for_writing(path: Path) -> bool:
-    """Linux tells, by refusing a read lease. Network file systems refuse one for other reasons."""
+    """Whether any program has a file open to write. Only Linux tells, by refusing a read lease, and
+    only on a local disk."""
     if sys.platform == "linux":
         import fcntl
         import signal
@@ -1948,13 +2041,15 @@ def wait_for_writers(paths: Iterable[Path]) -> bool:
 
 
 def write_all(descriptor: int, data: bytes) -> None:
+    """Write all of `data`, in as many calls as that takes."""
     view = memoryview(data)
     while view:
         view = view[os.write(descriptor, view) :]
 
 
 def give_to_folders_owner(path: Path) -> None:
-    """What root makes in a user's folder, as under sudo, would lock the user out."""
+    """When run as root, give a new file to the owner of its folder, who would else be locked
+    out."""
     if sys.platform != "win32" and os.geteuid() == 0:
         with suppress(OSError):
             owner = os.stat(os.path.dirname(path))
@@ -1963,7 +2058,8 @@ def give_to_folders_owner(path: Path) -> None:
 
 
 def flush(descriptor: int, is_last: bool) -> None:
-    """On macOS, `fsync` stops at the drive's cache. One full sync then empties that for all."""
+    """Sync a file to the disk. On macOS `fsync` stops at the drive's cache, so the last file of a
+    batch empties that too."""
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -1976,6 +2072,7 @@ def flush(descriptor: int, is_last: bool) -> None:
 
 
 def sync_files(paths: Sequence[Path]) -> None:
+    """Make the contents of some files durable."""
     for path in paths:
         with opened(path, os.O_RDWR if WINDOWS else os.O_RDONLY) as descriptor:
             flush(descriptor, is_last=path is paths[-1])
@@ -1985,10 +2082,9 @@ def sync_folders(folders: Iterable[Path]) -> None:
     """Make renames durable. Windows and some shares cannot, and the renames have happened."""
     distinct = unique(folders)
     for folder in distinct:
-        is_last = folder is distinct[-1]
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY)
-            quietly(flush, descriptor, is_last)
+            quietly(flush, descriptor, folder is distinct[-1])
             os.close(descriptor)
 
 
@@ -2014,7 +2110,7 @@ def make_folders(base: Path, dir: str, undo: ExitStack | None = None) -> list[st
 
 
 def make_path(folder: Path, mode: int = 0o777) -> None:
-    """As `mkdir -p`, for a root or a config's folder, which may well lie behind links."""
+    """Make a folder and its parents, through links too: for a root or a config's folder."""
     if not folder.parent.exists() and folder.parent != folder:
         make_path(folder.parent)
     if not folder.is_dir():
@@ -2036,7 +2132,7 @@ def temp_file(folder: Path) -> Iterator[tuple[Path, int]]:
 def stage(
     folder: Path, chunks: Iterable[bytes], like: os.stat_result | None, mtime_ns: int | None
 ) -> Path:
-    """A temp file, with the mode and owner of the file that it will replace."""
+    """Write a temp file, with the mode and owner of the file that it will replace."""
     with temp_file(folder) as (temp, descriptor):
         with open(descriptor, "wb", closefd=False) as stream:
             stream.writelines(chunks)
@@ -2070,11 +2166,12 @@ def write_file(
     like: os.stat_result | None = None,
     mtime_ns: int | None = None,
 ) -> None:
-    """The atomic write, for one file. A commit takes the same steps for many at once."""
+    """Write a file whole or not at all, by way of the folder `scratch`."""
     finish_file(stage(scratch, chunks, like, mtime_ns), target)
 
 
 def finish_file(temp: Path, target: Path) -> None:
+    """Sync a temp file, and rename it to its target."""
     try:
         sync_files([temp])
         publish(temp, target)
@@ -2084,7 +2181,8 @@ def finish_file(temp: Path, target: Path) -> None:
 
 
 def rename_with(flag: int, source: Path, target: Path) -> bool:
-    """A rename that no other program can come between. False where the system has none."""
+    """Rename by NO_REPLACE or EXCHANGE, which no other program can come between. False where the
+    system cannot."""
     rename = getattr(c_library(), "renameat2", None)
     if rename is None:
         return False
@@ -2139,7 +2237,7 @@ class WriteLock:
 
     @contextmanager
     def held(self) -> Iterator[list[Path]]:
-        """Gives what a crash has left in the temp folder, other than temp files."""
+        """Hold the lock for a block. Gives what a crash has left in the temp folder."""
         deadline = time.monotonic() + LOCK_SECONDS
         if not self.threads.acquire(timeout=LOCK_SECONDS):
             raise self._busy()
@@ -2156,6 +2254,7 @@ class WriteLock:
             yield self._tidy()
 
     def _try(self, descriptor: int) -> bool:
+        """Take the lock among processes, if it is free."""
         if sys.platform == "win32":
             import msvcrt
 
@@ -2176,7 +2275,8 @@ class WriteLock:
 
     @staticmethod
     def _unlock(descriptor: int) -> None:
-        """Closing is not enough: Windows frees it late, and a forked child would share it."""
+        """Free the lock. Closing is not enough: Windows frees it late, and a forked child would
+        share it."""
         if sys.platform == "win32":
             import msvcrt
 
@@ -2187,6 +2287,8 @@ class WriteLock:
             fcntl.flock(descriptor, fcntl.LOCK_UN)
 
     def _tidy(self) -> list[Path]:
+        """Remove a crash's temp files, and return all that it left. The first write also makes git
+        ignore postit's own folder."""
         # Only the holder has temp files, so any found now were left by a crash.
         leftovers = [self.temp_folder / name for name in os.listdir(self.temp_folder)]
         for leftover in leftovers:
@@ -2194,13 +2296,15 @@ class WriteLock:
                 quietly(leftover.unlink)
         if not look_at(self.ignore_file):
             write_file(self.ignore_file, [b"*\n"], self.temp_folder)
-        return [leftover for leftover in leftovers if leftover.suffix != ".tmp"]
+        return leftovers
 
     def _busy(self) -> PostitError:
+        """The error for a lock that was not freed in time."""
         cause = f"Another writer has held the lock for {LOCK_SECONDS:g} s"
         return PostitError("busy", f"{cause}. Nothing was changed; try again.")
 
     def _unavailable(self, error: OSError) -> PostitError:
+        """The error for a file system that has no locks."""
         kind = file_system_of(self.root) or "unknown type"
         cause = f"The file system of {self.root} ({kind}) gives no locks: {cause_of(error)}."
         return PostitError("io_error", f"{cause} Mount it with locking, or use a local folder.")
@@ -2222,7 +2326,8 @@ class WriteLock:
 # come or go without a file are listed in a marker under the name FOLDERS, which no note can have.
 #
 # A log is only appended to, except by `erase` and `merge`, which replace it whole. Logs that
-# are stored must go on opening, so a new field must be optional.
+# are stored must go on opening, so a new field must be optional: write it in `Recorder`, and read
+# it in `parse_record`.
 # ======================================================================================
 
 HISTORY_FORMAT = 1
@@ -2231,6 +2336,7 @@ FOLDERS = f"{OWN_FOLDER}/folders.log"
 END_OF_TIME = "~"  # sorts after every record's time
 CLOCK_SLACK = 1_000_000  # microseconds by which a time may run ahead to keep its order
 RECORD_STEP = 2  # microseconds between records, which leaves one free for a hand edit
+MOST_SOUND_VERSIONS = 200_000  # that `replay` remembers of one log
 
 
 class Note(NamedTuple):
@@ -2273,10 +2379,12 @@ class Change(NamedTuple):
 
     @classmethod
     def writing(cls, action: str, file: str, old: Note | None, data: bytes) -> Change:
+        """The step that gives a note some bytes, whether it exists or not."""
         return cls("replace" if old else "add", file, action, old, data)
 
     @classmethod
     def deleting(cls, old: Note) -> Change:
+        """The step that removes a note."""
         return cls("remove", old.file, "delete", old)
 
     @classmethod
@@ -2314,11 +2422,12 @@ class Record(NamedTuple):
 
     @property
     def machine(self) -> str:
+        """The machine whose log it is in."""
         return self.log.parent.name
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """The same in every copy of a log, and it sorts by time."""
+        """What tells this record from all others, in every copy of a log. It sorts by time."""
         return self.time, self.action, self.file, self.version or ""
 
 
@@ -2326,7 +2435,8 @@ class Record(NamedTuple):
 
 
 def record_fields(action: str, file: str, data: bytes | None, now: int, clock: int) -> Json:
-    """`now` is the record's time and `clock` the true one, both in microseconds."""
+    """The fields that every record has. `now` is its time and `clock` the true one, in
+    microseconds."""
     fields: Json = {
         "time": iso_time(now),
         "action": action,
@@ -2340,6 +2450,7 @@ def record_fields(action: str, file: str, data: bytes | None, now: int, clock: i
 
 
 def record_line(fields: Json, data: bytes | None) -> bytes:
+    """A record with its bytes, as a line of a log."""
     import base64
 
     if data is not None:
@@ -2352,7 +2463,8 @@ def record_line(fields: Json, data: bytes | None) -> bytes:
 
 
 def parse_record(line: bytes, log: Path, end: int) -> tuple[Record, Json] | None:
-    """None for a damaged line. A log may come from anywhere, so each field's type is checked."""
+    """A log's line as a record and its raw fields; None if it is damaged. A log may come from
+    anywhere, so each field's type is checked."""
     with suppress(ValueError, TypeError, KeyError, OverflowError, OSError):
         fields = parse_json(line.decode())
         seconds = epoch_seconds(as_text(fields["time"]))
@@ -2385,7 +2497,8 @@ def parse_record(line: bytes, log: Path, end: int) -> tuple[Record, Json] | None
 
 
 def as_text(value: object) -> str:
-    """JSON can spell half a surrogate pair, which is no text either."""
+    """A JSON value that must be a string, or a TypeError. Half a surrogate pair is no text
+    either."""
     if not isinstance(value, str):
         raise TypeError("not text")
     if not value.isascii() and re.search(r"[\ud800-\udfff]", value):
@@ -2394,6 +2507,7 @@ def as_text(value: object) -> str:
 
 
 def as_optional_text(value: object) -> str | None:
+    """As `as_text`, but None passes too."""
     return None if value is None else as_text(value)
 
 
@@ -2430,7 +2544,8 @@ def insertion(old: bytes, new: bytes) -> tuple[int, bytes] | None:
 
 
 def read_log(log: Path, end: int | None = None) -> Iterator[tuple[Record, Json] | None]:
-    """A log from its newest line back, so that a call's cost does not grow with it."""
+    """A log's records from the newest back, with None for a damaged line. It reads only as far as
+    it is asked."""
     if end is None:
         end = log.stat().st_size
     start = least = end
@@ -2454,11 +2569,12 @@ def read_log(log: Path, end: int | None = None) -> Iterator[tuple[Record, Json] 
 
 
 def just_pruned() -> PostitError:
+    """The error for a log that was rewritten while it was being read."""
     return PostitError("conflict", "The history has just been pruned. Try again.")
 
 
 def records_in(log: Path) -> Iterator[Record]:
-    """Newest first, and without the damaged ones."""
+    """A log's sound records, newest first."""
     return (record for record, _ in filter(None, read_log(log)))
 
 
@@ -2489,6 +2605,8 @@ def rebuild(record: Record) -> bytes | None:
 
 
 class Replayed(NamedTuple):
+    """One line of a log, with the whole version that it stands for."""
+
     line: bytes
     record: Record | None  # None if the line is none
     fields: Json
@@ -2501,37 +2619,13 @@ class Replayed(NamedTuple):
         return self.record.version is not None and self.data is None
 
 
-class SoundVersions:
-    """Rebuilds a log's versions in order. Most extend the one before, so only that is kept."""
-
-    MOST_KNOWN = 200_000
-
-    def __init__(self) -> None:
-        self.known: set[str | None] = set()  # so that no base is looked for in vain
-        self.last_version: str | None = None
-        self.last_data = b""
-
-    def follow(self, record: Record, fields: Json) -> bytes | None:
-        """The next record's bytes; None if they are damaged."""
-        data: bytes | None
-        at, data = payload(fields)
-        is_full = len(self.known) == self.MOST_KNOWN
-        if record.extends == self.last_version:
-            data = self.last_data[:at] + data + self.last_data[at:]
-        elif record.extends and (record.extends in self.known or is_full):
-            data = rebuild(record)
-        if data is None or version_of(data) != record.version:
-            return None
-        self.last_version = record.version
-        self.last_data = data
-        if not is_full:
-            self.known.add(record.version)
-        return data
-
-
 def replay(log: Path) -> Iterator[Replayed]:
-    """A log from its oldest line on, each version rebuilt and checked, in little memory."""
-    versions = SoundVersions()
+    """A log from its oldest line on, each version rebuilt and checked.
+
+    Most versions extend the one before, so only that is kept in memory.
+    """
+    sound: set[str | None] = set()  # versions, so that no base is looked for in vain
+    last_version, last_data = None, b""
     end = 0
     with opened(log, os.O_RDONLY) as descriptor, open(descriptor, "rb", closefd=False) as lines:
         for line in lines:
@@ -2539,11 +2633,21 @@ def replay(log: Path) -> Iterator[Replayed]:
             if not line.strip():
                 continue
             record, fields = parse_record(line, log, end) or (None, {})
-            data = versions.follow(record, fields) if record and record.version else None
-            yield Replayed(ended(line), record, fields, data)
+            at, data = payload(fields)
+            is_full = len(sound) == MOST_SOUND_VERSIONS
+            if record and record.extends == last_version:
+                data = last_data[:at] + data + last_data[at:]
+            elif record and record.extends and (record.extends in sound or is_full):
+                data = rebuild(record) or b""
+            is_sound = record and version_of(data) == record.version
+            if record and is_sound:
+                last_version, last_data = record.version, data
+                sound.update([] if is_full else [last_version])
+            yield Replayed(ended(line), record, fields, data if is_sound else None)
 
 
 def ended(line: bytes) -> bytes:
+    """A line with exactly one LF at its end."""
     return line.rstrip(b"\n") + b"\n"
 
 
@@ -2589,6 +2693,7 @@ class Extent(NamedTuple):
     info: os.stat_result
 
     def chunks(self) -> Iterator[bytes]:
+        """The log's bytes up to that size. Fails if it has been rewritten since."""
         for start in range(0, self.info.st_size, MIB):
             size = min(MIB, self.info.st_size - start)
             with opened(self.path, os.O_RDONLY) as descriptor:
@@ -2614,7 +2719,8 @@ class History:
 
     @cached_property
     def machine(self) -> str:
-        """Stored nowhere, as a sync tool would copy it. A new value only costs space."""
+        """The name of this machine's folder of logs. It is worked out and not stored, as a sync
+        tool would copy it. A new value only costs space."""
         info = self.root.stat()
         if sys.platform == "win32":
             host = os.environ.get("COMPUTERNAME")
@@ -2631,7 +2737,8 @@ class History:
     @staticmethod
     @lru_cache(maxsize=16)
     def log_name(file: str) -> str:
-        """Words, so that a person can find it, and a hash, so that no two names share it."""
+        """The file name of a note's log: words, so that a person can find it, and a hash, so that
+        no two share it."""
         key = fold(file)
         stem = key.rpartition(".")[0]
         words = re.findall(r"[a-z0-9]+", stem[-48:])
@@ -2639,6 +2746,7 @@ class History:
         return "-".join(words) + ".jsonl"
 
     def own_log(self, name: str) -> Path:
+        """The path of this machine's log of that name."""
         return self.folder.joinpath(self.machine, name)
 
     @staticmethod
@@ -2650,11 +2758,13 @@ class History:
 
     @staticmethod
     def is_newer_format(file: str) -> bool:
+        """Whether a place belongs to history in a format that this release does not know."""
         match = re.match(rf"{re.escape(OWN_FOLDER)}/history-v([0-9]{{1,9}})(/|$)", file)
         return bool(match and int(match[1]) > HISTORY_FORMAT)
 
     def check_format(self) -> list[str]:
-        """Returns what postit's own folder holds."""
+        """Refuse a root whose history has a newer format. Returns the names in postit's own
+        folder."""
         filenames = filenames_in(f"{self.root}/{OWN_FOLDER}")
         for filename in filenames:
             if self.is_newer_format(f"{OWN_FOLDER}/{filename}"):
@@ -2682,7 +2792,7 @@ class History:
         return logs
 
     def logs_and_copies(self, files: Iterable[str]) -> list[Path]:
-        """A sync tool's conflict copy of a log shares the start of its name."""
+        """The logs of some files, with any conflict copies that a sync tool has made of them."""
         stems = tuple(self.log_name(file).removesuffix(".jsonl") for file in files)
         return [log for log in self.logs() if log.name.startswith(stems)]
 
@@ -2691,6 +2801,7 @@ class History:
         return {record.file for log in self.logs() for record in records_in(log)}
 
     def extents(self) -> list[Extent]:
+        """Every log, with its size now."""
         extents = []
         for log in self.logs():
             file = log.relative_to(self.root).as_posix()
@@ -2702,6 +2813,7 @@ class History:
         return heads_of(self.logs(file))
 
     def newest(self, file: str) -> Record | None:
+        """The last record of a name, on any machine."""
         return max(self.heads(file), key=attrgetter("time"), default=None)
 
     def all_newest(self, since: float) -> list[Record]:
@@ -2753,11 +2865,12 @@ class History:
 
     @staticmethod
     def damage(log: Path) -> int:
+        """How many of a log's lines are damaged."""
         return sum(item.is_damaged for item in replay(log))
 
     @staticmethod
     def mentions(pattern: str, logs: Iterable[Path], counts: Callable[[Record], bool]) -> set[str]:
-        """What matches in the recorded texts. An append's own bytes are enough to look at."""
+        """What a pattern matches in the texts of the records that `counts` accepts."""
         found: set[str] = set()
         for log in logs:
             for record, fields in filter(None, read_log(log)):
@@ -2878,7 +2991,7 @@ class Recorder:
         self._append(fields, data)
 
     def _marker(self, action: str, origin: str, destination: str, now: int) -> Json:
-        """What a move leaves under the old name."""
+        """The fields of the record that a move leaves under the old name."""
         return {**record_fields(action, origin, None, now, self.clock), "to": destination}
 
     def _after(self, heads: Iterable[Record]) -> int:
@@ -2903,11 +3016,13 @@ class Recorder:
         return old.version
 
     def _add_external(self, note: Note, now: int) -> None:
+        """Record a text that something other than postit wrote."""
         fields = record_fields("external", note.file, note.data, now, self.clock - 1)
         self._append({**fields, "mtime": note.info.st_mtime}, note.data)
 
     def mark_moves(self) -> None:
-        """Added after the renames, so that a crash cannot hide a note's own history."""
+        """Leave each move's marker under the old name. That follows the renames, so that a crash
+        cannot hide a note's own history."""
         for marker in self._markers:
             self._append(marker, None)
 
@@ -2930,6 +3045,7 @@ class Recorder:
             self._append({**fields, "by": last.by}, current)
 
     def _append(self, fields: Json, data: bytes | None) -> None:
+        """Add one record to the end of this machine's log for its path."""
         history = self.history
         log = history.own_log(history.log_name(fields["path"]))
         line = record_line(fields, data)
@@ -2950,7 +3066,8 @@ class Recorder:
         self._has_new_log |= is_new
 
     def sync(self, *others: Path) -> None:
-        """Many files synced together cost far less than each in its turn."""
+        """Make the new records durable, and some other files: together they cost far less than one
+        by one."""
         sync_files(unique([*others, *self._unsynced]))
         if self._has_new_log:
             sync_folders([self._unsynced[0].parent])
@@ -2991,7 +3108,8 @@ class Lineage:
         return any(self)
 
     def __iter__(self) -> Iterator[Record]:
-        """Merges a stream for each name that the note has had. A rename opens the next one."""
+        """The records, by merging a stream for each name that the note has had. A rename opens the
+        next one."""
 
         def advance(stream: Iterator[Record]) -> None:
             upcoming.pop(stream, None)
@@ -3013,6 +3131,7 @@ class Lineage:
             advance(stream)
 
     def before(self, record: Record) -> Record | None:
+        """The note's record before this one."""
         return next((other for other in self if other.time < record.time), None)
 
     def unfinished_move(self) -> Record | None:
@@ -3043,10 +3162,12 @@ class Lineage:
             yield from itertools.islice(self._read(file), most, None)
 
     def _read(self, file: str) -> Iterator[Record]:
+        """The records of all machines under one name, newest first."""
         logs = [self._sound(log, file) for log in self.history.logs(file)]
         return iter(heapq.merge(*logs, key=attrgetter("identity"), reverse=True))
 
     def _sound(self, log: Path, file: str) -> Iterator[Record]:
+        """One log's records of a name. Other lines count as damage."""
         for parsed in read_log(log):
             if parsed and fold(parsed[0].file) == fold(file):
                 yield parsed[0]
@@ -3081,8 +3202,9 @@ class Lineage:
                 yield from record.seen
 
     def _without_namesakes(self, records: Iterable[Record], file: str) -> Iterator[Record]:
-        """`A.md` shares a log with `a.md`. It is another note if it still exists, or if it
-        was removed and `a.md` did not take its name after that."""
+        """Records, less those of another note that shares the log, as `A.md` does with `a.md`. It
+        is another if it still exists, or if it was removed and this one did not take its name after
+        that."""
         is_other = {file: False}
         took_name = False
         for record in records:
@@ -3146,6 +3268,7 @@ class State(NamedTuple):
 
 
 def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:
+    """The changes between two texts, as `diff -u` gives them; "" if there are none."""
     whole_line = r".*\n|.+"
     marked = marked_lines(re.findall(whole_line, old), re.findall(whole_line, new))
     # How many old lines, and how many new ones, stand before each marked one.
@@ -3336,6 +3459,7 @@ class Store:
         return device is not None
 
     def make_root(self) -> None:
+        """Make the root, if it is not there."""
         if not self.check_root():
             make_path(self.root, 0o700)
             self.check_root()
@@ -3390,7 +3514,8 @@ class Store:
     def _filename(
         self, dir: str, spellings: list[str], fits: Callable[[os.stat_result | None], bool]
     ) -> str | None:
-        """An exact spelling costs no listing; any other is compared by `fold`."""
+        """The name in a folder that one of these spellings means. An exact one costs no listing;
+        any other is compared by `fold`."""
         folder = self.on_disk(dir and f"{dir}/")
         for filename in spellings:
             path = folder + filename
@@ -3419,12 +3544,13 @@ class Store:
         return self.locate_dir(split_dir(dir)) == Located(dir, True)
 
     def has(self, file: str) -> bool:
-        """Likewise for a file."""
+        """Whether a file exists in just this spelling, with no link on the way to it."""
         path = self.prefix + file
         return self.has_dir(dir_of(file)) and is_file(look_at(path)) and is_spelled(path)
 
     def read(self, file: str) -> Note | None:
-        """A file that has just been located. One that cannot be read is never taken for missing."""
+        """Read a file that has just been located; None if it is gone. One that cannot be read is an
+        error."""
         try:
             return Note(file, *read_file(self.on_disk(file), MAX_READ))
         except FileNotFoundError:
@@ -3443,7 +3569,8 @@ class Store:
         return join(folder or "attachments", filename)
 
     def has_attachment(self, file: str) -> bool:
-        """Attachments lie outside every selection: only a note's link reveals the name."""
+        """Whether an attachment exists. These lie outside every selection, as only a note's link
+        reveals the name."""
         if not re.fullmatch(ATTACHMENT, file):
             return False
         path = self.root / file
@@ -3467,6 +3594,7 @@ class Store:
     # --- The past ---
 
     def lineage(self, file: str) -> Lineage:
+        """A note's history, through all its renames."""
         return Lineage(self.history, file, self.selection, self.has)
 
     def locate_in_history(self, name: str, dir: str | None) -> Located:
@@ -3527,7 +3655,8 @@ class Store:
             return commit
 
     def _clock(self) -> int:
-        """Finer than a file system's, which would tie notes written in a burst."""
+        """The time for a commit, in microseconds, and later than the last: a file system's clock
+        would tie notes written in a burst."""
         now = time.time_ns() // 1000
         earliest = self._last_time + RECORD_STEP
         if now <= earliest <= now + CLOCK_SLACK:
@@ -3593,6 +3722,7 @@ class Commit:
         self._made: list[Change] = []
 
     def make(self, by: str | None, clock: int) -> None:
+        """Prepare, record and apply the changes. `by` and `clock` go into their records."""
         self.clock = clock
         root = self.store.root
         steps = [change for change in self.changes if change.kind not in ("mkdir", "rmdir")]
@@ -3624,6 +3754,7 @@ class Commit:
                 quietly(os.rmdir, root / change.file)
 
     def _prepare(self, change: Change, recorder: Recorder, undo: ExitStack) -> None:
+        """Make a change's folders, record it, and stage its text."""
         store = self.store
         folder = change.file if change.kind == "mkdir" else dir_of(change.file)
         recorder.add(change, made=make_folders(store.root, folder, undo))
@@ -3639,6 +3770,7 @@ class Commit:
             self.notes[change.file] = Note(change.file, change.data, temp.stat())
 
     def _apply(self, change: Change) -> None:
+        """Make one change, by a single rename."""
         target = self.store.root / change.file
         is_a_move = change.kind in ("move", "carry")
         self._expect(change.file, None if is_a_move else change.old)
@@ -3669,6 +3801,7 @@ class Commit:
             undo.pop_all()
 
     def _revert(self, change: Change) -> None:
+        """Take back a change that was applied."""
         store = self.store
         target = store.root / change.file
         if change.kind in ("move", "carry"):
@@ -3682,7 +3815,8 @@ class Commit:
             write_file(target, [data], store.lock.temp_folder, info, info.st_mtime_ns)
 
     def _expect(self, file: str, old: Note | None) -> None:
-        """Editors take no lock, so look once more at the last moment."""
+        """Refuse if a file is no longer as the plan found it. Editors take no lock, so this looks
+        at the last moment."""
         target = self.store.root / file
         if old and is_open_for_writing(target):
             raise self._conflict(file, "is writing to")
@@ -3697,6 +3831,7 @@ class Commit:
             raise self._conflict(file, "just changed")
 
     def _conflict(self, file: str, deed: str) -> PostitError:
+        """The error for a file that another program has touched."""
         path = quoted(self.store.path(file))
         return PostitError("conflict", f"Another program {deed} {path}. Try again.")
 
@@ -3781,11 +3916,12 @@ def word_form(data: bytes) -> bytes:
 
 
 def words_of(text: str) -> list[str]:
+    """A text's words, as searches compare them."""
     return word_form(text.encode()).decode().split()
 
 
 def with_camel_parts(data: bytes) -> bytes:
-    """`GitHub` becomes `GitHub Git Hub`, so that both ways of asking find it."""
+    """Text with the parts of each camel-case word added after it: `GitHub Git Hub`."""
     cases = data.translate(LETTER_CASES)
     pieces = []
     done = 0
@@ -3799,12 +3935,13 @@ def with_camel_parts(data: bytes) -> bytes:
 
 
 def caseless(text: str) -> str:
-    """Merges all the letters that `re.IGNORECASE` does, so it can rule a note out."""
+    """A text with all the letters merged that `re.IGNORECASE` takes for the same."""
     return text.replace("İ", "i").replace("ı", "i").casefold()
 
 
 def count_needle(words: bytes, needle: bytes) -> int:
-    """`bytes.count` would miss the second ` no ` in ` no no `, as they share a space."""
+    """How often a word form holds a needle. `bytes.count` would miss the second ` no ` in ` no no
+    `, as they share a space."""
     if needle.endswith(b" ") and needle + needle[1:] in words:
         return sum(1 for _ in occurrences(words, needle, len(needle) - 1))
     return words.count(needle)
@@ -3849,6 +3986,7 @@ def stop_words() -> frozenset[str]:
 
 @cache
 def word_families() -> dict[str, list[str]]:
+    """For each form of an irregular word, all its forms, the base first."""
     families = [family.split("/") for family in IRREGULAR_WORDS.split()]
     return {word: family for family in families for word in family}
 
@@ -3909,7 +4047,8 @@ DATE_SHAPES = {  # each with what its groups are; "?" is the day or the month
 
 @cache
 def month_numbers() -> dict[str, int]:
-    """With English and German abbreviations, and Russian endings."""
+    """Each month's number by its names, with English and German abbreviations and Russian
+    endings."""
     numbers = {"sept": 9}
     for number, line in enumerate(MONTHS.splitlines(), 1):
         names = line.split()
@@ -3970,6 +4109,7 @@ def date_readings(order: str, numbers: list[int]) -> list[list[str]]:
 
 @lru_cache(maxsize=10_000)  # a journal's headings are met again at each recall
 def date_suffix(line: bytes) -> bytes:
+    """The words for the dates in a line, to put after it."""
     may_be_numeric = re.search(rb"(?:19|20)[0-9][0-9]|[0-9][/.][0-9]|[\x80-\xff]", line)
     letters = re.findall(rb"[a-z]{3,}", line.lower())
     if not may_be_numeric and month_numbers().keys().isdisjoint(map(bytes.decode, letters)):
@@ -4056,7 +4196,8 @@ def without_credentials(text: str) -> str:
 # is made within a tick of its file's last change serves for one call only. In a big folder on
 # Linux, `Notices` say which names to look at, and the others are taken on trust for a minute.
 #
-# What a process has cached or indexed makes its replies quicker, and never different.
+# What a process has cached makes its replies quicker, and never different. To know something new
+# of each note, give `Card` a cached property.
 # ======================================================================================
 
 
@@ -4093,7 +4234,7 @@ class Card:
 
     @classmethod
     def of(cls, note: Note, store: Store) -> Card:
-        """For a note that has been read already, and may be gone from the disk."""
+        """The card of a note that has been read already, and may be gone from the disk."""
         card = cls(note.file, note.info, Reader(store))
         card.reader.kept[card] = note.text.encode()
         card.is_text = is_text(note.data)
@@ -4110,7 +4251,7 @@ class Card:
 
     @property
     def data(self) -> bytes:
-        """UTF-8, whatever the file is."""
+        """The note's text in UTF-8, whatever the file is in."""
         return self.reader.as_utf8(self, keep=True)
 
     @property
@@ -4124,6 +4265,7 @@ class Card:
         return data if data[-1:] in (b"", b"\n") else data + b"\n"
 
     def caseless(self) -> bytes:
+        """The text in `caseless` form, as UTF-8."""
         data = self.data
         if data.isascii():
             return data.lower()
@@ -4136,8 +4278,8 @@ class Card:
         return caseless(self.text).encode()
 
     def words(self) -> bytes:
-        """Line 0 is what the note is called, so every other line keeps its number. There, in
-        properties and in headings, a date says what the note or its section is about."""
+        """The note's `word_form`. Line 0 is what it is called, so every other line keeps its
+        number. That line, properties and headings also get the words for their dates."""
         data = self.reader.as_utf8(self, keep=False)  # recall needs few notes' text
         path = self.file.rpartition(".")[0]
         if is_description(self.file):
@@ -4157,12 +4299,14 @@ class Card:
 
     @staticmethod
     def _properties(data: bytes) -> Properties | None:
+        """A text's properties; None if it plainly has none."""
         if data.startswith(b"---") or b"::" in data[:200]:  # spares most notes the decoding
             return Properties(data.decode())
         return None
 
     @cached_property
     def names(self) -> Sequence[str]:
+        """The titles and aliases that the note gives itself."""
         properties = self._properties(self.data)
         return properties.names() if properties else ()
 
@@ -4191,7 +4335,7 @@ class Card:
         return standing._replace(is_pinned=not self.is_mounted) if is_pinned else standing
 
     def has_tag(self, tag: str) -> bool:
-        """`home` is also had by a note with `home/garden`."""
+        """Whether the note has a tag, or one below it, as `home/garden` is below `home`."""
         wanted = f"{tag_key(tag)}/"
         return any(f"{own}/".startswith(wanted) for own in self.tags)
 
@@ -4205,6 +4349,7 @@ class Skip(NamedTuple):
 
     @classmethod
     def of(cls, error: OSError | PostitError) -> Skip:
+        """The reason that an error gives."""
         if isinstance(error, PostitError):
             return cls("it is too large")
         return cls(cause_of(error), may_pass=not isinstance(error, PermissionError))
@@ -4225,18 +4370,21 @@ class Reader:
         self.lock = threading.Lock()
 
     def admit(self, card: Card) -> None:
+        """Reserve room for a card's text, if there is any left."""
         if self.size + card.size <= MAX_CACHED:
             self.size += card.size
             self.kept[card] = None
 
     def forget(self, card: Card) -> None:
+        """Drop a card's text, and free its room."""
         with self.lock:
             if card in self.kept:
                 self.size -= card.size
                 del self.kept[card]
 
     def as_utf8(self, card: Card, keep: bool) -> bytes:
-        """A file that cannot be read counts as empty, and spoils nothing."""
+        """A card's text, which is cached if `keep`. A file that cannot be read counts as empty, and
+        its card gets the `fault`."""
         data = self.kept.get(card)
         if data is not None or card.fault:
             return data or b""
@@ -4264,7 +4412,7 @@ class Reader:
 
 
 def words_holding(needle: bytes, words: bytes) -> Iterator[bytes]:
-    """Of words between spaces, each once for every time that a needle of one word is in it."""
+    """The words that a needle of one word finds, each once for every time that it is found."""
     for at in occurrences(words, needle, len(needle)):
         start = words.rfind(b" ", 0, at + 1) + 1
         yield words[start : words.index(b" ", start)]
@@ -4297,6 +4445,7 @@ class Lexicon:
         return sum(map(self.lengths.__getitem__, self.cards.values())) / max(self.size, 1)
 
     def words(self, card: Card) -> bytes:
+        """One note's word form."""
         return self._forms[card]
 
     def count(self, needle: bytes) -> Mapping[Card, int]:
@@ -4325,6 +4474,7 @@ class Lexicon:
         self._counts.update(counts)
 
     def _count(self, needle: bytes) -> dict[Card, int]:
+        """For each note that holds a needle, how often."""
         holders = (card for card, words in self._forms.items() if needle in words)
         return {card: count_needle(self._forms[card], needle) for card in holders}
 
@@ -4334,6 +4484,7 @@ class Lexicon:
         return self._uses
 
     def _count_uses(self, words: set[bytes]) -> dict[bytes, int]:
+        """How often each of these words is used in all, up to COMMON."""
         everything = itertools.chain.from_iterable(map(bytes.split, self._forms.values()))
         uses = Counter(filter(words.__contains__, everything))
         return {word: min(uses[word], self.COMMON) for word in words}
@@ -4360,6 +4511,7 @@ class Postings:
         self.lock = threading.Lock()
 
     def add(self, cards: Iterable[Card]) -> None:
+        """Enter the words of those cards that are not in yet."""
         with self.lock:
             known = len(self.holders)
             for card in list(itertools.filterfalse(self.lengths.__contains__, cards)):
@@ -4417,7 +4569,8 @@ class PostingsLexicon(Lexicon):
         return found
 
     def _count_phrase(self, needle: bytes) -> dict[Card, int]:
-        """Postings do not know what stands side by side, so the likely notes are read."""
+        """As `_count`, for several words. Postings do not know what stands side by side, so the
+        likely notes are read."""
         holders = [self.postings.holding([word]) for word in needle.split()]
         found = {}
         for card in set.intersection(*holders):
@@ -4459,11 +4612,13 @@ class WordFinder:
         self._lock = threading.Lock()
 
     def forget(self, card: Card) -> None:
+        """Count a card as outdated, if the postings have it."""
         with self._lock:
             if self._postings and card in self._postings.lengths:
                 self._outdated += 1
 
     def _holding(self, cards: Iterable[Card], for_many: bool = False) -> Postings | None:
+        """Postings that have these cards; None for a process's first search, which scans."""
         with self._lock:
             if not self._has_scanned and not for_many:
                 self._has_scanned = True
@@ -4537,7 +4692,7 @@ class Resolver:
         self._endings: dict[str, LinkTable] = {}
 
     def after(self, moves: Mapping[str, str]) -> Resolver:
-        """As it will be once some files have moved."""
+        """The resolver for the same files, once some of them have moved."""
         files = {file: card for file, card in self.files.items() if file not in moves}
         for old, new in moves.items():
             files.setdefault(new, self.files.get(old))
@@ -4545,6 +4700,7 @@ class Resolver:
 
     @staticmethod
     def _key(path: str) -> str:
+        """The form in which a link's path is compared."""
         return fold(path).removesuffix(".md")
 
     def target(self, link: Link, source: str, in_a_project: bool = False) -> str | None:
@@ -4560,6 +4716,7 @@ class Resolver:
         return self._by_path(imported, source, in_a_project) if imported != link.path else None
 
     def _by_path(self, path: str, source: str, in_a_project: bool) -> str | None:
+        """The file that a path means from `source`, tried in the order that the class gives."""
         if found := self.beside(path, source):
             return found
         key = self._key(path)
@@ -4597,10 +4754,13 @@ class Resolver:
 
     @staticmethod
     def _enter(table: LinkTable, key: str, file: str) -> None:
+        """Enter a file under a key, for its project and for any, unless another came first."""
         for project in None, project_of(file):
             table.setdefault((project, key), file)
 
     def _in_order(self, files: list[str]) -> list[str]:
+        """Files in the order in which a link prefers them: ignored ones last."""
+
         def rank(file: str) -> tuple[bool, str, bool]:
             return self.focus.ignores(file), self._key(file), not file.endswith(".md")
 
@@ -4608,7 +4768,8 @@ class Resolver:
 
     @cached_property
     def _declared(self) -> LinkTable:
-        """By titles and aliases. Last, as it takes reading every note."""
+        """The files by their titles and aliases. It is tried last, as it takes reading every
+        note."""
         names = {file: list(card.names) for file, card in self.files.items() if card}
         for file, own in names.items():
             name = re.sub("___|%2[Ff]", "/", base_of(file))  # as Logseq files `a/b`
@@ -4643,6 +4804,7 @@ class Retirement:
         self._now = time.time()
 
     def is_retired(self, card: Card) -> bool:
+        """Whether a note is withdrawn, has expired, or has a successor."""
         standing = card.standing
         if standing.is_withdrawn or standing.expires < self._now:
             return True
@@ -4654,6 +4816,7 @@ class Retirement:
         return last if last and not self.is_retired(last) else None
 
     def _next(self, card: Card) -> Card | None:
+        """The note that a note names as its successor, if that exists."""
         if card.standing.successor is None:
             return None
         links = self._whole_view(card.is_mounted).links
@@ -4661,6 +4824,7 @@ class Retirement:
         return links.files[file] if file else None
 
     def _last_successor(self, card: Card) -> Card | None:
+        """The note at the end of a line of successors; None if there is none, or it is a circle."""
         walked: set[str] = set()
         current = card
         while current.file not in walked and current.file not in self._last:
@@ -4720,7 +4884,8 @@ class Notices:
             close(self.descriptor)
 
     def watch(self, shelf: Shelf, folder: str, info: os.stat_result) -> None:
-        """Where this fails, as when watches run out, the shelf goes on being swept."""
+        """Ask for a folder's notices. Where that fails, as when watches run out, the shelf goes on
+        being swept."""
         if info.st_dev not in self.is_local:
             self.is_local[info.st_dev] = file_system_of(folder) in LOCAL_FILE_SYSTEMS
         if self.descriptor < 0 or not self.is_local[info.st_dev]:
@@ -4777,6 +4942,7 @@ class Catalogue:
         self._lock = threading.Lock()
 
     def focus(self, dir: str, project: Project | None) -> Focus:
+        """What a call in `dir` looks at, by the project and the root's `.postitignore`."""
         path = self.store.prefix + IGNORE_FILE
         info = look_at(path)
         globs = b""
@@ -4836,6 +5002,8 @@ class Catalogue:
         return view
 
     def _take_notices(self) -> None:
+        """Mark the names that have changed, and those whose reading failed. Starts the notices once
+        the folder is big."""
         if self._notices and not self._notices.deliver():
             self._notices = None
             for shelf in self._shelves.values():
@@ -4870,7 +5038,7 @@ class Catalogue:
         return shelf
 
     def _sweep(self, shelf: Shelf, folder: str) -> None:
-        """Everything in a folder, at the cost of one `stat` each."""
+        """Fill a shelf anew with all in its folder, at one `stat` each."""
         prefix = shelf.dir and f"{shelf.dir}/"
         most = MAX_REPOSITORY_FILES + 1 if self.store.mounts(shelf.dir) else None
         with scanned(folder) as items:
@@ -4897,16 +5065,19 @@ class Catalogue:
         shelf.swept = time.monotonic()
 
     def _unshelve(self, shelf: Shelf, place: str) -> None:
+        """Take a place off its shelf."""
         if card := shelf.notes.pop(place, None) or shelf.descriptions.pop(place, None):
             self._forget(card)
         for kind in shelf.dirs, shelf.others, shelf.hidden, shelf.skipped:
             kind.pop(place, None)
 
     def _forget(self, card: Card) -> None:
+        """Drop what is cached for a card."""
         self._reader.forget(card)
         self.finder.forget(card)
 
     def _reshelve(self, shelf: Shelf, name: str) -> None:
+        """Look at one name in a folder again."""
         place = join(shelf.dir, name)
         self._unshelve(shelf, place)
         try:
@@ -4942,12 +5113,14 @@ class Catalogue:
             self._reader.admit(kind[place])
 
     def _shelve_fault(self, shelf: Shelf, place: str, error: OSError) -> None:
+        """Note that a place could not be looked at, and is to be tried again."""
         is_visible = not base_of(place).startswith(".") and self.store.selection.allows(place)
         if is_visible and error.errno != errno.ENOENT:
             shelf.skipped[place] = Skip.of(error)
             shelf.changed.add(base_of(place))
 
     def _drop_shelves(self, dirs: list[str]) -> None:
+        """Forget folders that are gone, and all below them."""
         for dir in dirs:
             if shelf := self._shelves.pop(dir, None):
                 dirs += shelf.dirs
@@ -4992,11 +5165,12 @@ class View:
 
     @property
     def size(self) -> int:
+        """How many files and folders it has."""
         kinds = self.notes, self.descriptions, self.dirs, self.others, self.hidden, self.unusable
         return sum(map(len, kinds))
 
     def take_in(self, other: View) -> None:
-        """The files of a repository's folder, unless they are past what a call should read."""
+        """Add the files of a mounted folder, or skip it if it is past the limits."""
         text_size = sum(card.size for card in other.texts.values())
         if other.size > MAX_REPOSITORY_FILES or text_size > MAX_CACHED:
             limits = f"{MAX_REPOSITORY_FILES:,} files or {MAX_CACHED // MIB} MiB of notes"
@@ -5011,6 +5185,7 @@ class View:
 
     @cached_property
     def texts(self) -> dict[str, Card]:
+        """The notes and the descriptions, by file."""
         return {**self.notes, **self.descriptions}
 
     @cached_property
@@ -5025,7 +5200,8 @@ class View:
         return {**self.unusable, **{one.file: one.fault for one in cards if one.fault}}
 
     def require_complete(self) -> None:
-        """Before a change that has to reach every file."""
+        """Refuse if a file could not be read just now: for a change that has to reach every
+        file."""
         for place, skip in self.skipped.items():
             if skip.may_pass:
                 cause = f"{quoted(place, 200)} cannot be read: {skip.reason}."
@@ -5033,12 +5209,13 @@ class View:
 
     @cached_property
     def links(self) -> Resolver:
-        """Only right in a whole view of the root, as a link may lead anywhere."""
+        """The resolver for these files. It is only right in a whole view, as a link may lead
+        anywhere."""
         files = {**dict.fromkeys(self.others), **self.texts}
         return Resolver(files, self.focus, top=REPOSITORY if self.is_mounted else "")
 
     def newest_first(self, cards: Iterable[Card]) -> Iterator[Card]:
-        """Ties go by path. Lazy, as most callers want only the first few."""
+        """Cards by mtime, and ties by path. It is lazy, as most callers want only the first few."""
         by_time = sorted(cards, key=attrgetter("mtime_ns"), reverse=True)
         for _, tied in itertools.groupby(by_time, key=attrgetter("mtime_ns")):
             yield from sorted(tied, key=lambda card: self.store.path(card.file))
@@ -5086,6 +5263,8 @@ CLASS_MEMBERS = {"CATEGORY_DIGIT": r"\d", "CATEGORY_SPACE": r"\s"}
 
 
 class Hit(NamedTuple):
+    """A note that a regex matches, in its name or in some lines."""
+
     file: str
     name_match: bool
     lines: list[tuple[int, str, int]]  # number, text, and the column of the match
@@ -5115,16 +5294,19 @@ class Needs:
 
     @classmethod
     def of(cls, source: str, flags: int) -> Needs:
+        """The needs of a regex."""
         return cls(cls._tree(source, flags) if cls._parser_is_as_known() else ())
 
     @staticmethod
     def _tree(source: str, flags: int) -> Any:
+        """A regex as Python's own parser reads it."""
         parser = getattr(re, "_parser", None) or vars(re)["sre_parse"]
         return parser.parse(source, flags)
 
     @classmethod
     @cache
     def _parser_is_as_known(cls) -> bool:
+        """Whether that parser gives the known answer for a sample."""
         with suppress(Exception):
             sample = cls(cls._tree(r"abcd(efg|hij)k?(?:lm)+?\d{2,9}[n-p]*[^q](?=r)", 0))
             runs = [run for _, run in sample._runs]
@@ -5152,7 +5334,8 @@ class Needs:
         return needed
 
     def _literals_of_any(self, branches: Any) -> list[list[str]]:
-        """One list, with the best of each branch; none if some branch needs no text."""
+        """What an alternation needs: one list, with the best of each branch; none if some branch
+        needs no text."""
         choices = []
         for branch in branches:
             needed = self._literals(branch)
@@ -5174,7 +5357,8 @@ class Needs:
 
     @staticmethod
     def _class_table(members: Any) -> bytes | None:
-        """None for a class that is not plainly ASCII. Any other byte may be a member."""
+        """A table that turns a character class's bytes to 1; None unless the class is plain
+        ASCII."""
         codes: set[int] = set()
         for op, value in members:
             if op.name == "CATEGORY" and (escape := CLASS_MEMBERS.get(value.name)):
@@ -5188,7 +5372,7 @@ class Needs:
         return bytes(code in codes or code > 127 for code in range(256))
 
     def may_match(self, data: bytes, folded: Callable[[], bytes]) -> bool:
-        """`folded` gives the text in caseless form, should that be needed."""
+        """Whether a text has all that the regex needs. `folded` gives it in caseless form."""
         text = folded() if self.literals else b""
         for choices in self._literal_bytes:
             for choice in choices:
@@ -5199,6 +5383,7 @@ class Needs:
         return all(run in data.translate(table) for table, run in self._runs)
 
     def may_match_name(self, name: str) -> bool:
+        """As `may_match`, for a name."""
         return self.may_match(name.encode(), lambda: caseless(name).encode())
 
 
@@ -5218,7 +5403,8 @@ class Pattern:
 
     @contextmanager
     def _understood(self) -> Iterator[None]:
-        """`re` warns of patterns such as `[[x]]` on stderr, where the call log goes."""
+        """Turn a fault in the regex into a refusal, and silence the warnings that `re` prints for
+        such as `[[x]]`."""
         import warnings
 
         try:
@@ -5234,6 +5420,7 @@ class Pattern:
 
     @staticmethod
     def bad(cause: object) -> PostitError:
+        """The error for a regex that does not compile."""
         return invalid(f"Bad regex: {clip(str(cause), 200)}.")
 
 
@@ -5263,7 +5450,8 @@ def search_notes(view: View, pattern: Pattern, scope: str, most: int) -> list[Hi
 
 
 def match_here(pattern: Pattern, jobs: Iterable[Job], most: int) -> list[Hit]:
-    """What REGEX_CHILD does: for plain words, which cannot run away, or where no child starts."""
+    """Match in this process, as REGEX_CHILD would: for plain words, which cannot run away, or where
+    no child starts."""
     search = pattern.compiled().search
     hits: list[Hit] = []
     for file, name, text in jobs:
@@ -5278,7 +5466,7 @@ def match_here(pattern: Pattern, jobs: Iterable[Job], most: int) -> list[Hit]:
 
 
 def match_in_child(pattern: Pattern, jobs: Iterator[Job], most: int, seconds: float) -> list[Hit]:
-    """`re` cannot be interrupted, so it runs in a process that ends itself on time."""
+    """Match in a process that ends itself after `seconds`, as `re` cannot be interrupted."""
     import marshal
 
     started = time.monotonic()
@@ -5311,7 +5499,7 @@ def match_in_child(pattern: Pattern, jobs: Iterator[Job], most: int, seconds: fl
 
 
 def start_regex_child(seconds: float) -> Any:
-    """A process with three pipes; None where there is no Python to start."""
+    """Start REGEX_CHILD, with three pipes; None where there is no Python to start."""
     import subprocess
 
     if getattr(sys, "frozen", False) or not sys.executable:
@@ -5325,7 +5513,7 @@ def start_regex_child(seconds: float) -> Any:
 
 
 def last_line(output: bytes) -> str:
-    """Of a program's complaint, where Python puts the cause."""
+    """The last line of a program's output, where Python puts the cause of a failure."""
     return decode(output).strip().rpartition("\n")[2]
 
 
@@ -5386,11 +5574,13 @@ class Term(NamedTuple):
 
     @classmethod
     def verbatim(cls, *texts: str) -> Term:
+        """A term for any of these words, exactly as they are."""
         return cls("", tuple(f" {text} ".encode() for text in texts))
 
     @classmethod
     def of_word(cls, word: str, weight: float = 1.0) -> Term:
-        """A word's stem as a part of other words, and its irregular forms whole."""
+        """A term for all forms of a word: its stem inside other words, and its irregular forms
+        whole."""
         families = word_families()
         base, *others = families.get(word) or families.get(stem(word)) or [word]
         root = stem(base)
@@ -5411,7 +5601,8 @@ class Term(NamedTuple):
 
 
 def query_terms(query: str, or_stop_words: bool = True) -> list[Term]:
-    """Words, less stop words unless nothing else is left; for CJK, characters and pairs; dates."""
+    """What a query asks for: its words, CJK characters and pairs, and dates. Stop words count only
+    if nothing else is left."""
     query = query[:MAX_PATTERN]
     terms = []
     fillers = []
@@ -5435,6 +5626,7 @@ def query_terms(query: str, or_stop_words: bool = True) -> list[Term]:
 
 
 def asks(text: str) -> bool:
+    """Whether a text has a question mark."""
     return "?" in text or "？" in text or "؟" in text
 
 
@@ -5487,6 +5679,7 @@ class Evidence:
                     yield at, end, index, 1.0 if is_whole else PART_WORTH
 
     def _worths(self, lines: Iterable[int]) -> dict[int, float]:
+        """What each term is worth in some lines together."""
         total: dict[int, float] = {}
         for line in lines:
             for term, worth in self.by_line.get(line, {}).items():
@@ -5494,23 +5687,28 @@ class Evidence:
         return total
 
     def _bm25(self, worths: dict[int, float], length: float, slope: float = B) -> float:
+        """The score of some terms' worths, in a text of `length` times the usual size."""
         weights = self.weights
         return sum(weights[term] * bm25(worth, length, slope) for term, worth in worths.items())
 
     def _window_score(self, first: int) -> float:
+        """The score of three lines, from `first` on."""
         size = sum(self.line_sizes[first : first + 3])
         worths = self._worths(range(first, first + 3))
         return self._bm25(worths, size / WINDOW_BYTES, slope=0.5)
 
     def _title_score(self, line: int) -> float:
+        """The score of a heading's line, or of the name's."""
         worths = self.by_line.get(line, {})
         return self._bm25(worths, self.line_sizes[line] / TITLE_BYTES)
 
     def _pair_score(self, second: int, count: int) -> float:
+        """The score for two terms of the query that stand side by side `count` times."""
         weight = (self.weights[second - 1] + self.weights[second]) / 2
         return weight * bm25(count, self.length)
 
     def _has_as_typed(self, term: Term) -> bool:
+        """Whether the note has a term in the very form that was typed."""
         return bool(term.word) and f" {term.word} ".encode() in self.words
 
     @cached_property
@@ -5519,8 +5717,8 @@ class Evidence:
 
     @cached_property
     def score(self) -> float:
-        """Terms count in the whole note, and again in its best three lines, when spelled as
-        typed, in its name or a heading, near its start, and side by side."""
+        """How well the note matches. Terms count in the whole note, and again in its best three
+        lines, when spelled as typed, in its name or a heading, near its start, and side by side."""
         weights = self.weights
         titles = [heading.line_no for heading in self.headings if heading.line_no in self.by_line]
         signals = {
@@ -5535,7 +5733,8 @@ class Evidence:
         return total / math.pow(self.length, LENGTH_PENALTY)
 
     def line_scores(self, lines: list[str]) -> dict[int, float]:
-        """A line inherits some of its neighbours' terms: an answer seldom repeats its question."""
+        """How well each line matches, by its number. A line inherits some of its neighbours' terms,
+        as an answer seldom repeats its question."""
         properties = count_lines(self.text[: front_matter_end(self.text)])
         filled = [no for no, line in enumerate(lines, 1) if line.strip()]
         filled = [no for no in filled if no > properties or no in self.by_line]
@@ -5557,6 +5756,7 @@ class Evidence:
         return scores or dict.fromkeys(filled[:3], 0.0)  # only its name matched
 
     def _inherit(self, worths: dict[int, float], neighbour: int, share: float) -> None:
+        """Give a line's worths a share of a neighbouring line's."""
         for term, worth in self.by_line.get(neighbour, {}).items():
             inherited = min(worth, 1.0) * share
             worths[term] = max(worths.get(term, 0.0), inherited)
@@ -5627,6 +5827,7 @@ class Ranking:
         return math.log(1 + odds_against)
 
     def _count(self, term: Term) -> Mapping[Card, int]:
+        """For each note that holds a term, how often."""
         first, *others = map(self.lexicon.count, term.needles)
         if not any(others):
             return first
@@ -5668,11 +5869,12 @@ class Ranking:
         return None
 
     def _uses(self, spelling: str) -> int:
+        """How often a spelling is used in all notes."""
         counts = self.lexicon.count(f" {spelling} ".encode())
         return sum(counts.values())
 
     def _sharing_a_half(self, word: str) -> set[str]:
-        """A typo spares what comes before the middle letter, or else what comes after it."""
+        """The notes' words that start or end as this one does: a typo spares one half of a word."""
         middle = len(word) // 2
         head = re.escape(word[:middle].encode())
         tail = f"{word[middle + 1 :]} ".encode()
@@ -5708,7 +5910,7 @@ class Ranking:
         return sorted(found, key=lambda evidence: (-evidence.score, evidence.card.file))
 
     def best(self, limit: int, retirement: Retirement) -> list[Evidence]:
-        """With retired notes below the live ones that match about as well."""
+        """The best notes, with retired ones below live ones that match about as well."""
         found = self.judged(self.shortlist(max(SHORTLIST, limit)))
         for evidence in found:
             if retirement.is_retired(evidence.card):
@@ -5718,7 +5920,8 @@ class Ranking:
 
 
 def is_typo_of(typed: str, word: str) -> bool:
-    """One letter added, dropped or changed, or two neighbours swapped."""
+    """Whether two words differ by one letter added, dropped or changed, or two neighbours
+    swapped."""
     same = shared_length(typed, word)
     typed_rest = typed[same:]
     word_rest = word[same:]
@@ -5738,7 +5941,7 @@ class Passage(NamedTuple):
 
     @classmethod
     def if_short(cls, text: str) -> Passage | None:
-        """All of a short note. Of its properties only the description, as the rest is routine."""
+        """All of a note, if it is short. Of its properties it has only the description."""
         properties = Properties(text)
         body = text[properties.end :].strip()
         if not 0 < len(body) <= WHOLE_CHARS:
@@ -5747,7 +5950,8 @@ class Passage(NamedTuple):
         return cls(dict(enumerate(filter(str.strip, lines))))
 
     def under_title(self, path: str, facts: list[str], about: str = "") -> str:
-        """As in `deploy (2 days ago, line 7 of 40, under Staging)`, and the lines indented."""
+        """The lines, indented under a title such as `deploy (2 days ago, line 7 of 40, under
+        Staging)`."""
         lines = list(self.lines.values())
         if self.total is None:
             facts = [*facts, "whole note"]
@@ -5778,21 +5982,21 @@ class Excerpt:
         self.lines: dict[int, str] = {}  # the best first
 
     def title_size(self) -> int:
-        """At most, as the heading to name is not known yet."""
+        """The most bytes that this note's title can take in a reply."""
         path = len(self.evidence.card.file.encode())
         titles = [len(heading.title.encode()) for heading in self.headings]
         heading = min(max(titles, default=0), HEADING_BYTES)
         return path + heading + TITLE_ROOM
 
     def add(self, line_no: int, room: int) -> int:
-        """Returns the bytes that it takes in a reply, with its number."""
+        """Show a line, cut to `room`. Returns the bytes that it takes in a reply."""
         whole = self.all_lines[line_no - 1].strip()
         line = self.lines[line_no] = self.evidence.cut(whole, room)
         return len(f"\n  {line_no}: {line}".encode())
 
     def add_best(self, most: int, room: int) -> None:
-        """For a note that has the room to itself: its best lines, as far as they fit. Where text
-        is wrapped, the rest of a sentence says more than the start of another."""
+        """Show the best lines, as far as they fit. Where text is wrapped, the rest of a sentence
+        comes before the start of another."""
         best = heapq.nlargest(most, self.scores, key=self.scores.__getitem__)
         for line_no in unique(itertools.chain(*map(self._to_sentence_end, best)))[:most]:
             if not self.lines or byte_size(self.all_lines[line_no - 1]) <= room:
@@ -5806,7 +6010,7 @@ class Excerpt:
         return [line_no, line_no + 1] if goes_on else [line_no]
 
     def _headings_over(self, line_no: int) -> list[Heading]:
-        """Those of each section that a line is in, the outermost first."""
+        """The headings of the sections that a line is in, the outermost first."""
         over: list[Heading] = []
         for heading in self.headings:
             if heading.line_no > line_no:
@@ -5845,6 +6049,7 @@ class Excerpt:
         return dict(sorted(snippet.items()))
 
     def value(self, store: Store) -> Json:
+        """The note as an item of recall's JSON value."""
         card = self.evidence.card
         best = next(iter(self.lines), 1)
         over = self._headings_over(best)
@@ -5863,8 +6068,8 @@ class Excerpt:
 
 
 def excerpts(found: list[Evidence], most_lines: int, room: int) -> list[Excerpt]:
-    """Each note gets its best line. The rest of the room goes to the best lines of all, by a
-    line's score times its note's, since the answer is mostly in the first note or two."""
+    """Choose the lines to show of some notes. Each gets its best, and the rest of the room goes to
+    the best of all, by a line's score times its note's."""
     chosen = [Excerpt(evidence, evidence.text) for evidence in found]
     room -= sum(excerpt.title_size() for excerpt in chosen)
     pool = []
@@ -5901,7 +6106,8 @@ SAME_PAIRS = 0.8  # of a note's neighbouring words, found side by side in the ot
 
 
 def content_words(card: Card) -> list[str]:
-    """Not those of properties or of links' targets, which notes share for other reasons."""
+    """A note's words, less stop words, properties and links' targets, which unlike notes share
+    too."""
     text = card.text
     body = text[Properties(text).end :]
     prose = re.sub(r"\]\([^\s()]*\)|https?://", " ", body)
@@ -5972,11 +6178,13 @@ def mostly_repeats(ours: list[str], theirs: list[str]) -> bool:
 
 
 def is_automatic(project: str) -> bool:
-    """A client leaves `${workspaceFolder}` as it is when no folder is open."""
+    """Whether a `--project` value asks for the working folder's. A client leaves
+    `${workspaceFolder}` as it is when no folder is open."""
     return project.strip() in ("", "auto") or project.startswith("${")
 
 
 def is_path(project: str) -> bool:
+    """Whether a `--project` value is a folder, and not a name."""
     return bool(re.search(r"^[.~]|[/\\]", project))
 
 
@@ -6015,10 +6223,13 @@ class Workplace:
 
     @staticmethod
     def _marker_in(folder: Path) -> str:
+        """The first of PROJECT_MARKERS that a folder holds, or ""."""
         return next((name for name in PROJECT_MARKERS if os.path.lexists(folder / name)), "")
 
     @property
     def is_nowhere(self) -> bool:
+        """Whether this is no project's folder, as the home folder, the disk's top and the root are
+        not."""
         main = self.repository.main if self.repository else self.top
         return self.start in self.no_projects or main in self.no_projects
 
@@ -6037,6 +6248,7 @@ class Workplace:
 
 
 def project_name(text: str) -> str:
+    """A folder's or a repository's name, as a topic can have it."""
     return new_spelling(safe_name(text.removesuffix(".git")))
 
 
@@ -6056,16 +6268,19 @@ class Repository:
 
     @classmethod
     def nearest(cls, folders: Iterable[Path]) -> Repository | None:
+        """The repository of the first of these folders that has a `.git`."""
         return next((cls(top) for top in folders if os.path.exists(top / ".git")), None)
 
     @staticmethod
     def _text(file: Path) -> str:
+        """One of git's small files; "" if it cannot be read."""
         with suppress(OSError, PostitError, ValueError):
             data, _ = read_file(real_path(file), MIB)
             return decode(data).strip()
         return ""
 
     def setting(self, key: str, default: str = "") -> str:
+        """The last value of a key in the repository's config."""
         return self.settings.get(key, [default])[-1]
 
     def _remote(self, name: str) -> list[str]:
@@ -6093,6 +6308,7 @@ class Repository:
         return Project(folder, "it has no origin, so its folder names it", endings=(folder,))
 
     def _has_submodule(self, inner: Repository) -> bool:
+        """Whether a checkout below this one is its submodule."""
         place = inner.top.relative_to(self.top).as_posix()
         has_its_files = real_path(inner.git).is_relative_to(real_path(self.git) / "modules")
         return has_its_files or f"submodule.{place}.url" in self.settings
@@ -6167,10 +6383,12 @@ class Places:
         return self.store.locate_dir(parts).place
 
     def is_own(self, place: str) -> bool:
+        """Whether a place is in the caller's project."""
         return self.project is not None and project_of(place) == fold(self.project.name)
 
     def whose(self, file: str) -> str:
-        """For a receipt: where a new note or topic went, if there was a choice."""
+        """A sentence for a receipt: whether a new note is the project's or shared. "" outside a
+        project."""
         if self.is_own(file):
             return " It is this project's."
         if self.project and not project_of(file):
@@ -6183,7 +6401,7 @@ class Places:
     def _readings(
         self, folders: list[str], is_rooted: bool, locate: Callable[[list[str]], Located]
     ) -> list[Located]:
-        """Those within reach, the project's first."""
+        """The places within reach that some typed folders may mean, the project's first."""
         if not self.project or is_rooted or self._starts_at_the_root(folders):
             return [locate(folders)]
         readings = []
@@ -6230,6 +6448,7 @@ class Places:
         return self._choose(readings, folders, is_new)
 
     def topic(self, dir: str | None, *, is_new: bool = False) -> Located:
+        """The folder that a typed topic means. `is_new` asks where a new one would go."""
         self._refuse_mounted("", dir)
         parts = split_dir(dir)
         is_rooted = not parts or (dir or "").startswith("/")
@@ -6261,13 +6480,14 @@ class Places:
         return self.require(locate(name, dir))
 
     def require(self, located: Located) -> Note:
+        """Read a located note, or refuse with what is known of it."""
         note = self.store.read(located.place) if located.exists else None
         if note is None:
             raise not_found(self, located.place)
         return note
 
     def listed(self, file: str) -> Note:
-        """A note that a view has just shown."""
+        """Read a note that a view has just shown."""
         return self.require(Located(file, True))
 
     def past(self, name: str, dir: str | None) -> Lineage:
@@ -6461,14 +6681,17 @@ class Tool(NamedTuple):
 
     @property
     def name(self) -> str:
+        """Its name for models, as in `postit_read`."""
         return self.dotted.replace(".", "_")
 
     @property
     def command(self) -> str:
+        """Its name in a shell, as in `read`."""
         return dashed(self.name.removeprefix("postit_"))
 
     @property
     def required(self) -> list[str]:
+        """The arguments that have no default."""
         return [name for name in self.arguments if name not in self.defaults]
 
     @property
@@ -6482,6 +6705,7 @@ class Tool(NamedTuple):
 
     @property
     def traits(self) -> Json:
+        """Its title and hints, as `capabilities` gives them."""
         return {
             "title": self.dotted.replace(".", ": ").replace("_", " ").title(),
             "read_only": self.only_reads,
@@ -6491,7 +6715,8 @@ class Tool(NamedTuple):
         }
 
     def schema(self) -> Json:
-        """Only the keywords that every model provider accepts."""
+        """The JSON schema of its arguments, in only the keywords that every model provider
+        accepts."""
         properties: Json = {}
         for name, description in self.arguments.items():
             if default := self.defaults.get(name):  # in words, as some clients strip `default`
@@ -6586,7 +6811,8 @@ def unwrap(arguments: Any) -> Json:
 
 
 def coerce(name: str, value: Any) -> Any:
-    """Models send "5" for 5 and 5 for "5", so each value is read from its text."""
+    """An argument as its declared type. Models send "5" for 5 and 5 for "5", so each value is read
+    from its text."""
     kind, _ = ARGUMENTS[name]
     text = str(value).lower() if isinstance(value, (bool, int, float)) else value
     if isinstance(text, str):
@@ -6601,6 +6827,7 @@ def coerce(name: str, value: Any) -> Any:
 
 
 def checked_integer(name: str, number: int) -> int:
+    """A number, if it is in its argument's range."""
     low, high = RANGES.get(name, (-math.inf, math.inf))
     if not low <= number <= high:
         bounds = f"{low} or more" if high == math.inf else f"from {low} to {high}"
@@ -6609,6 +6836,7 @@ def checked_integer(name: str, number: int) -> int:
 
 
 def checked_string(name: str, text: str) -> str:
+    """A string, if it is text, and one of its argument's choices."""
     if name in CHOICES and text not in CHOICES[name]:
         raise invalid(f"`{name}` must be one of {', '.join(CHOICES[name])}, not {quoted(text)}.")
     try:
@@ -6619,7 +6847,7 @@ def checked_string(name: str, text: str) -> str:
 
 
 def choose_tools(names: Iterable[str], read_only: bool, can_attach: bool) -> dict[str, Tool]:
-    """What `--tools` means, in the order of declaration."""
+    """The tools that a `--tools` list switches on, by name."""
 
     def in_group(group: str) -> list[str]:
         return [name for name, tool in TOOLS.items() if tool.group == group]
@@ -6655,7 +6883,7 @@ class Menu(NamedTuple):
     prefix: str = ""  # that a client puts before each name
 
     def find(self, name: object) -> Tool | None:
-        """By either of a tool's names."""
+        """The tool that has this name or dotted name, if it is on."""
         if not isinstance(name, str):
             return None
         tool = self.tools.get(name.replace(".", "_"))
@@ -6668,7 +6896,8 @@ class Menu(NamedTuple):
         return self.prefix + (tool.dotted if self.dotted else tool.name)
 
     def say(self, advice: str) -> str:
-        """Fixed text that names tools, less each sentence that names one switched off."""
+        """Fixed advice for this caller: tools are named as it knows them, and a sentence that names
+        one which is off is left out."""
 
         def is_kept(sentence: str) -> bool:
             return off.isdisjoint(re.findall(r"\w+", sentence))
@@ -6691,18 +6920,13 @@ class Menu(NamedTuple):
         spelled = self.spell(TOOLS[name])
         if not self.in_shell:
             return f"{spelled} {compact(arguments, ascii_only=False)}"
-        import shlex
-
         options = [f"--{dashed(key)}={value}" for key, value in arguments.items()]
-        return f"{spelled} {shlex.join(options)}"
-
-    def scaled(self, usual: int) -> int:
-        """A usual size, scaled by --max-chars."""
-        return usual * self.max_chars // READ_CHARS
+        return shell_command(TOOLS[name].command, *options)
 
     def budget(self, usual: int) -> int:
-        """Likewise for a whole reply, which needs some room to be of any use."""
-        return max(self.scaled(usual), MIN_CHARS)
+        """The room for a whole reply: a usual size, scaled by --max-chars, but never too small to
+        be of use."""
+        return max(usual * self.max_chars // READ_CHARS, MIN_CHARS)
 
     @property
     def start_room(self) -> int:
@@ -6716,7 +6940,7 @@ SHORTER_PAGES = "Merge or drop rules, and move facts into notes."
 def pages_excess(pages: Iterable[Note], menu: Menu) -> str:
     """What to say of pages that are too long together; "" if they are not."""
     size = sum(byte_size(page.text.strip()) for page in pages)
-    share = menu.scaled(BRIEF_PAGES)
+    share = menu.start_room * 5 // 6
     if size <= share:
         return ""
     return (
@@ -6746,9 +6970,11 @@ class Session(NamedTuple):
     censor: Callable[[str], str] = str  # gives a text as it may be shown; see without_credentials
 
     def in_project(self, project: Project | None) -> Session:
+        """The same session, for a caller in this project."""
         return self._replace(places=Places(self.catalogue, project))
 
     def view(self, dir: str = "", *, recursive: bool = True, whole: bool = False) -> View:
+        """A folder as it is now, in this caller's focus."""
         return self.catalogue.view(dir, self.places.project, recursive=recursive, whole=whole)
 
     def whole_view(self, is_mounted: bool) -> View:
@@ -6756,12 +6982,8 @@ class Session(NamedTuple):
         return self.view(REPOSITORY if is_mounted else "", whole=True)
 
     def commit(self, plan: Callable[[], list[Change]]) -> Commit:
-        commit = self.store.commit(plan, self.by)
-        if page := next(filter(is_page, commit.notes), None):
-            with suppress(OSError, PostitError):  # the changes are made, and the reply must say so
-                if excess := pages_excess(pages_with(self.places, page), self.menu):
-                    commit.remarks.append(f"{excess} {SHORTER_PAGES}")
-        return commit
+        """Make the changes of a plan, in this caller's name."""
+        return self.store.commit(plan, self.by)
 
     def carry_out(self, make_plan: Callable[[], P]) -> tuple[P, Commit]:
         """As `commit`, but also gives the plan that was followed."""
@@ -6775,11 +6997,11 @@ class Session(NamedTuple):
         return plans[-1], commit
 
     def typed_path(self, file: str) -> str:
-        """For a text reply, where each path must work as typed."""
+        """A file's path as a reply shows it, so that typing it leads back there."""
         return self.places.as_typed(self.store.path(file))
 
     def preview(self, card: Card, width: int) -> str:
-        """For choosing among notes. Censoring is slow, so only the first lines go through it."""
+        """A note's first words, for choosing among notes."""
         text = card.text
         if "# Decision" in text or "**Decision" in text:
             text = re.sub(RECORD_ROUTINE, "", text)
@@ -6787,10 +7009,12 @@ class Session(NamedTuple):
         return preview(self.censor(text[: text.find("\n", reach) + 1 or None]), width)
 
     def retirement(self) -> Retirement:
+        """A judge of which notes are retired, for one call."""
         return Retirement(self.whole_view)
 
     def facts(self, card: Card, retirement: Retirement | None = None) -> list[str]:
-        """What a reader should know of a note before trusting it."""
+        """What a reader should know of a note before trusting it: its age, and any flaw or
+        retirement."""
         moment = card.moment
         facts = ["undated" if moment is None else age(moment)]
         retirement = retirement or self.retirement()
@@ -6848,25 +7072,27 @@ class Pager:
         self.remarks = ""
         if reply.remarks:
             width = max(self.menu.budget(LIST_CHARS) // 4, 200)
-            remarks = clip(" ".join(reply.remarks), width)
-            self.remarks = f"\n[{remarks}]"
+            self.remarks = f"\n[{clip(' '.join(reply.remarks), width)}]"
 
     def render(self) -> str:
+        """The reply's whole text, with its remarks."""
         text = self.reply.text(self)
         if self.tool.group == "kv":
             return text  # JSON is no use in part
-        if self.arguments.get("limit") == 0 and self.reply.value == []:
+        if self.arguments.get("limit") == 0:
             text = "Nothing is shown, as the limit is 0."
         return clip(text, self.room(READ_CHARS)) + self.remarks
 
     def room(self, usual: int) -> int:
-        """A shell gets all of a reply."""
+        """The room for a reply of this usual size. A shell's has no end."""
         return sys.maxsize if self.menu.in_shell else self.bounded_room(usual)
 
     def bounded_room(self, usual: int) -> int:
+        """As `room`, but bounded in a shell too."""
         return self.menu.budget(usual) - len(self.remarks)
 
     def footer(self, left: str, tool: str, arguments: Json) -> str:
+        """The line that says what is `left`, with the call that goes on."""
         call = self.menu.call_text(tool, arguments)
         return f"[{left}. Continue: {call}]" if call else f"[{left}]"
 
@@ -6902,58 +7128,60 @@ class Pager:
         return fit(header, items, self.room(LIST_CHARS), rest, more)
 
     def title(self, note: Note, *details: str) -> str:
+        """The line above a note's text: its path and its facts."""
         card = Card.of(note, self.session.store)
         facts = [*filter(None, details), *self.session.facts(card)]
         facts.append(f"version {note.version}")
         return f"{self.session.typed_path(note.file)} ({', '.join(facts)})"
 
     def note_passage(self, note: Note, start: int, end: int, *details: str) -> str:
+        """Part of a note under its title."""
         title = self.title(note, *details)
         path = self.session.typed_path(note.file)
         return self.passage(title, note.text, (start, end), "postit_read", name=path)
 
-    def preview_line(self, item: Json) -> str:
-        return f"{self.as_typed(item['path'])} ({age(item['mtime'])}): {item['preview']}"
-
 
 def address(store: Store, file: str) -> Json:
+    """A note's `name` and `dir`, for a JSON value."""
     return {"name": store.name(file), "dir": dir_of(file)}
 
 
 def note_facts(note: Note) -> Json:
+    """A note's `mtime`, `size` and `version`, for a JSON value."""
     return {"mtime": note.info.st_mtime, "size": len(note.data), "version": note.version}
 
 
 def note_value(store: Store, note: Note, offset: int = 0) -> Json:
+    """A note as a JSON value, with its body from `offset` on."""
     return {**address(store, note.file), "body": note.text[offset:], **note_facts(note)}
 
 
 def topic_value(note: Note) -> Json:
+    """A description as a JSON value."""
     return {"dir": dir_of(note.file), "description": note.text, **note_facts(note)}
 
 
 def looking_in(
     session: Session,
     dir: str | None,
-    empty: Any,
     act: Callable[[View], Reply],
     deep: bool = True,
     with_mount: bool = False,
 ) -> Reply:
-    """For tools that look through a topic. A missing topic is no error: its value is `empty`."""
-    places = session.places
-    found, exists = places.topic_to_read(dir)
+    """Run `act` on the view of a typed topic. A missing one is no error: its view is empty."""
+    found, exists = session.places.topic_to_read(dir)
     if not exists:
-        return Reply(empty, lambda pager: dir_missing(places, found).message)
+        reply = act(View(session.catalogue, found, Focus(found, None, "")))
+        return Reply(reply.value, lambda pager: dir_missing(session.places, found).message)
     view = session.view(found, recursive=deep)
     if with_mount and deep and not dir:
         session.catalogue.add_mounted(view)
     reply = act(view)
-    remark = skipped_remark(view)
-    return reply._replace(remarks=[*reply.remarks, remark]) if remark else reply
+    return reply._replace(remarks=list(filter(None, [skipped_remark(view)])))
 
 
 def skipped_remark(view: View) -> str:
+    """A sentence on the files that a view could not read; "" if there are none."""
     skipped = sorted(view.skipped.items())
     faults = [f"{place} ({skip.reason})" for place, skip in skipped if not skip.is_link]
     return f"Skipped {len(faults):,} unreadable: {name_a_few(faults, 3, 120)}." if faults else ""
@@ -6992,6 +7220,7 @@ PREVIEW_CHARS = 100
 
 
 def preview_item(store: Store, card: Card, width: int = PREVIEW_CHARS) -> Json:
+    """A note as an item of a JSON list, with its first words."""
     return {
         "path": store.path(card.file),
         "name": store.name(card.file),
@@ -7025,12 +7254,13 @@ class Brief:
         self.pinned = {card for card in special if card.standing.is_pinned}
 
     def first_messages(self, messages: Collection[Card], budget: int) -> list[Card]:
+        """As many messages as a budget could show, the project's first."""
         return self._own_first(messages, max(budget // 200, 1))
 
     def index(self) -> Iterator[Card]:
-        """Pinned notes first; among those and among the rest, the project's, its kin's, and then
-        shared ones, each newest first. A checkout's come last, as it may have any number. Their
-        mtimes say nothing, but their names tend to start with a number or a date."""
+        """The notes to list, in order: pinned ones first, and among those and the rest, the
+        project's, its kin's and then shared ones, each newest first. The mount's come last, by
+        name, which tends to start with a number or a date."""
         for tier in sorted(self._tiers):
             cards = self._tiers[tier]
             if cards[0].is_mounted:
@@ -7040,6 +7270,7 @@ class Brief:
 
     @cached_property
     def _tiers(self) -> dict[tuple[bool, int], list[Card]]:
+        """The notes to list, by whether they are not pinned, and by their `_distance`."""
         tiers: dict[tuple[bool, int], list[Card]] = defaultdict(list)
         for _, neighbours in itertools.groupby(self.indexed, key=attrgetter("dir")):
             cards = list(neighbours)
@@ -7049,6 +7280,7 @@ class Brief:
         return {tier: cards for tier, cards in tiers.items() if cards}
 
     def _distance(self, card: Card) -> int:
+        """0 for a note of the project, 1 for its kin's, 2 for a shared one, 3 for the mount's."""
         if card.is_mounted:
             return 3
         if self._is_own(card.file):
@@ -7056,7 +7288,7 @@ class Brief:
         return 1 if self.own_topic and project_of(card.file) else 2
 
     def value(self, budget: int) -> Json:
-        """More than a budget can show of each part, with the totals to count the rest by."""
+        """The brief's JSON value: the start of each part, and the totals to count the rest by."""
         view = self.view
         front = self.description(view.dir)
         messages = self.first_messages(self.inbox.values(), budget)
@@ -7064,6 +7296,7 @@ class Brief:
         dated = [card for card in others if not card.is_mounted]
         recent = self._own_first(dated, max(budget // 400, 3))
         topics = self._topics()
+        index = itertools.islice(self.index(), budget // 20)
         value = {
             "dir": view.dir,
             "project": self.own_topic or None,
@@ -7071,7 +7304,9 @@ class Brief:
             "inbox": [self._message(card, budget) for card in messages],
             "topics": list(itertools.starmap(self._topic_item, topics[: budget // 50])),
             "recent": [preview_item(view.store, card) for card in recent],
-            "index": list(map(self._index_item, itertools.islice(self.index(), budget // 20))),
+            "index": [
+                {**preview_item(view.store, card), "pinned": card in self.pinned} for card in index
+            ],
             "total_front_page_lines": count_lines(front),
             "total_inbox": len(self.inbox),
             "total_topics": len(topics),
@@ -7087,21 +7322,16 @@ class Brief:
         return value
 
     def description(self, dir: str) -> str:
+        """The text of a topic's description, or ""."""
         card = self.view.described.get(dir)
         return card.text.strip() if card else ""
-
-    def _index_item(self, card: Card) -> Json:
-        return {
-            "path": self.view.store.path(card.file),
-            "preview": preview(card.text, PREVIEW_CHARS),
-            "pinned": card.standing.is_pinned,
-        }
 
     def _is_own(self, place: str) -> bool:
         return bool(self.own_topic) and place.startswith(f"{self.own_topic}/")
 
     def _own_first(self, cards: Collection[Card], most: int) -> list[Card]:
-        """The newest, with the project's before shared ones but never crowding those out."""
+        """The newest few cards. The project's come before shared ones, but never crowd those
+        out."""
 
         def newest(cards: Iterable[Card], count: int) -> list[Card]:
             return list(itertools.islice(self.view.newest_first(cards), count))
@@ -7118,7 +7348,8 @@ class Brief:
         return {**item, "body": clip(card.text.strip(), budget)}
 
     def _topics(self) -> list[tuple[str, int]]:
-        """With counts of notes: the project's first, then top levels, then the liveliest."""
+        """Each topic with its count of notes: the project's first, then top levels, then the
+        liveliest."""
         newest = sorted(self.view.notes.values(), key=attrgetter("mtime_ns"), reverse=True)
         directly_in = Counter(map(attrgetter("dir"), newest))
         counts: Counter[str] = Counter()
@@ -7168,14 +7399,11 @@ def brief(session: Session, dir: str | None = None) -> Reply:
 
         return Reply(partial(contents.value, session.menu.budget(BRIEF_CHARS)), text)
 
-    empty: Json = {"dir": dir, "project": session.places.own_topic() or None, "front_page": None}
-    empty.update(inbox=[], topics=[], recent=[], index=[])
-    totals = "front_page_lines", "inbox", "topics", "notes", "index", "retired"
-    empty.update((f"total_{part}", 0) for part in totals)
-    return looking_in(session, dir, empty, act, with_mount=True)
+    return looking_in(session, dir, act, with_mount=True)
 
 
 def brief_of(session: Session, view: View) -> Brief:
+    """The brief of a view, with the inboxes that the caller should hear of."""
     store = session.store
     own_topic = session.places.own_topic()
     inboxes = []
@@ -7283,12 +7511,14 @@ class BriefText:
         return sum(self.size(part) + 2 for part in parts if part)
 
     def _advice(self) -> str:
+        """How to use the memory: reading, saving, and adding a rule."""
         has_notes = bool(self.brief.indexed)
         reading = sentences(RECORDS_NOT_ORDERS, self.menu.say(READING_ADVICE)) if has_notes else ""
         saving = self.menu.say(SAVING_ADVICE)
         return "\n".join(filter(None, [reading, saving, rule_advice(self.session)]))
 
     def _title(self) -> str:
+        """The line that says what the memory holds."""
         brief = self.brief
         dir = self.session.places.as_typed(brief.view.dir)
         place = f" in {clip(dir, 80)}" if dir else ""
@@ -7306,6 +7536,7 @@ class BriefText:
         return text + self.session.store.selection.notice
 
     def _project(self) -> str:
+        """Sentences on the project, on others, and on topics that may once have been its own."""
         own_topic = self.brief.own_topic
         text = f" This project: {own_topic}." if own_topic else ""
         if others := self.brief.view.other_projects:
@@ -7402,7 +7633,7 @@ class IndexText:
         return "\n".join(filter(None, [*self._lines(named, previews), rest])), len(named)
 
     def _previews(self, named: list[Card], room: int) -> dict[Card, str]:
-        """For the notes in their order, and then for their topics, while there is room."""
+        """What follows each note's name, and then each topic's, while there is room."""
         described = self.brief.view.described
         topics = [described.get(dir) for dir in unique(one.dir for one in named)]
         topics_not_pages = [card for card in topics if card and not is_page(card.file)]
@@ -7418,6 +7649,7 @@ class IndexText:
         return previews
 
     def _lines(self, named: list[Card], previews: dict[Card, str]) -> Iterator[str]:
+        """The lines of the index: titles, topics, and notes under them."""
         sections: dict[bool, dict[str, list[Card]]] = {}
         for card in named:
             topics = sections.setdefault(card.standing.is_pinned, {})
@@ -7482,12 +7714,13 @@ def recall(
         searched = len(cards) - len(cards.keys() & view.descriptions.keys())
         return Reply(items, partial(recall_text, shown, searched, ranking.respelled))
 
-    return looking_in(session, dir, [], act, with_mount=True)
+    return looking_in(session, dir, act, with_mount=True)
 
 
 def recall_text(
     shown: list[Excerpt], searched: int, respelled: dict[str, str], pager: Pager
 ) -> str:
+    """Recall's reply for a model: each note's best lines under its title, or what to try next."""
     if not shown:
         narrowed = {"dir", "tag"} & pager.arguments.keys()
         wider = f", or without {' and '.join(sorted(narrowed))}" if narrowed else ""
@@ -7535,10 +7768,11 @@ def search(
         nothing = f"No {lacking} in {counted(len(view.notes), 'note')}."
         return Reply(items, partial(search_text, hits, len(found) > end, nothing))
 
-    return looking_in(session, dir, [], act, recursive, with_mount=True)
+    return looking_in(session, dir, act, recursive, with_mount=True)
 
 
 def hit_item(store: Store, hit: Hit) -> Json:
+    """A hit as an item of search's JSON value."""
     return {
         "path": store.path(hit.file),
         "name": store.name(hit.file),
@@ -7548,6 +7782,7 @@ def hit_item(store: Store, hit: Hit) -> Json:
 
 
 def search_text(hits: list[Hit], more: bool, nothing: str, pager: Pager) -> str:
+    """Search's reply for a model: each note's path, and its first matching lines."""
     most = 3 if len(hits) > 3 else 12  # lines of one note
     if pager.menu.in_shell:
         most = sys.maxsize
@@ -7589,11 +7824,15 @@ def recent(
             if not items:
                 return "No more notes." if notes else "No such notes."
             left = len(notes) - offset
-            return pager.items("", map(pager.preview_line, items), left, left > len(items))
+            lines = (
+                f"{pager.as_typed(one['path'])} ({age(one['mtime'])}): {one['preview']}"
+                for one in items
+            )
+            return pager.items("", lines, left, left > len(items))
 
         return Reply(items, text)
 
-    return looking_in(session, dir, [], act)
+    return looking_in(session, dir, act)
 
 
 @tool(
@@ -7619,10 +7858,11 @@ def ls(
         value = {"items": items, "note_mode": None}
         return Reply(value, partial(folder_text, view, items, recursive))
 
-    return looking_in(session, dir, {"items": [], "note_mode": None}, act, recursive)
+    return looking_in(session, dir, act, recursive)
 
 
 def folder_items(view: View) -> list[Json]:
+    """A view's topics and notes as items of `ls`'s JSON value, by name."""
     store = view.store
     start = len(f"{view.dir}/") if view.dir else 0
     items: list[Json] = []
@@ -7639,7 +7879,8 @@ def folder_items(view: View) -> list[Json]:
 
 
 def description_of(view: View, dir: str) -> str | None:
-    """From the store, as a view of one level has not entered the folder."""
+    """A topic's description, read from the store, as a view of one level has not entered the
+    folder."""
     with suppress(PostitError, OSError):
         file, exists = view.store.locate("TOPIC", dir)
         if exists and not view.focus.ignores_file(file) and (note := view.store.read(file)):
@@ -7648,6 +7889,7 @@ def description_of(view: View, dir: str) -> str | None:
 
 
 def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) -> str:
+    """The reply of `ls` for a model: a line for each topic and note."""
     places = pager.session.places
     above = view.dir if recursive or places.project or view.is_mounted else ""
 
@@ -7681,6 +7923,7 @@ def shown_sources(view: View, sources: Iterable[str], file: str) -> list[str]:
 
 
 def outline(session: Session, note: Note, offset: int) -> Reply:
+    """The reply of `ls` for one note: its headings, tags, links and backlinks."""
     text = note.text
     headings = Blocks(text).headings[offset:]
     tags = find_tags(text)
@@ -7691,7 +7934,9 @@ def outline(session: Session, note: Note, offset: int) -> Reply:
     value = {
         **address(session.store, note.file),
         "total_lines": count_lines(text),
-        "headings": list(map(heading_item, headings)),
+        "headings": [
+            {"level": one.level, "heading": one.title, "line_no": one.line_no} for one in headings
+        ],
         "tags": tags,
         "links": links,
         "backlinks": backlinks,
@@ -7710,10 +7955,6 @@ def outline(session: Session, note: Note, offset: int) -> Reply:
 
     advice = line_end_advice(text)
     return Reply({"items": None, "note_mode": value}, render, [advice] if advice else [])
-
-
-def heading_item(heading: Heading) -> Json:
-    return {"level": heading.level, "heading": heading.title, "line_no": heading.line_no}
 
 
 # --- Reading ---------------------------------------------------------------------------
@@ -7820,13 +8061,14 @@ def history(
 
 
 def damage_remarks(damaged: int) -> list[str]:
+    """A remark on the damaged records that a call passed over, if any."""
     if not damaged:
         return []
     return [f"Left out {counted(damaged, 'damaged record')}; run `postit doctor`."]
 
 
 def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, bytes]:
-    """A note at a version, or at a time."""
+    """The record and the bytes that a note had at a version or a time. Refuses if it had none."""
     path = quoted(session.store.path(past.file))
     version = at.strip().lower()
     moment = None
@@ -7861,6 +8103,7 @@ class HistoryReport:
         self.damaged = 0
 
     def of_note(self, past: Lineage, count: int) -> list[tuple[Record, Record | None]]:
+        """A note's latest changes."""
         self.file = past.file
         records = list(itertools.islice(past, count))
         self._count_damage(past.damaged, records)
@@ -7869,7 +8112,7 @@ class HistoryReport:
         return [(record, earlier) for record, earlier in pairs if record.moment >= earliest]
 
     def of_topic(self, dir: str, count: int) -> list[tuple[Record, Record | None]]:
-        """The latest records; or with diffs, one net change for each note."""
+        """The latest changes below a topic; or with diffs, one net change for each note."""
         focus = self.session.catalogue.focus(dir, self.session.places.project)
         selection = self.store.selection
         history = self.store.history
@@ -7889,12 +8132,14 @@ class HistoryReport:
         return [(record, None) for record in records]
 
     def _count_damage(self, damaged: int, records: list[Record]) -> None:
+        """Keep the count of damaged lines, or refuse if nothing else was found."""
         if damaged and not records:
             raise history_damaged(self.store.path(self.file))
         self.damaged = damaged
 
     def _net_change(self, newest: Record) -> tuple[Record, Record | None]:
-        """From the note before the time under review, or else before its last change."""
+        """A note's newest record, and the one from before the time asked for, or else before its
+        last change."""
         past = self.store.lineage(newest.file)
         since = self.since
         if since is None:
@@ -7909,6 +8154,7 @@ class HistoryReport:
         return newest, oldest
 
     def item(self, record: Record, earlier: Record | None) -> Json:
+        """A change as an item of history's JSON value."""
         item = {
             "version": record.version,
             "time": record.moment,
@@ -7920,6 +8166,7 @@ class HistoryReport:
         return {**item, "diff": self._diff(record, earlier)} if self.with_diffs else item
 
     def _diff(self, record: Record, earlier: Record | None) -> str:
+        """The diff between two records' texts; "" if either is damaged."""
         old_name, old = self._side(earlier)
         new_name, new = self._side(record)
         if old is None or new is None:
@@ -7931,11 +8178,13 @@ class HistoryReport:
         return diff
 
     def _side(self, record: Record | None) -> tuple[str, bytes | None]:
+        """The name and the bytes for one side of a diff."""
         if record and record.version:
             return self.store.path(record.file), rebuild(record)
         return "/dev/null", b""
 
     def item_text(self, item: Json, pager: Pager) -> str:
+        """An item as a line for a model, and its diff if it has one."""
         line = f"{item['version'] or '-'} {item['action']}"
         if item["path"] != self.store.path(self.file):
             line += f" {pager.as_typed(item['path'])}"
@@ -7965,6 +8214,7 @@ class HistoryReport:
         return fit("", lines, pager.room(LIST_CHARS) // 3, rest)
 
     def one_version(self, past: Lineage, at: str, offset: int) -> Reply:
+        """The reply that shows a note's text at a version or a time, or the diff that led to it."""
         record, data = self._delete_at(past, at) or recorded_text(self.session, past, at)
         item = self.item(record, past.before(record))
         body = decode(data)
@@ -7982,7 +8232,8 @@ class HistoryReport:
         return Reply(value, text)
 
     def _delete_at(self, past: Lineage, at: str) -> tuple[Record, bytes] | None:
-        """A delete has no version, so the call for its diff names its exact time."""
+        """The delete at exactly this time, if its diff is asked for. A delete has no version to
+        name it by."""
         if self.with_diffs and at.endswith("Z"):
             for record in past:
                 if record.time == at and not record.version:
@@ -8031,12 +8282,14 @@ def capabilities(session: Session) -> Reply:
 
 
 def within_limit(data: bytes) -> bytes:
+    """A note's new bytes, if they are not too many."""
     if len(data) > MAX_WRITE:
         raise too_large("The note", len(data), MAX_WRITE, "Split it into several.")
     return data
 
 
 def not_reserved(located: Located) -> Located:
+    """A located note, if it is not a TOPIC.md."""
     if is_description(located.place):
         cause = "TOPIC is the name of a topic's description, and cannot be written as a note."
         raise PostitError("reserved_name", cause, "Use topic_write for that.")
@@ -8059,11 +8312,13 @@ class Saved(NamedTuple):
 
     @classmethod
     def by(cls, session: Session, plan: Callable[[], list[Change]]) -> Saved:
+        """Commit a plan, and keep what a receipt needs."""
         commit = session.commit(plan)
         change = commit.changes[-1]
         return cls(session, change.old, commit.notes[change.file], commit.remarks)
 
     def receipt(self, verb: str) -> str:
+        """What was done, to which note, and how to undo it if that took much away."""
         old = self.old
         note = self.note
         path = self.session.typed_path(note.file)
@@ -8076,6 +8331,7 @@ class Saved(NamedTuple):
         return text
 
     def reply(self, text: Callable[[], str]) -> Reply:
+        """The reply, with the note as its value."""
         return Reply(note_value(self.session.store, self.note), lambda pager: text(), self.remarks)
 
 
@@ -8150,6 +8406,8 @@ def create(
 
 
 def similar_names(session: Session, new: Card, beside: Iterable[Card]) -> str:
+    """A sentence that names the notes beside a new one with nearly its name; "" if there are
+    none."""
     joined, sorted_words = new.likeness_keys
     alike = [
         session.store.name(card.file)
@@ -8162,7 +8420,7 @@ def similar_names(session: Session, new: Card, beside: Iterable[Card]) -> str:
 
 
 def likeness_remarks(session: Session, file: str) -> str:
-    """Notes beside a new one with nearly its name, and the one in view that is closest to it."""
+    """Sentences on the notes that a new one may repeat or contradict."""
     beside = session.view(dir_of(file), recursive=False).notes
     new = beside.pop(file, None)
     if new is None:
@@ -8261,7 +8519,7 @@ def overwrite(
     def locate() -> Located:
         return not_reserved(session.places.note(name, dir))
 
-    change = partial(replace_all, content=content)
+    change = partial(in_style_of, added=content)
     return revise(session, "overwrite", "Overwrote", locate, change, if_version)
 
 
@@ -8312,6 +8570,7 @@ class Mender:
         return self._respelled_text(text, source, final)
 
     def _respelled_text(self, text: str, source: str, spared: set[str]) -> str:
+        """A text with each link mended, except those whose target is `spared`."""
         pieces = []
         done = 0
         for link in find_links(text):
@@ -8321,6 +8580,7 @@ class Mender:
         return "".join(pieces) + text[done:]
 
     def _respelled(self, link: Link, source: str) -> str | None:
+        """The target that a link needs after the moves; None if it can stay."""
         old = self.before.target(link, source)
         new_source = self.moves.get(source, source)
         if old is None:
@@ -8344,7 +8604,7 @@ class Mender:
         return None
 
     def _rebased(self, link: Link, source: str, new_source: str) -> str | None:
-        """A link to no known file: to a folder, or by `../` out of the root or the selection."""
+        """The new target for a link to no known file: to a folder, or by `../` out of view."""
         typed = link.path
         inside = place_beside(typed, source)
         root = "/top" * typed.count("..") + "/root"  # so deep that no `..` is lost above it
@@ -8413,9 +8673,6 @@ class Move(Plan):
             known_by = fingerprint(self.store.root / origin)
             self.changes.append(Change("carry", place, origin=origin, fingerprint=known_by))
 
-    def _takes(self, place: str) -> bool:
-        return place in self.notes
-
     def _mended(self) -> dict[str, tuple[Note, bytes]]:
         """Each note with a link to mend, and its new bytes."""
         view = self.session.view(whole=True)
@@ -8428,7 +8685,8 @@ class Move(Plan):
             place = self.notes.get(file, file)
             earlier_try = self.store.lineage(place).unfinished_move()
             planned = ""
-            if earlier_try and self._takes(earlier_try.origin or ""):
+            origin = (earlier_try and earlier_try.origin) or ""
+            if earlier_try and (origin in self.notes or dir_of(origin) in self.folders):
                 planned = decode(rebuild(earlier_try) or b"")
             try:
                 data = rewrite(old.data, partial(mender.mended, source=file, planned=planned))
@@ -8441,6 +8699,7 @@ class Move(Plan):
         return mended
 
     def receipt(self) -> str:
+        """Sentences on whose the notes are now, and on the links that were mended or not."""
         text = ""
         for old, new in itertools.islice(self.notes.items(), 1):  # all change hands alike
             if project_of(old) != project_of(new):
@@ -8453,7 +8712,7 @@ class Move(Plan):
 
 
 def name_paths(session: Session, files: Sequence[str], most: int = 10) -> str:
-    """Spelling a path as typed looks at the disk, so the rest are only counted."""
+    """The paths of the first few files, and a count of the rest."""
     named = map(session.typed_path, files[:most])
     return name_a_few([*named, *files[most:]], most)
 
@@ -8515,7 +8774,8 @@ def rename(
 
 
 def destination(session: Session, file: str, new_name: str | None, new_dir: str | None) -> str:
-    """Where a rename leads. What it does not mention stays: folder, spelling and suffix."""
+    """The file that a rename leads to. What it does not mention stays: folder, spelling and
+    suffix."""
     store = session.store
     name = new_name or store.name(file)
     if not file.endswith(".md") and not store.suffixes.admits(name):
@@ -8609,7 +8869,8 @@ def restore(session: Session, name: str, at: str | None = None, *, dir: str | No
 
 
 def version_before(past: Lineage, version: str) -> str | None:
-    """The next older text. Restores and repeats are passed over, or going back would go round."""
+    """The version that a note had before this one. Restores and repeats are passed over, or going
+    back would go round."""
     newer: set[str] = set()
     for record in past:
         if record.version and record.action != "restore":
@@ -8675,7 +8936,7 @@ def topic_write(
         check_unchanged(session, file, old, if_version)
         data = description.encode()
         if old:
-            data = edited(session, old, partial(replace_all, content=description))
+            data = edited(session, old, partial(in_style_of, added=description))
         return [Change.writing("overwrite" if old else "create", file, old, within_limit(data))]
 
     saved = Saved.by(session, plan)
@@ -8683,7 +8944,7 @@ def topic_write(
 
 
 def whole_topic(session: Session, dir: str) -> tuple[View, list[str]]:
-    """A topic that is to move or go, and all in it that history cannot hold."""
+    """The view of a topic that is to move or go, and the files in it that history cannot hold."""
     topic, exists = session.places.topic(dir)
     if not topic:
         raise PostitError("invalid_path", "The root cannot be moved or deleted; name a topic.")
@@ -8700,7 +8961,7 @@ def whole_topic(session: Session, dir: str) -> tuple[View, list[str]]:
 
 
 def removals(dirs: Iterable[str]) -> list[Change]:
-    """For folders that may end up empty, the deepest first."""
+    """The changes that remove these folders if they end up empty, the deepest first."""
     return [Change("rmdir", dir) for dir in sorted(dirs, reverse=True)]
 
 
@@ -8758,10 +9019,8 @@ class TopicMove(Move):
         ]
         self.changes += removals(self.folders)
 
-    def _takes(self, place: str) -> bool:
-        return is_within(place, self.view.dir)
-
     def _target(self, new_dir: str) -> str:
+        """The folder that the topic is to become. Refuses one inside it, or out of reach."""
         source = self.view.dir
         target = self.session.places.topic(new_dir).place
         if target == source:
@@ -8783,6 +9042,7 @@ class TopicMove(Move):
         return join(folder, filename) if filename else None
 
     def _vacant(self, place: str) -> str:
+        """The new place for a file or folder. Refuses if that is taken."""
         new = join(self.folders[dir_of(place)], base_of(place))
         if there := self._occupant(place):
             cause = f"{quoted(self.store.path(there))} exists, so nothing was moved."
@@ -8826,7 +9086,8 @@ def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Repl
 
 
 def portable_name(parts: list[str]) -> str:
-    """A name that no other `parts` give, even on a disk that ignores case or on Windows."""
+    """A file name for some parts, which no other parts give, even on Windows or a disk that ignores
+    case."""
 
     def escape(match: re.Match[str]) -> str:
         return "".join(f"%{byte:02x}" for byte in match[0].encode())
@@ -8856,6 +9117,7 @@ def key_path(project_id: str, key: str) -> str:
 
 
 def stored_value(path: str, data: bytes) -> Any:
+    """The JSON value in a key's note."""
     try:
         value = parse_json(decode(data))
         json.dumps(value, allow_nan=False)
@@ -8865,6 +9127,7 @@ def stored_value(path: str, data: bytes) -> Any:
 
 
 def json_reply(value: Json, remarks: Sequence[str] = ()) -> Reply:
+    """A reply whose text is its value as JSON."""
     return Reply(value, lambda pager: compact(value), remarks)
 
 
@@ -8893,6 +9156,7 @@ def put_memory(session: Session, project_id: str, key: str, value: Any) -> Reply
 
 
 def updated_at(note: Note) -> str:
+    """A note's mtime as an ISO time."""
     return iso_time(note.info.st_mtime_ns // 1000)
 
 
@@ -8925,7 +9189,7 @@ def get_memory_history(session: Session, project_id: str, key: str, *, limit: in
 
 
 def all_texts(store: Store, file: str) -> Iterator[tuple[str, bytes | None]]:
-    """Each with its time, newest first, and None where it is damaged."""
+    """Every text that a note has had, with its time, newest first. A damaged one is None."""
     note = store.read_if_present(file)
     past = store.lineage(file)
     newest = next((record.version for record in past if record.version), None)
@@ -8960,6 +9224,7 @@ PICTURES = {"png": "image/png", "jpg": "image/jpeg", "gif": "image/gif", "webp":
 
 
 def media_suffix(data: bytes) -> str:
+    """The suffix that a file's first bytes call for; "" if it is none of MEDIA."""
     for suffix, start in MEDIA.items():
         if re.match(start, data, re.DOTALL):
             return suffix
@@ -8967,7 +9232,7 @@ def media_suffix(data: bytes) -> str:
 
 
 def read_attachable(folders: Sequence[Path], typed: str) -> bytes:
-    """A file inside one of `folders`. Whether any other exists is never revealed."""
+    """The bytes of a file inside one of `folders`. Whether any other exists is never revealed."""
     allowed = name_a_few([str(folder) for folder in folders], width=200)
     # A UNC path would make Windows open a connection merely to resolve it.
     is_remote = re.match(r"[\\/]{2}|[a-zA-Z][a-zA-Z0-9+.-]+://", typed)
@@ -9105,29 +9370,20 @@ class Progress:
         self.verb = verb
         self.done = 0
         self.due = time.monotonic() + 0.5 if is_terminal(2) else math.inf
-        self.is_showing = False
-
-    def __enter__(self) -> Progress:
-        return self
-
-    def __exit__(self, *failure: object) -> None:
-        if self.is_showing:
-            self._show("\n")
 
     def add(self, size: int) -> None:
+        """Count some bytes as done. The cursor goes back, so that the next line covers the
+        count."""
         self.done += size
         if time.monotonic() > self.due:
             self.due = time.monotonic() + 0.1
-            self.is_showing = True
-            self._show("")
+            quietly(os.write, 2, f"{self.verb} {size_text(self.done):<10}\r".encode())
 
     def through(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """The same chunks, counted as they pass."""
         for chunk in chunks:
             self.add(len(chunk))
             yield chunk
-
-    def _show(self, end: str) -> None:
-        quietly(os.write, 2, f"\r{self.verb} {size_text(self.done):<12}{end}".encode())
 
 
 class Omissions:
@@ -9138,6 +9394,7 @@ class Omissions:
         self.failed: list[str] = []  # those that should not have been, so the run is incomplete
 
     def add(self, name: str, reason: str, is_failure: bool = False) -> None:
+        """Note that a file was left out, and why."""
         self.reasons[name] = reason
         if is_failure:
             self.failed.append(name)
@@ -9147,6 +9404,7 @@ class Omissions:
 
 
 def require_root(store: Store) -> None:
+    """Refuse if there is no root."""
     if not store.check_root():
         raise PostitError("not_found", f"There are no notes at {store.root}. Check --root.")
 
@@ -9204,11 +9462,11 @@ class Export:
     and attachments never change.
     """
 
-    def __init__(self, session: Session, archive: zipfile.ZipFile, progress: Progress) -> None:
+    def __init__(self, session: Session, archive: zipfile.ZipFile) -> None:
         self.session = session
         self.store = session.store
         self.archive = archive
-        self.progress = progress
+        self.progress = Progress("Exported")
         self.copies: dict[Card, bytes] = {}
         self.saved: set[str] = set()
         self.omitted = Omissions()
@@ -9224,9 +9482,8 @@ class Export:
         with ExitStack() as stack:
             temp, descriptor = stack.enter_context(temp_file(target.parent))
             stream = stack.enter_context(open(descriptor, "r+b", closefd=False))
-            progress = stack.enter_context(Progress("Exported"))
             archive = stack.enter_context(zipfile.ZipFile(stream, "w"))
-            report = cls(session, archive, progress)._fill()
+            report = cls(session, archive)._fill()
         finish_file(temp, target)
         return {"file": str(target), **report}
 
@@ -9323,6 +9580,7 @@ class Incoming(NamedTuple):
 
 
 def is_archive(source: Path) -> bool:
+    """Whether a file to import is a zip file."""
     import zipfile
 
     if source.is_dir():
@@ -9333,12 +9591,12 @@ def is_archive(source: Path) -> bool:
 class Import:
     """Adds what a source holds. It replaces nothing, so a second run does nothing."""
 
-    def __init__(self, session: Session, into: str, dry_run: bool, progress: Progress) -> None:
+    def __init__(self, session: Session, into: str, dry_run: bool) -> None:
         self.session = session
         self.store = session.store
         self.into = into
         self.dry_run = dry_run
-        self.progress = progress
+        self.progress = Progress("Read")
         self.added: list[str] = []
         self.same = 0
         self.differing: list[str] = []
@@ -9350,10 +9608,12 @@ class Import:
         self._by_fold = {fold(place): place for place in self._present}
 
     def pages(self) -> list[str]:
-        """Those that were added. Agents will follow what they say, so the user must know."""
+        """The names of the pages that were added. Agents will follow them, so the user must
+        know."""
         return [page_name(file) for file in self.added if is_page(file)]
 
     def report(self) -> Json:
+        """What was imported, as JSON."""
         return {
             "added": len(self.added),
             "pages": self.pages(),
@@ -9365,6 +9625,7 @@ class Import:
         }
 
     def take(self, source: Path) -> None:
+        """Import a folder, an export, or a memory server's JSON lines."""
         if self.store.read_only and not self.dry_run:
             raise PostitError("forbidden", "The notes are opened read-only.")
         self.store.missing_folders(self.into)
@@ -9378,7 +9639,7 @@ class Import:
             self.renamed.update(graph.renamed(self.into))
 
     def _respelled(self, path: str) -> str:
-        """As the root spells it already, so that `work/` joins an existing `Work/`."""
+        """A path as the root spells it already, so that `work/` joins an existing `Work/`."""
         place = ""
         for part in path.split("/"):
             place = join(place, part)
@@ -9388,7 +9649,7 @@ class Import:
 
     @contextmanager
     def _skipping(self, name: str) -> Iterator[None]:
-        """One bad file is reported, and the rest go in."""
+        """Report a failure in the block as this file's, so that the rest still go in."""
         try:
             yield
         except OSError as error:
@@ -9413,6 +9674,8 @@ class Import:
     # --- Other people's files ---
 
     def _in_folder(self, source: Path) -> Iterator[Incoming]:
+        """The files below a folder, less dot folders and those that are always ignored."""
+
         def unreadable(error: OSError) -> None:
             self.omitted.add(str(error.filename), cause_of(error), is_failure=True)
 
@@ -9439,6 +9702,7 @@ class Import:
             dirs[:] = [name for name in dirs if not focus.ignores_folder(join(above, name))]
 
     def _take_files(self, files: Iterable[Incoming]) -> None:
+        """Add files as ordinary writes, a batch at a time."""
         names = DistinctNames()
         batch: dict[str, Change] = {}
         size = 0
@@ -9456,7 +9720,7 @@ class Import:
         self._commit(batch)
 
     def _change_for(self, incoming: Incoming, names: DistinctNames) -> Change | None:
-        """None for a file that is here already."""
+        """The change that adds one file under a fit name; None if it is here already."""
         name = "/".join(incoming.parts)
         parts = incoming.parts
         if name.lower().endswith(".mdc") and not self.store.suffixes.admits(name):  # Cursor's rule
@@ -9483,7 +9747,7 @@ class Import:
         return Change("attach", file, data=data, mtime_ns=incoming.mtime_ns)
 
     def _commit(self, batch: dict[str, Change]) -> None:
-        """A commit is all or nothing, so after a failure each file is tried alone."""
+        """Commit a batch. That is all or nothing, so after a failure each file is tried alone."""
         if len(batch) > 1 and not self.dry_run:
             with suppress(OSError, PostitError):
                 self.session.commit(lambda: list(batch.values()))
@@ -9498,6 +9762,7 @@ class Import:
     # --- An export ---
 
     def _take_archive(self, source: Path) -> None:
+        """Add an export: with its history, or into a topic, as plain files."""
         import zipfile
 
         with ExitStack() as stack:
@@ -9521,6 +9786,8 @@ class Import:
 
     def _check(self, archive: zipfile.ZipFile) -> None:
         """Refuse a bad archive as a whole, before anything is written."""
+        import shutil
+
         members = archive.infolist()
         for member in members:
             name = member.filename
@@ -9534,31 +9801,28 @@ class Import:
             if limit and member.file_size > limit:
                 raise too_large(quoted(name), member.file_size, limit, "Nothing was imported.")
         total = sum(max(member.file_size, 4096) for member in members)  # each takes a block
-        free = self._free_space()
+        root = self.store.root
+        free = shutil.disk_usage(next(filter(Path.exists, [root, *root.parents]))).free
         if total > free:
             raise too_large("The unpacked archive", total, free, "Free some disk space.")
         if broken := archive.testzip():
             raise PostitError("unreadable", f"The archive is damaged at {quoted(broken)}.")
 
-    def _free_space(self) -> int:
-        import shutil
-
-        root = self.store.root
-        nearest_folder = next(filter(Path.exists, [root, *root.parents]))
-        return shutil.disk_usage(nearest_folder).free
-
     @staticmethod
     def _mtime_ns(member: zipfile.ZipInfo) -> int:
+        """A member's exact mtime if postit wrote it, or else zip's own."""
         if exact := re.fullmatch(MTIME_MARK + rb"(-?[0-9]{1,19})", member.comment):
             return int(exact[1])
         seconds = time.mktime((*member.date_time, 0, 0, -1))
         return int(seconds * 1e9)
 
     def _is_usable(self, member: zipfile.ZipInfo) -> bool:
+        """Whether a member is a file that an export could hold."""
         is_link = stat.S_ISLNK(member.external_attr >> 16)
         return bool(archive_limit(self.store, member.filename)) and not is_link
 
     def _in_archive(self, archive: zipfile.ZipFile) -> Iterator[Incoming]:
+        """An archive's files, less its history."""
         for member in archive.infolist():
             name = member.filename
             if History.is_log(name):
@@ -9572,7 +9836,8 @@ class Import:
                 self.omitted.add(name, NOT_A_NOTE)
 
     def _take_member(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
-        """It brings its own history, so it needs no commit."""
+        """Put one member of an export in its place. It brings its own history, so it needs no
+        commit."""
         root = self.store.root
         scratch = self.store.lock.temp_folder
         file = self._respelled(member.filename)
@@ -9602,6 +9867,7 @@ class Import:
             self._is_here(file, archive.read(member), member.filename)
 
     def _merge_log(self, file: str, open_theirs: Callable[[], IO[bytes]]) -> None:
+        """Add to a log the records of the archive's copy that it lacks."""
         log = self.store.root / file
 
         def their_lines() -> Iterator[bytes]:
@@ -9634,9 +9900,11 @@ class DistinctNames:
         return "/".join([*map(safe_name, folders), stem]), dot + suffix
 
     def is_fit(self, parts: list[str]) -> bool:
+        """Whether a path can stay as it is."""
         return "".join(self._safe(parts)) == "/".join(parts)
 
     def give(self, parts: list[str]) -> str:
+        """A fit path for these parts, numbered if it has been given out before."""
         stem, suffix = self._safe(parts)
         wanted = path = stem + suffix
         while self.uses[fold(path)]:
@@ -9673,9 +9941,11 @@ class KnowledgeGraph:
 
     @staticmethod
     def _linkable(name: str) -> str:
+        """A name without the marks that a wiki link cannot hold."""
         return re.sub(r"[\[\]#^`%]", "-", name)
 
     def _add(self, item: Json) -> None:
+        """Take in one entity or relation."""
         if item["type"] == "entity":
             name = as_text(item["name"])
             kind = as_text(item.get("entityType") or "")
@@ -9693,6 +9963,7 @@ class KnowledgeGraph:
             raise ValueError("unknown type")
 
     def _link(self, name: str) -> str:
+        """A wiki link to an entity's note."""
         label = one_line(re.sub(r"[\[\]|]", " ", name))
         file = self.files.get(name) or safe_name(self._linkable(name))
         target = file.removesuffix(".md")
@@ -9701,6 +9972,7 @@ class KnowledgeGraph:
         return f"[[{target}|{label}]]"
 
     def _text(self, name: str) -> bytes:
+        """An entity's note: its observations and its relations, as a list."""
         lines = ["---"]
         for key, value in ("name", name), ("type", self.kinds.get(name)):
             if value:
@@ -9717,6 +9989,7 @@ class KnowledgeGraph:
             yield Incoming([file], partial(self._text, name), self.info.st_mtime_ns)
 
     def renamed(self, into: str) -> dict[str, str]:
+        """The paths of the entities whose notes could not have their names."""
         names = {name: file.removesuffix(".md") for name, file in self.files.items()}
         return {name: join(into, new) for name, new in names.items() if fold(new) != fold(name)}
 
@@ -9745,7 +10018,8 @@ def conversions(session: Session, path: str, codec: str) -> list[Change]:
 
 
 def among(records: Collection[Record]) -> Callable[[Record], bool]:
-    """A test for these records in any copy of a log, and for the markers of their renames."""
+    """A test for whether a record is one of these, in any copy of a log, or the marker of their
+    renames."""
     identities = {record.identity for record in records}
     for record in records:
         if record.origin:
@@ -9789,6 +10063,8 @@ class Pruning:
                     self._renames.add((record.time, record.origin))
 
     def erases(self, record: Record) -> bool:
+        """Whether a record is to go."""
+
         def is_in_a_run(stays: bool) -> bool:
             runs = self._runs.get((stays, record.machine, record.file), ())
             return any(first <= record.time <= last for first, last in runs)
@@ -9801,7 +10077,8 @@ class Pruning:
 
 
 def was_attached(store: Store, file: str) -> bool:
-    """Other programs give files such names too, but not by this hash."""
+    """Whether postit stored an attachment: other programs give such names too, but not by this
+    hash."""
     with suppress(PostitError):
         if store.has_attachment(file):
             data, _ = read_file(store.root / file, MAX_ATTACHMENT)
@@ -9810,13 +10087,15 @@ def was_attached(store: Store, file: str) -> bool:
 
 
 def attachments_in(store: Store, file: str) -> set[str]:
-    """By their bare names, which is all that an `![[embed]]` holds."""
+    """The attachments that a note mentions, by their bare names, which is all that an `![[embed]]`
+    holds."""
     data, _ = read_file(store.root / file, sys.maxsize)
     return set(re.findall(HASHED_NAME, decode(data)))
 
 
 def erase_unused(session: Session, attachments: set[str], leaving: str) -> list[str]:
-    """Erase those that no record and no note but `leaving` links to. Returns their files."""
+    """Erase those of some attachments that no record, and no note but `leaving`, links to. Returns
+    their files."""
     if not attachments:
         return []
     store = session.store
@@ -9841,16 +10120,16 @@ def erase_records(
     linked = attachments_in(store, leaving) if leaving else set()
     versions = 0
     full: list[Path] = []
-    with Progress("Checked") as progress:
-        for log in logs:
-            mentioned = History.mentions(HASHED_NAME, [log], is_doomed)
-            try:
-                versions += History.erase(log, is_doomed, store.lock.temp_folder, progress.add)
-                linked |= mentioned
-            except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                    raise
-                full.append(log)  # the others may still make room
+    progress = Progress("Checked")
+    for log in logs:
+        mentioned = History.mentions(HASHED_NAME, [log], is_doomed)
+        try:
+            versions += History.erase(log, is_doomed, store.lock.temp_folder, progress.add)
+            linked |= mentioned
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            full.append(log)  # the others may still make room
     unused = erase_unused(session, linked, leaving)
     if full:
         raise PostitError(
@@ -9863,6 +10142,7 @@ def erase_records(
 
 
 def prune_history(session: Session, keep: int, older_than: float) -> Json:
+    """Erase the versions that are both past the newest `keep` and older than a moment."""
     store = session.store
     require_root(store)
     pruning = Pruning(keep, older_than)
@@ -9875,7 +10155,8 @@ def prune_history(session: Session, keep: int, older_than: float) -> Json:
 
 
 def purge_note(session: Session, name: str, dir: str | None) -> Json:
-    """The note goes last, so that an interrupted purge can be run again."""
+    """Erase a note and its history. The note goes last, so that an interrupted purge can be run
+    again."""
     store = session.store
     require_root(store)
     file, is_known = session.places.note(name, dir, past=True)
@@ -9909,6 +10190,9 @@ def purge_note(session: Session, name: str, dir: str | None) -> Json:
 # moved, and so keeps its history. Of other files history has only the moves and a fingerprint,
 # so `b/c.png` goes back if it is still the same file. The folder `b` was made since, and goes
 # once it is empty. Whatever cannot be known or done is left as it is, and named as a doubt.
+#
+# `Activity` replays what was done since, a `FormerTree` is what the folder held, and a `Rollback`
+# plans the changes. A new reason to leave a note alone is a row in `FormerTree._look_back`.
 # ======================================================================================
 
 
@@ -9964,14 +10248,13 @@ class Activity:
             self._follow(record)
         # Release 1.1 carried an empty folder as it did a file.
         of_folders = [trail for trail in self.carried.all if any(map(is_topic, trail.places))]
-        folder_moves = {
-            move for trail in of_folders for move in trail.moves if not move.fingerprint
-        }
+        folder_moves = {move for one in of_folders for move in one.moves if not move.fingerprint}
         self.carried.all = [one for one in self.carried.all if one.moves[0] not in folder_moves]
         for record in records:
             self._learn_of_folders(record, record in folder_moves)
 
     def _follow(self, record: Record) -> None:
+        """Note the places that a record touches, and extend the trail of what it moves."""
         if record.action != "carried":
             self.files.add(record.file)
         elif record.destination and record.file != FOLDERS:
@@ -9983,6 +10266,7 @@ class Activity:
             self.moved.at.pop(record.file, None)  # a note that comes here later is another one
 
     def _learn_of_folders(self, record: Record, moves_a_folder: bool) -> None:
+        """Note what a record tells of folders that no earlier one has spoken of."""
         arrival = record.destination if record.action == "carried" else record.file
         for dir in record.made or ():
             self.folders.setdefault(dir, "new")
@@ -10022,10 +10306,12 @@ class FormerTree:
             self._trace(trail)
 
     def covers(self, place: str) -> bool:
+        """Whether a place is one to roll back: in the topic, the project and the selection."""
         is_in_view = not self.focus.is_foreign(place) and is_within(place, self.dir)
         return is_in_view and self.store.selection.allows(place)
 
     def _is_topic(self, place: str) -> bool:
+        """Whether a place is a folder now."""
         return is_addressable(place) and is_folder(look_at(self.store.root / place))
 
     def _covered(self, trails: Trails) -> list[Trail]:
@@ -10106,6 +10392,7 @@ class FormerTree:
         return note.info.st_mtime <= self.moment and not any(concern_it)
 
     def is_there(self, place: str) -> bool:
+        """Whether anything is at a place now."""
         return self.store.has_dir(dir_of(place)) and look_at(self.store.root / place) is not None
 
     def is_blocked(self, place: str) -> bool:
@@ -10116,7 +10403,8 @@ class FormerTree:
         return self.is_there(place) and not is_file(look_at(self.store.root / place))
 
     def _trace(self, trail: Trail) -> None:
-        """Find where a file that is no note is now. The first to have left a place has it back."""
+        """Find where a carried file is now, and note that it is to go back. The first to have left
+        a place has it back."""
         origin = trail.places[0]
         last_first = unique(reversed(trail.places))
         present = [
@@ -10196,6 +10484,7 @@ class Rollback(Plan):
             return
 
     def _put_back(self, file: str, data: bytes | None) -> None:
+        """Plan the change, if any, that gives a place its old text, or empties it."""
         old = self.former.now[file]
         if data is None and old:
             self.changes.append(Change.deleting(old))
@@ -10203,7 +10492,8 @@ class Rollback(Plan):
             self.changes.append(Change.writing("restore", file, old, data))
 
     def _possible_carries(self) -> dict[str, str]:
-        """Other files that can go home, as their home is free or is freed by another of them."""
+        """The other files that can go back, each with where to: that place is free, or is freed by
+        another of them."""
         former = self.former
         carries = {place: origin for place, origin in former.origins.items() if place != origin}
 
@@ -10227,7 +10517,8 @@ class Rollback(Plan):
             carries = {place: origin for place, origin in carries.items() if place not in stuck}
 
     def _carry_back(self, carries: dict[str, str]) -> None:
-        """A file whose home another one has yet to leave waits under a spare name."""
+        """Plan the moves that put other files back. If a target is still taken, go by a temporary
+        name."""
         waiting = []
         pending = set(carries)
         for place, origin in carries.items():
@@ -10282,7 +10573,7 @@ class Rollback(Plan):
         return self.store.has_dir(dir) and all(join(dir, name) in leaving for name in filenames)
 
     def _name_linkers(self, view: View) -> None:
-        """Notes that are not rolled back may link to a place that is given up."""
+        """Put in doubt each note that is not rolled back, and links to one that moves back."""
         moves = {change.origin: change.file for change in self._shown if change.origin}
         if not moves:
             return
@@ -10291,7 +10582,8 @@ class Rollback(Plan):
                 self.doubts[file] = "it is not rolled back, and links to a note that moves back"
 
     def steps(self) -> list[Json]:
-        """For showing. A folder is named only if no file's step accounts for it."""
+        """The changes as JSON, for showing. A folder is named only if no file's step accounts for
+        it."""
         verbs = {"move": "move", "carry": "move", "remove": "delete", "rmdir": "delete"}
         steps = []
         for change in self._shown:
@@ -10319,6 +10611,8 @@ OLD_MESSAGE_SECONDS = SECONDS_IN["week"]
 
 
 class Finding(NamedTuple):
+    """Something that is wrong, and how to mend it."""
+
     kind: str
     problem: str
     fix: str
@@ -10328,7 +10622,7 @@ class Inspection:
     """Looks for what is stale or untidy in some notes: for `doctor`, and for the `tidy` prompt."""
 
     def __init__(self, session: Session, view: View, texts: dict[str, Card]) -> None:
-        """`view` is a whole one, as the links in `texts` may lead anywhere."""
+        """Inspect `texts`. `view` is a whole one, as their links may lead anywhere."""
         self.session = session
         self.store = session.store
         self.path = session.typed_path
@@ -10337,7 +10631,7 @@ class Inspection:
         self.retirement = Retirement(lambda is_mounted: view)
 
     def findings(self) -> Iterator[Finding]:
-        """Those that can mislead a model come first."""
+        """All that is found, with what can mislead a model first."""
         cards = self.texts.values()
         for check in self._flaw, self._long_page, self._old_message, self._failed_retirement:
             yield from filter(None, map(check, cards))
@@ -10365,6 +10659,7 @@ class Inspection:
         return Finding("long page", f"{names}: {excess}", SHORTER_PAGES) if excess else None
 
     def _old_message(self, card: Card) -> Finding | None:
+        """A message that has waited in an inbox for over a week."""
         is_message = is_within(within_project(card.file), INBOX) and not is_description(card.file)
         if not is_message or time.time() - card.mtime < OLD_MESSAGE_SECONDS:
             return None
@@ -10372,6 +10667,7 @@ class Inspection:
         return Finding("old message", problem, "Delete it if it is handled, or make it a note.")
 
     def _failed_retirement(self, card: Card) -> Finding | None:
+        """A note whose successor is missing."""
         if not card.standing.successor or self.retirement.is_retired(card):
             return None
         problem = f"The superseded_by of {self.path(card.file)} leads nowhere, or in a circle."
@@ -10394,6 +10690,7 @@ class Inspection:
                 yield Finding("repeated note", problem, "Keep the fact in one of them.")
 
     def _broken_links(self) -> Iterator[Finding]:
+        """Links that lead nowhere."""
         for card in self.texts.values():
             broken = []
             for link in card.links:
@@ -10404,7 +10701,8 @@ class Inspection:
                 yield Finding("broken link", problem, "Correct the link, or add what it links to.")
 
     def _leads_somewhere(self, link: Link, source: str) -> bool:
-        """A folder or a dot file will do too. What lies outside the root is not looked at."""
+        """Whether a link has a target. A folder or a dot file will do, and what lies outside the
+        root is not looked at."""
         is_any_code = link.quote == "`" and "/" not in link.target  # such as `mem:512m`
         if is_any_code or link.path.startswith(REPOSITORY) or self.view.links.target(link, source):
             return True
@@ -10423,11 +10721,14 @@ FAULTS = ("root", "lock", "history")  # the other kinds of finding are advice
 
 
 class Doctor:
+    """Checks a whole root, for the command `doctor`."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.store = session.store
 
     def findings(self) -> Iterator[Finding]:
+        """All that is found: faults of the root, the lock and history, and then advice."""
         root = self.store.root
         if not os.path.isdir(root) or not os.access(root, os.R_OK | os.X_OK):
             fix = "Check --root. A new root is made by the first note."
@@ -10453,6 +10754,7 @@ class Doctor:
                 yield Finding("skipped", f"{quoted(place, 200)} is skipped: {skip.reason}.", fix)
 
     def _lock(self) -> Iterator[Finding]:
+        """A lock that cannot be taken."""
         try:
             if look_at(self.store.lock.file.parent) and not self.store.read_only:
                 with reporting_os_errors(), self.store.lock.held():
@@ -10462,6 +10764,7 @@ class Doctor:
             yield Finding("lock", error.message, fix)
 
     def _history(self) -> Iterator[Finding]:
+        """Logs that are damaged, or cannot be read."""
         try:
             logs = self.store.history.logs()
         except PostitError as error:
@@ -10479,6 +10782,8 @@ class Doctor:
                 yield Finding("history", f"{log} has {counted(damaged, 'damaged record')}.", fix)
 
     def _clashes(self, places: list[str], notes: Collection[Card]) -> Iterator[Finding]:
+        """Names that are nearly the same, or that another system could not keep."""
+
         def groups(keyed: Iterable[tuple[object, str]]) -> list[tuple[str, ...]]:
             grouped: dict[object, list[str]] = {}
             for key, place in keyed:
@@ -10503,6 +10808,7 @@ class Doctor:
 
     @staticmethod
     def _conflict_copies(places: list[str]) -> Iterator[Finding]:
+        """The copies that a sync tool makes when two machines change one note."""
         present = set(places)
         fix = "Merge it into the original, then delete it."
         for place in places:
@@ -10574,6 +10880,8 @@ INBOX_INSTRUCTIONS = (
 
 
 class McpPrompt(NamedTuple):
+    """A prompt that a user can pick in a client, such as `tidy`."""
+
     needs: str  # a tool, without which it is not offered
     description: str
     text: str
@@ -10581,11 +10889,13 @@ class McpPrompt(NamedTuple):
 
 
 def brief_text(session: Session, dir: str = "") -> str:
+    """The text of the tool `brief`."""
     _, text = session.run(TOOLS["postit_brief"], {"dir": dir}, as_text=True)
     return text
 
 
 def untidy_text(session: Session, dir: str) -> str:
+    """The findings in a topic, for the prompt `tidy`."""
     whole = session.view(whole=True)
     shown = session.view(session.places.topic(dir).place).texts
     texts = {file: whole.texts[file] for file in sorted(shown) if file in whole.texts}
@@ -10641,6 +10951,7 @@ class RpcError(Exception):
         self.id: object = None  # of a request that could not be read whole
 
     def reply(self, id: object = None) -> Json:
+        """This fault as the reply to a request."""
         if id is None:
             id = self.id
         if id is None:
@@ -10656,11 +10967,8 @@ def parse_message(data: bytes) -> Any:
         return RpcError(PARSE_ERROR, f"The message is not JSON in UTF-8: {error}.")
 
 
-def is_batch(message: Any) -> bool:
-    return isinstance(message, list) and 0 < len(message) <= MAX_BATCH
-
-
 def meta_of(params: Json) -> Json:
+    """A request's `_meta`; empty if it has none."""
     meta = params.get("_meta")
     return meta if isinstance(meta, dict) else {}
 
@@ -10675,6 +10983,8 @@ def is_modern(method: str, params: Json, headers: Headers | None) -> bool:
 
 
 def check_modern(method: str, params: Json, headers: Headers | None) -> None:
+    """Refuse a modern request that lacks its version, or whose HTTP headers do not match its
+    body."""
     meta = meta_of(params)
     version = meta.get(f"{META}protocolVersion")
     capabilities = meta.get(f"{META}clientCapabilities")
@@ -10693,13 +11003,14 @@ def check_modern(method: str, params: Json, headers: Headers | None) -> None:
 
 
 def check_version(version: str) -> None:
+    """Refuse a revision of MCP that is not served."""
     if version not in VERSIONS:
         data = {"supported": list(VERSIONS), "requested": clip(version, 80)}
         raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version.", data, 400)
 
 
 def header_value(raw: str | None) -> str | None:
-    """What is not ASCII comes as `=?base64?...?=`."""
+    """The text of an HTTP header, which comes as `=?base64?...?=` if it is not ASCII."""
     import base64
 
     encoded = re.fullmatch(r"=\?base64\?(.*)\?=", raw or "")
@@ -10722,13 +11033,15 @@ def picture_block(kind: str, data: bytes) -> Json:
 
 
 def json_result(value: Any) -> Json:
-    """A list has a text block for each item, as agent-postit's has."""
+    """A JSON value as a tool's result. A list has a text block for each item, as agent-postit's
+    has."""
     values = value if isinstance(value, list) and value else [value]
     blocks = [text_block(compact(item, ascii_only=False)) for item in values]
     return {"content": blocks, "structuredContent": {"result": value}}
 
 
 def param(params: Json, name: str, kind: type[T], default: T | None = None) -> T:
+    """One of a request's params, which must be of this kind."""
     value = default if params.get(name) is None else params[name]
     if not isinstance(value, kind):
         wanted = "an object" if kind is dict else "a string"
@@ -10737,7 +11050,8 @@ def param(params: Json, name: str, kind: type[T], default: T | None = None) -> T
 
 
 def client_name(info: object) -> str | None:
-    """From a `clientInfo`. It goes into history and onto terminals, so it is one short line."""
+    """The name in a `clientInfo`, as one short line, since it goes into history and onto
+    terminals."""
     name = info.get("name") if isinstance(info, dict) else None
     if not isinstance(name, str):
         return None
@@ -10745,7 +11059,7 @@ def client_name(info: object) -> str | None:
 
 
 def what_goes_where(session: Session) -> str:
-    """For a caller in a project. It names no place that is out of reach."""
+    """The instructions on where new notes go, for a caller in a project."""
     selection = session.store.selection
     own_topic = session.places.own_topic()
     if not own_topic or not selection.allows(f"{own_topic}/"):
@@ -10797,7 +11111,7 @@ class Protocol:
         }
 
     def for_request(self, project: str | None, user_agent: str) -> Protocol:
-        """Over HTTP, many clients share a server, and each request must say who it is."""
+        """A protocol for one HTTP request, which names its own project and client."""
         session = self.session
         if project is not None:
             session = session.in_project(Project.named(project))
@@ -10806,24 +11120,20 @@ class Protocol:
         return protocol
 
     def answer(self, message: Any, headers: Headers | None = None) -> tuple[int, Any]:
-        """The HTTP status, and the reply if one is due."""
+        """The HTTP status, and the reply if one is due, for anything but a sound batch."""
         if isinstance(message, RpcError):
             return 400, message.reply()
-        if not isinstance(message, list):
-            return self._answer_one(message, headers)
-        if not is_batch(message):
+        if isinstance(message, list):
             fault = RpcError(INVALID_REQUEST, f"A batch holds 1 to {MAX_BATCH} messages.")
             return 400, fault.reply()
-        if replies := list(self._answer_batch(message, headers)):
-            return 200, replies
-        return 202, None
+        return self._answer_one(message, headers)
 
     def answer_in_pieces(
         self, message: Any, headers: Headers | None = None
     ) -> tuple[int, Iterator[bytes]]:
         """As `answer`, in ASCII. A batch is answered as it is read, since its replies together
         may not fit in memory."""
-        if not is_batch(message):
+        if not (isinstance(message, list) and 0 < len(message) <= MAX_BATCH):
             status, reply = self.answer(message, headers)
             pieces = [] if reply is None else [compact(reply).encode()]
             return status, iter(pieces)
@@ -10835,13 +11145,15 @@ class Protocol:
         return 200, itertools.chain([b"[", first], others, [b"]"])
 
     def _answer_batch(self, messages: list[Any], headers: Headers | None) -> Iterator[Json]:
+        """The replies to a batch, each made as it is asked for."""
         for message in messages:
             _, reply = self._answer_one(message, headers)
             if reply:
                 yield reply
 
     def _answer_one(self, message: Any, headers: Headers | None) -> tuple[int, Json | None]:
-        """The one error boundary: whatever goes wrong below, a request gets its reply."""
+        """The HTTP status and the reply for one message. Whatever goes wrong below, a request gets
+        its reply."""
         envelope = dict(message) if isinstance(message, dict) else {}  # a cancellation may edit it
         if "method" not in envelope and envelope.keys() & {"result", "error"}:
             return 202, None  # a response, though this server asks nothing
@@ -10865,6 +11177,7 @@ class Protocol:
         return 200, {"jsonrpc": "2.0", "id": id, "result": result}
 
     def _dispatch(self, method: str, params: Json, headers: Headers | None) -> Json:
+        """Check a request by the rules of its era, and run its method."""
         modern = is_modern(method, params, headers)
         if modern:
             check_modern(method, params, headers)
@@ -10889,31 +11202,37 @@ class Protocol:
         return self._modern_result(method, result) if modern else result
 
     def _modern_result(self, method: str, result: Json) -> Json:
+        """A result with the fields that the modern era adds."""
         if method.endswith(("/list", "/read", "/discover")):
             result.update(ttlMs=0, cacheScope="private")
         meta = {**result.get("_meta", {}), f"{META}serverInfo": self._identity()}
         return {**result, "resultType": "complete", "_meta": meta}
 
     def _identity(self) -> Json:
+        """The server's name and version."""
         return {"name": self.session.server_name, "version": __version__}
 
     def _offer(self) -> Json:
+        """The server's capabilities and instructions."""
         capabilities: Json = {"tools": {}, "resources": {}, "prompts": {}, "completions": {}}
         return {"capabilities": capabilities, "instructions": instructions(self.session)}
 
     def initialize(self, params: Json) -> Json:
+        """Answer a legacy handshake, and remember the client's name."""
         self.client = client_name(params.get("clientInfo"))
         asked = params.get("protocolVersion")
         version = asked if asked in LEGACY_VERSIONS else LEGACY_VERSIONS[0]
         return {"protocolVersion": version, "serverInfo": self._identity(), **self._offer()}
 
     def discover(self, params: Json) -> Json:
+        """Answer a modern client's probe."""
         return {"supportedVersions": list(VERSIONS), **self._offer()}
 
     def list_tools(self, params: Json) -> Json:
         return {"tools": list(map(self._listed, self.menu.tools.values()))}
 
     def _listed(self, tool: Tool) -> Json:
+        """A tool as `tools/list` describes it."""
         traits = tool.traits
         listed = {
             "name": self.menu.spell(tool),
@@ -10931,11 +11250,13 @@ class Protocol:
         return listed
 
     def wants_text(self, tool: Tool, name: str, arguments: Any) -> bool:
-        """Models call a tool as it is listed; programs by its dotted name."""
+        """Whether a call is in the text form. Models call a tool as it is listed, programs by its
+        dotted name."""
         wrapped = isinstance(arguments, dict) and "arg" in arguments
         return name == tool.name or (self.menu.dotted and not wrapped)
 
     def call_tool(self, params: Json) -> Json:
+        """Run a tool, and log the call. Its failure is a result too."""
         started = time.perf_counter()
         name = param(params, "name", str)
         arguments = params.get("arguments")
@@ -10968,6 +11289,7 @@ class Protocol:
 
     @staticmethod
     def _result(tool: Tool, reply: Reply, text: str | None) -> Json:
+        """A reply as the result of a call: its text if there is one, or else its JSON value."""
         if text is None:
             result = json_result(reply.value)
             if reply.remarks:
@@ -10981,13 +11303,14 @@ class Protocol:
 
     @staticmethod
     def _failure(tool: Tool, error: PostitError, as_text: bool) -> Json:
+        """An error as the result of a call."""
         if not as_text:
             return json_result(error_value(error))
         text = compact(error_value(error)) if tool.group == "kv" else str(error)
         return {"content": [text_block(text)]}
 
     def _places(self) -> tuple[list[str], list[str]]:
-        """Notes and topics in view. They are offered only where a tool could read them."""
+        """The paths of the notes and topics in view; none if no tool could read them."""
         if "postit_read" not in self.menu.tools:
             return [], []
         self.session.store.check_root()
@@ -10995,7 +11318,8 @@ class Protocol:
         return list(map(view.store.path, view.notes)), view.dirs
 
     def list_resources(self, params: Json) -> Json:
-        """The cursor holds the last path given, so that changes between pages skip nothing."""
+        """One batch of the notes, as resources. The cursor holds the last path given, so that
+        changes in between skip nothing."""
         from urllib.parse import quote, unquote
 
         def resource(uri: str, name: str) -> Json:
@@ -11021,6 +11345,7 @@ class Protocol:
         return {"resourceTemplates": [template] if "postit_read" in self.menu.tools else []}
 
     def read_resource(self, params: Json) -> Json:
+        """The brief, or a note's whole text."""
         uri = param(params, "uri", str)
         if uri == BRIEF_URI and "postit_brief" in self.menu.tools:
             text = brief_text(self.session)
@@ -11031,7 +11356,7 @@ class Protocol:
         return {"contents": [{"uri": uri, "mimeType": "text/markdown", "text": text}]}
 
     def _note_text(self, path: str) -> str:
-        """A URI holds a whole path, so it means the same in every project."""
+        """The note at a URI's path, which is from the root, and so the same in every project."""
         from urllib.parse import unquote
 
         self.session.store.check_root()
@@ -11050,6 +11375,7 @@ class Protocol:
         return {"prompts": prompts}
 
     def get_prompt(self, params: Json) -> Json:
+        """One of PROMPTS, as a message from the user."""
         name = param(params, "name", str)
         arguments = param(params, "arguments", dict, {})
         dir = param(arguments, "dir", str, "")
@@ -11064,7 +11390,8 @@ class Protocol:
         return {"description": prompt.description, "messages": [message]}
 
     def complete(self, params: Json) -> Json:
-        """Paths with a part that starts as typed; first those that themselves do."""
+        """Complete a path or a topic: those with a part that starts as typed, and first those that
+        themselves do."""
         ref = param(params, "ref", dict)
         argument = param(params, "argument", dict)
         typed = fold(param(argument, "value", str, ""))
@@ -11080,7 +11407,8 @@ class Protocol:
 
 
 def logged_call(tool: str, arguments: Any, seconds: float, error_code: str) -> Json:
-    """Where a call went and how it ended. Never a body, a pattern or a query."""
+    """A call log's line: where the call went and how it ended. Never a body, a pattern or a
+    query."""
     flat: Json = {}
     with suppress(PostitError):
         flat = unwrap(arguments)
@@ -11108,7 +11436,7 @@ GATHERED_BYTES = 4 * MIB  # a longer reply to a batch is sent as it is made
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
+    """A text with its control characters escaped, so that it cannot steer a terminal."""
 
     def escape(control: re.Match[str]) -> str:
         return control[0].encode("unicode_escape").decode()
@@ -11118,7 +11446,7 @@ def printable(text: str) -> str:
 
 
 def tell(message: str) -> None:
-    """Say something to the person. A closed stderr must not stop the work."""
+    """Say something to the person, on stderr. A closed one must not stop the work."""
     with suppress(OSError, ValueError, AttributeError):
         sys.stderr.write(printable(message) + "\n")
         sys.stderr.flush()
@@ -11153,14 +11481,13 @@ class CallLog:
 
     @staticmethod
     def _stderr_has_room() -> bool:
-        """A client that never reads stderr would otherwise freeze the server."""
-        if WINDOWS:  # where `select` takes only sockets
-            return True
-        _, writable, _ = select.select([], [2], [], 0)
-        return bool(writable)
+        """Whether stderr can be written without waiting. A client that never reads it would else
+        freeze the server. On Windows, `select` takes only sockets."""
+        return WINDOWS or any(select.select([], [2], [], 0))
 
 
 def on_stop_signal(handler: Callable[[], object]) -> None:
+    """Call `handler` when the process is asked to stop."""
     import signal
 
     for name in ("SIGTERM", "SIGINT", "SIGBREAK"):
@@ -11195,8 +11522,11 @@ class Pending:
 
 
 class StdioServer:
-    """The main thread answers messages one by one, in order. Another reads on meanwhile, so
-    that it hears a ping, and can strike out a call that is cancelled before its turn."""
+    """Serves one client on stdin and stdout.
+
+    The main thread answers messages one by one, in order. Another reads on meanwhile, so that it
+    hears a ping, and can strike out a call that is cancelled.
+    """
 
     def __init__(self, protocol: Protocol, is_writing: Callable[[], bool]) -> None:
         from queue import SimpleQueue
@@ -11211,6 +11541,7 @@ class StdioServer:
         self.is_stopping = False
 
     def serve(self) -> None:
+        """Answer messages until stdin ends, the client leaves, or a signal comes."""
         on_stop_signal(self._stop)
         for job in self._listen, self._stop_when_unheard:
             threading.Thread(target=job, daemon=True).start()
@@ -11222,13 +11553,15 @@ class StdioServer:
         on_stop_signal(lambda: None)  # leaving already; a late signal must not interrupt that
 
     def _stop(self) -> None:
+        """Stop at once, or after the write in flight."""
         if not self.is_writing():
             raise SystemExit(0)
         self.is_stopping = True  # once the write in flight is done and answered
 
     @staticmethod
     def _stop_when_unheard() -> None:
-        """A client that closes only our stdout would otherwise leave the server behind."""
+        """Wait until the client closes our stdout, and then stop the server, which would else stay
+        behind."""
         import signal
 
         if sys.platform != "win32" and hasattr(select, "poll"):  # some macOS builds lack it
@@ -11239,6 +11572,7 @@ class StdioServer:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
     def _answer(self, pending: Pending) -> None:
+        """Write the reply to a message, unless it is answered or cancelled already."""
         if not pending.claim.acquire(blocking=False):
             return
         _, pieces = self.protocol.answer_in_pieces(pending.message)
@@ -11253,6 +11587,7 @@ class StdioServer:
                 write_all(1, piece)
 
     def _listen(self) -> None:
+        """Read messages until stdin ends, and pause while too many wait."""
         try:
             with suppress(OSError), open(0, "rb", 1 << 16, closefd=False) as stream:
                 while line := stream.readline(MAX_MESSAGE + 1):
@@ -11266,6 +11601,7 @@ class StdioServer:
             self.turns.put(None)
 
     def _receive(self, pending: Pending) -> None:
+        """Queue a message, after acting on it at once if it is a ping or a cancellation."""
         method = pending.message.get("method") if isinstance(pending.message, dict) else None
         if method == "notifications/cancelled":
             self._cancel(pending.message.get("params"))
@@ -11284,6 +11620,7 @@ class StdioServer:
             timer.start()
 
     def _cancel(self, params: object) -> None:
+        """Strike out the request that a cancellation names."""
         id = params.get("requestId") if isinstance(params, dict) else None
         if id is None:
             return
@@ -11300,7 +11637,8 @@ class StdioServer:
 
     @staticmethod
     def _overlong(start: bytes, stream: IO[bytes]) -> RpcError:
-        """Skip the rest of the line. Clients put the id at one end, and wait for it."""
+        """Skip the rest of a line that is too long, and give the error for it, with its id if that
+        is at either end."""
         end = start[-200:]
         while not end.endswith(b"\n") and (more := stream.readline(MIB)):
             end = (end + more)[-200:]
@@ -11359,13 +11697,13 @@ class HttpError(Exception):
 
 
 def host_name(authority: str) -> str:
-    """`[::1]:80` gives `::1`. Anything malformed gives "", which no list allows."""
+    """The host in a `Host` header: `[::1]:80` gives `::1`. Anything malformed gives ""."""
     match = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]*)?", authority.lower())
     return (match[1] or match[2]) if match else ""
 
 
 def ip_kind(host: str) -> str:
-    """Either "loopback" or "other" for an address, and "" for a name."""
+    """What a host is: "loopback" or "other" for an address, and "" for a name."""
     import ipaddress
 
     try:
@@ -11385,9 +11723,11 @@ class Guards(NamedTuple):
 
     @property
     def is_local(self) -> bool:
+        """Whether the server listens on loopback alone."""
         return self.bound_to == "localhost" or ip_kind(self.bound_to) == "loopback"
 
     def check(self, path: str, headers: Headers) -> None:
+        """Refuse a request from someone who may not ask."""
         if not self._allows_host(host_name(headers.get("host", ""))):
             raise HttpError(403, "This Host is not allowed. Behind a proxy, give --allow-host.")
         if "origin" in headers and not self._allows_origin(headers["origin"]):
@@ -11429,6 +11769,7 @@ class TimedReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Read from the socket. An idle connection ends quietly, and a slow request gets 408."""
         import socket
 
         left = IDLE_SECONDS if self.deadline is None else self.deadline - time.monotonic()
@@ -11442,6 +11783,7 @@ class TimedReader(io.RawIOBase):
 
 
 def read_body(stream: io.BufferedIOBase, headers: Headers) -> bytes:
+    """A request's body, by its length or in chunks."""
     length = headers.get("content-length")
     coding = headers.get("transfer-encoding")
     if coding is not None:
@@ -11456,6 +11798,7 @@ def read_body(stream: io.BufferedIOBase, headers: Headers) -> bytes:
 
 
 def read_chunks(stream: io.BufferedIOBase) -> bytes:
+    """A chunked body, which `http.server` does not decode."""
     body = bytearray()
     while head := re.fullmatch(rb"([0-9a-fA-F]{1,16})[ \t]*(;.*)?\r\n", stream.readline(1024)):
         size = int(head[1], 16)
@@ -11470,6 +11813,7 @@ def read_chunks(stream: io.BufferedIOBase) -> bytes:
 
 
 def read_exactly(stream: io.BufferedIOBase, size: int, room: int) -> bytes:
+    """The next `size` bytes of a body. Refuses more than there is `room` for."""
     if size > room:
         raise HttpError(413, f"The body is longer than {MAX_MESSAGE:,} bytes.")
     data = stream.read(size)
@@ -11491,6 +11835,7 @@ class Site:
         self.is_closing = False
 
     def check(self, method: str, path: str, headers: Headers) -> None:
+        """Refuse a request by its head, before its body is read."""
         self.guards.check(path, headers)
         if path not in ("/mcp", "", "/stats", "/healthz"):
             old = "The SSE transport is not offered. " if path in ("/sse", "/messages") else ""
@@ -11505,6 +11850,7 @@ class Site:
     def respond(
         self, path: str, query: str, headers: Headers, body: bytes
     ) -> tuple[int, str, Iterator[bytes]]:
+        """The status, the content type and the body of the answer to a request."""
         if self.is_closing:
             raise HttpError(503, "The server is stopping.", {"Retry-After": "1"})
         if path == "/mcp":
@@ -11526,7 +11872,8 @@ class Site:
         return 200, "text/html; charset=utf-8", iter([html.encode()])
 
     def _protocol_for(self, query: str, headers: Headers) -> Protocol:
-        """`?project=` takes a name, never a path: a request must not probe this machine."""
+        """The protocol for one request. `?project=` takes a name, never a path: a request must not
+        probe this machine."""
         from urllib.parse import parse_qsl
 
         project = dict(parse_qsl(query)).get("project") if query else None
@@ -11536,6 +11883,7 @@ class Site:
             raise HttpError(400, error.message) from None
 
     def _status_html(self, figures: Mapping[str, str], seconds: float, host: str) -> str:
+        """The status page."""
         from html import escape
 
         uptime = "under a minute"
@@ -11571,6 +11919,7 @@ class Connection:
         handler.rfile = self.stream = io.BufferedReader(self.reader)
 
     def serve(self) -> None:
+        """Answer requests until the client leaves, or one is refused."""
         with suppress(OSError):  # the client left
             try:
                 if len(self.site.connections) > MAX_CONNECTIONS:
@@ -11581,7 +11930,7 @@ class Connection:
                 self._refuse(error)
 
     def _serve_one(self) -> bool:
-        """Returns whether the connection stays open."""
+        """Read and answer one request. Returns whether the connection stays open."""
         handler: Any = self.handler
         self.reader.deadline = None
         if not self.stream.peek(1):
@@ -11608,6 +11957,7 @@ class Connection:
         return not handler.close_connection
 
     def _send(self, status: int, kind: str, pieces: Iterator[bytes], extra: Headers) -> None:
+        """Send a response, with `extra` headers."""
         body, rest = gathered(pieces)
         headers = {
             "Server": f"postit/{__version__}",
@@ -11635,6 +11985,7 @@ class Connection:
             self.socket.sendall(piece)
 
     def _refuse(self, error: HttpError) -> None:
+        """Send an error, and close the connection."""
         import socket
 
         self.handler.close_connection = True
@@ -11649,6 +12000,7 @@ class Connection:
 
 
 def http_server(site: Site, host: str, port: int) -> socketserver.TCPServer:
+    """A server that listens, and gives each connection a thread."""
     import socket
     import socketserver
     from http.server import BaseHTTPRequestHandler
@@ -11682,6 +12034,7 @@ def http_server(site: Site, host: str, port: int) -> socketserver.TCPServer:
 
 
 def is_postit_at(host: str, port: int) -> bool:
+    """Whether it is a postit that has this port."""
     import http.client
 
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -11694,6 +12047,7 @@ def is_postit_at(host: str, port: int) -> bool:
 
 
 def serve_http(site: Site, port: int, announce: Callable[[str], None]) -> None:
+    """Serve until a signal comes. `announce` is given the URL, once it listens."""
     host = site.guards.bound_to
 
     def url(port: int) -> str:
@@ -11770,7 +12124,7 @@ IS_SWITCH = {name: not flag.value for name, flag in FLAGS.items()}
 
 
 class UsageError(Exception):
-    pass
+    """A command line that makes no sense. The exit status is 2."""
 
 
 class Arguments:
@@ -11870,6 +12224,8 @@ class JsonNode(NamedTuple):
 
 
 class JsonMember(NamedTuple):
+    """A member of a JSON object, or an item of a list."""
+
     start: int  # of its key, if it has one
     node: JsonNode
     comma: int | None
@@ -11896,6 +12252,7 @@ class JsonDocument:
         self._load(text)
 
     def _load(self, text: str) -> None:
+        """Parse a text, and make it the document."""
         self.text = text
         self._tokens = [token for token in re.finditer(JSON_TOKEN, text) if not token[1]]
         self._tokens.reverse()  # so that the next one can be popped
@@ -11911,6 +12268,7 @@ class JsonDocument:
         return ValueError(f"line {line_no} has an unexpected or repeated {quoted(token[0], 20)}")
 
     def _key(self, earlier: Collection[str]) -> str:
+        """Read a member's key and its colon. Refuses a key that came `earlier`."""
         token = self._tokens[-1]
         key = self._value().value
         if not isinstance(key, str) or key in earlier or self._tokens.pop()[0] != ":":
@@ -11918,6 +12276,7 @@ class JsonDocument:
         return key
 
     def _value(self) -> JsonNode:
+        """Read the next value."""
         token = self._tokens.pop()
         if token[0] in ("{", "["):
             return self._container(token)
@@ -11928,6 +12287,7 @@ class JsonDocument:
         return JsonNode(value, token.start(), token.end(), {})
 
     def _container(self, opening: re.Match[str]) -> JsonNode:
+        """Read the rest of an object or a list."""
         is_object = opening[0] == "{"
         closer = "}" if is_object else "]"
         children: dict[Any, JsonMember] = {}
@@ -11962,6 +12322,7 @@ class JsonDocument:
         return node, ()
 
     def get(self, *path: Any) -> Any:
+        """The value at a path of keys and indexes; None if it is missing."""
         node, rest = self._find(path)
         return None if rest else node.value
 
@@ -11971,6 +12332,7 @@ class JsonDocument:
         return list(self.get(*path) or [])
 
     def set(self, path: Sequence[Any], value: Any) -> None:
+        """Give a path a value, and make what is missing above it."""
         node, rest = self._find(path)
         if rest:
             self._add(node, rest, value)
@@ -12008,7 +12370,8 @@ class JsonDocument:
         self._splice(*edits, (at, at, added))
 
     def remove(self, *path: Any) -> None:
-        """With its comma, or if it has none, with that of the member before it."""
+        """Remove the member at a path, with its comma, or if it has none, with that of the member
+        before it."""
         holder, _ = self._find(path[:-1])
         gone = holder.children[path[-1]]
         others = [member for member in holder.children.values() if member is not gone]
@@ -12031,13 +12394,15 @@ class JsonDocument:
         self.remove(*path)
 
     def _splice(self, *edits: tuple[int, int, str]) -> None:
-        """Each edit is a start, an end and a new text. They come in order."""
+        """Replace spans of the text. Each edit is a start, an end and a new text, and they come in
+        order."""
         text = self.text
         for start, end, new in reversed(edits):
             text = text[:start] + in_style_of(self.text, new) + text[end:]
         self._load(text)
 
     def _indent(self, at: int) -> str:
+        """The indent of the line that an offset is in."""
         line = self.text[self.text.rfind("\n", 0, at) + 1 : at]
         return line[: len(line) - len(line.lstrip(" \t"))]
 
@@ -12047,16 +12412,20 @@ class JsonDocument:
         return next(indents, "") or "  "
 
     def _render(self, value: Any, indent: str) -> str:
+        """A value as JSON, indented as the file is."""
         return json.dumps(value, indent=self._step()).replace("\n", f"\n{indent}")
 
 
 class TomlStatement(NamedTuple):
+    """A table's header, or a key with its value."""
+
     path: tuple[str, ...]  # of the table, or of the key with its table's
     start: int
     end: int
     value: list[str] | None  # its tokens; None for a table's header
 
     def is_under(self, path: Sequence[str]) -> bool:
+        """Whether it is at or below a path."""
         return self.path[: len(path)] == tuple(path)
 
     def belongs_to(self, table: Sequence[str]) -> bool:
@@ -12077,6 +12446,7 @@ class TomlDocument:
         self._load(text)
 
     def _load(self, text: str) -> None:
+        """Cut a text into statements, and make it the document."""
         with suppress(ImportError):  # a full check, from Python 3.11
             __import__("tomllib").loads(text)
         self.text = text
@@ -12119,11 +12489,13 @@ class TomlDocument:
 
     @staticmethod
     def _string(token: str) -> str:
+        """The text of a bare or quoted token."""
         with suppress(ValueError):
             return str(json.loads(token)) if token[0] == '"' else token.strip("'")
         return token.strip('"')
 
     def _key(self, words: list[str]) -> tuple[str, ...]:
+        """The parts of a dotted key."""
         if not words or set(words[1::2]) - {"."}:
             raise ValueError(f"{quoted(' '.join(words), 40)} is not a key")
         return tuple(map(self._string, words[::2]))
@@ -12132,7 +12504,8 @@ class TomlDocument:
         return [statement for statement in self.statements if statement.is_under(path)]
 
     def _refuse_inline(self, path: tuple[str, ...]) -> None:
-        """A table that a key has begun from above cannot be given a header as well."""
+        """Refuse a table that is written inline or by dotted keys, as it cannot be given a header
+        too."""
         top = path[0]
         table: tuple[str, ...] = ()
         for statement in self.statements:
@@ -12159,6 +12532,7 @@ class TomlDocument:
         return found
 
     def set(self, path: Sequence[str], value: Any) -> None:
+        """Give a key a value, and add its table if that is missing."""
         *table, key = path
         present = self.get(*table) or {}
         if present.get(key) == value:
@@ -12181,6 +12555,7 @@ class TomlDocument:
         self._load(text)
 
     def remove_with_holders(self, *path: str) -> None:
+        """Remove a table, and all below it."""
         text = self.text
         for statement in reversed(self._under(path)):
             before = text[: statement.start].rstrip(" \t")
@@ -12504,6 +12879,8 @@ CLIENTS = {
 
 
 def config_folders() -> dict[str, Path]:
+    """The folders that clients' paths start with, on this system and by its variables."""
+
     def variable(name: str, usual: Path) -> Path:
         return Path(os.environ.get(name) or usual)
 
@@ -12530,7 +12907,8 @@ def config_folders() -> dict[str, Path]:
 
 
 def config_paths(template: str, folder: str = ".") -> list[Path]:
-    """One path; or, where a folder's name ends in `*`, one for each such folder that exists."""
+    """The paths that a template stands for: one, or where a folder's name ends in `*`, one for each
+    such folder."""
     before, star, after = template.partition("*/")
     filled = before.format(**config_folders())
     path = absolute(os.path.join(folder, filled))
@@ -12541,6 +12919,8 @@ def config_paths(template: str, folder: str = ".") -> list[Path]:
 
 
 class Launch(NamedTuple):
+    """How an entry starts a server."""
+
     command: list[str]
     variables: dict[str, str]
 
@@ -12572,12 +12952,13 @@ class Setup:
         self.hooks_file = self.file_of(client.hooks)
 
     def file_of(self, part: HookStyle | Grant | None) -> Path:
+        """The file that holds this setup's hooks or its permission."""
         template = part and (part.user if self.scope == "user" else part.project)
         return config_paths(template, self.folder)[0] if template else self.file
 
     @classmethod
     def found(cls) -> list[Setup]:
-        """The user's, for each client that seems to be on this machine."""
+        """The user's setups, for each client that seems to be on this machine."""
         setups: dict[Path, Setup] = {}
         for name in CLIENTS:
             setup = cls(name, "user")
@@ -12619,6 +13000,7 @@ class Setup:
         return Launch([], {})
 
     def hooks_in(self, text: str) -> HookLists | Plugin:
+        """The hooks in the text of this setup's file, to read or edit."""
         assert self.hooks
         return Plugin(self, text) if self.hooks.is_plugin else HookLists(self, text)
 
@@ -12630,6 +13012,7 @@ class Setup:
         return {}
 
     def files_with_postit(self) -> set[Path]:
+        """The files that hold postit's entry or its hooks."""
         parts = [(self.file, self.entry().command), (self.hooks_file, self.hook_commands())]
         return {file for file, found in parts if found}
 
@@ -12647,22 +13030,27 @@ class Setup:
 
 
 def open_config(client: Client, text: str) -> JsonDocument | TomlDocument:
+    """A client's config, parsed."""
     return TomlDocument(text) if client.is_toml else JsonDocument(text)
 
 
 def by_hand(edit: Callable[[str], str]) -> str:
+    """What a person must do to a config that postit cannot edit."""
     addition = edit("")
     return f"Add this by hand:\n{addition}" if addition else "Edit it by hand."
 
 
 class ConfigEdit(NamedTuple):
+    """A config's bytes before and after an edit, which is not made yet."""
+
     file: Path
     old: bytes | None
     new: bytes | None  # None to remove the file
 
     @classmethod
     def plan(cls, file: Path, edit: Callable[[str], str]) -> ConfigEdit:
-        """Dotfile managers link configs, so links are followed."""
+        """Work out an edit of a config's text. Links are followed, as dotfile managers make
+        them."""
         real = real_path(file)
         old = None
         try:
@@ -12714,11 +13102,12 @@ PATCH_VERSION = r"(?<![\d.])3\.\d+\.\d+"
 
 
 def own_script() -> str:
+    """The path of this file."""
     return os.path.abspath(__file__)
 
 
 def stable_python() -> str:
-    """A path to Python that an upgrade will not remove. postit needs nothing of this one."""
+    """A path to Python that an upgrade will not remove. postit needs nothing of this very one."""
     own = os.path.abspath(sys.executable)
     in_venv = sys.prefix != sys.base_prefix
     depends_on = [own, sys.base_prefix] if in_venv else [own]
@@ -12737,7 +13126,8 @@ def stable_python() -> str:
 
 
 def is_lasting_python(path: str) -> bool:
-    """Not a virtual environment's, and not a shim, which picks a version by the working folder."""
+    """Whether a Python is 3.9 or later and will stay: not a virtual environment's, and not a shim,
+    which picks a version by the working folder."""
     if re.search(PATCH_VERSION, path) or Path(path).parent.with_name("pyvenv.cfg").exists():
         return False
     probe = "import sys; print(sys.version_info >= (3, 9)); print(sys.executable)"
@@ -12773,10 +13163,12 @@ def postit_arguments(words: Sequence[str]) -> list[str] | None:
 
 
 def program_name(path: str) -> str:
+    """The last part of a path, with either kind of slash."""
     return base_of(path.replace("\\", "/"))
 
 
 def is_python(path: str) -> bool:
+    """Whether a program is Python, by its name."""
     is_usual = re.fullmatch(r"(?i)(python|pypy|py)[0-9.]*[tw]?(\.exe)?", program_name(path))
     return bool(is_usual) or program_name(path) == Path(sys.executable).name
 
@@ -12795,6 +13187,7 @@ def launched_script(words: Sequence[str]) -> int:
 
 
 def python_and_script(words: Sequence[str]) -> list[str]:
+    """The two files that an installed command needs."""
     return [words[0], words[launched_script(words)]]
 
 
@@ -12811,7 +13204,7 @@ def literal_for(client: Client, path: str) -> str:
 
 
 def word_pieces(client: Client, word: str) -> list[str]:
-    """An entry's word as text, a variable, text, and so on."""
+    """An entry's word, split into text, a variable that the client expands, text, and so on."""
     pieces = re.split(f"({client.variable})", word) if client.variable else [word]
     return [piece.replace(DOLLAR, "$") for piece in pieces]
 
@@ -12829,7 +13222,8 @@ def expanded(client: Client, word: str) -> str:
 
 
 def posix_line(client: Client, words: Iterable[str]) -> str:
-    """It expands just what the client expands in the entry, so that both mean one root."""
+    """A command for `sh`. It expands just what the client expands in an entry, so that both mean
+    one root."""
     import shlex
 
     def text(piece: str) -> str:
@@ -12846,16 +13240,18 @@ def posix_line(client: Client, words: Iterable[str]) -> str:
 
 
 def powershell_text(word: str) -> str:
-    """PowerShell takes curly quotes for quotes too."""
+    """A word in PowerShell's quotes, for which it takes curly ones too."""
     return "'" + re.sub(r"['‘-‛]", r"\g<0>\g<0>", word) + "'"
 
 
 def from_powershell_text(quoted_part: str) -> str:
+    """What stands between PowerShell's quotes, without its escapes."""
     return re.sub(r"(['‘-‛])\1", r"\1", quoted_part)
 
 
 def powershell_line(words: Iterable[str]) -> str:
-    """Gemini CLI would expand `$NAME`, so a word is put together around each `$`."""
+    """A command for PowerShell. Gemini CLI would expand `$NAME`, so a word is put together around
+    each `$`."""
 
     def spelled(word: str) -> str:
         text = powershell_text(word)
@@ -12893,7 +13289,7 @@ def hook_handler(setup: Setup, words: list[str]) -> Json:
 
 
 def handler_words(handler: object) -> list[str]:
-    """The command of a hook, if it is nothing but words. A pipe is a person's work."""
+    """The words of a hook's command; none if it is more than words, as a person's pipe is."""
     line = handler.get("command") if isinstance(handler, dict) else None
     if not isinstance(handler, dict) or not isinstance(line, str):
         return []
@@ -12906,6 +13302,7 @@ def handler_words(handler: object) -> list[str]:
 
 
 def powershell_words(line: str) -> list[str]:
+    """The words of a `powershell_line`; none for any other line."""
     word = r" \(?'((?:[^']|''|(?<=\$)'\+')*)'\)?"
     if not re.fullmatch(f"&(?:{word})+", line):
         return []
@@ -12913,6 +13310,7 @@ def powershell_words(line: str) -> list[str]:
 
 
 def posix_words(line: str) -> list[str]:
+    """The words of a `posix_line`; none for any other line."""
     import shlex
 
     piece = rf"""[\w@%+=:,./ -]|'[^']*'|"'"|"(?:{ANY_VARIABLE})\""""
@@ -13019,13 +13417,15 @@ class HookLists:
         return found
 
     def commands(self) -> dict[str, list[str]]:
+        """The command of postit's hook, for each occasion that has one."""
         occasions = self.setup.events
         return {
             occasion: words for occasion in occasions for words in self._ours(occasion).values()
         }
 
     def edited(self, command: list[str] | None, kinds: Collection[str]) -> str:
-        """With one handler of postit's, up to date, at each moment; for no command, with none."""
+        """The config with one handler of postit's, up to date, at each occasion; for no command,
+        with none."""
         before = self.document.text
         wanted = occasions_to_wire(self.setup, self.commands(), kinds) if command else []
         for occasion in self.setup.events:
@@ -13040,6 +13440,7 @@ class HookLists:
         return self.text if self.document.text == before else self.document.text
 
     def _update(self, path: tuple[Any, ...], handler: Json) -> None:
+        """Bring a handler up to date. Keys that a person has added stay."""
         for key, value in handler.items():
             self.document.set([*path, key], value)
         for key in "args", "shell", self.hooks.on_windows:  # left by an install on Windows
@@ -13047,12 +13448,14 @@ class HookLists:
                 self.document.remove(*path, key)
 
     def _remove(self, path: tuple[Any, ...]) -> None:
+        """Remove a handler, and whatever held only that."""
         handlers = self.document.get(*path[:-1])
         if self.hooks.is_grouped and len(handlers) == 1:
             path = path[:-2]  # its group, which may have a matcher too
         self.document.remove_with_holders(*path)
 
     def _add(self, occasion: str, handler: Json) -> None:
+        """Add a handler for an occasion, after any others."""
         document = self.document
         for key, value in self.hooks.header.items():
             if key not in document.get():
@@ -13126,7 +13529,7 @@ export const Postit = async ({ client, directory }) => {
 
 
 class Plugin:
-    """As HookLists, for a file that is all postit's."""
+    """OpenCode's plugin file, with the methods of HookLists. All of it is postit's."""
 
     def __init__(self, setup: Setup, text: str) -> None:
         self.setup = setup
@@ -13148,6 +13551,7 @@ class Plugin:
         }
 
     def edited(self, command: list[str] | None, kinds: Collection[str]) -> str:
+        """The plugin's text for a command; for no command, ""."""
         occasions = occasions_to_wire(self.setup, self.commands(), kinds)
         if not command or not occasions:
             return self.text if command else ""
@@ -13171,15 +13575,19 @@ class ConfigPlan:
         self._needed: set[Path] = set()
 
     def _add(self, file: Path, step: Callable[[str], str], is_needed: bool) -> None:
-        """A file that cannot be edited stops the whole plan only if a step in it is needed."""
+        """Add a step to a file's edit. A file that cannot be edited stops the plan only if a step
+        in it is needed."""
         self._steps.setdefault(file, []).append(step)
         if is_needed:
             self._needed.add(file)
 
     def set_entry(self, file: Path, client: Client, command: list[str] | None, allow: bool) -> None:
+        """Plan to set a file's entry, or for no command, to remove it."""
         self._add(file, partial(with_entry, client, command, allow=allow), is_needed=True)
 
     def set_hooks(self, command: list[str] | None, kinds: Collection[str]) -> None:
+        """Plan to wire these kinds of hook and renew the rest, or for no command, to remove all."""
+
         def step(text: str) -> str:
             return self.setup.hooks_in(text).edited(command, kinds)
 
@@ -13187,21 +13595,24 @@ class ConfigPlan:
             self._add(self.setup.hooks_file, step, is_needed=bool(kinds))
 
     def set_grant(self, is_wanted: bool) -> None:
+        """Plan to add the permission, or to remove it."""
         if grant := self.client.grant:
             self._add(self.setup.file_of(grant), partial(with_grant, grant, is_wanted), is_wanted)
 
     def _edit(self, file: Path, text: str) -> str:
+        """A file's text after all its steps."""
         for step in self._steps[file]:
             text = step(text)
         return text
 
     def additions(self) -> str:
-        """For showing."""
+        """What the plan adds to each file, for showing."""
         added = {file: self._edit(file, "") for file in self._steps}
         return "".join(f"In {file}:\n{text}" for file, text in added.items() if text)
 
     def edits(self) -> list[ConfigEdit]:
-        """Refuses all if one cannot be made, and then says what to do to each file by hand."""
+        """The edits that change something. Refuses all if one cannot be made, and then says what to
+        do by hand."""
         edits = {}
         faults = []
         for file in self._steps:
@@ -13377,6 +13788,7 @@ def check_wiring() -> Iterator[Json]:
 
 
 def wiring_of(setup: Setup) -> Json:
+    """The state of one setup's entry and hooks, and the command that mends them."""
     states = {"entry": state_of(setup, setup.entry().command)}
     if setup.hooks:
         commands = setup.hook_commands()
@@ -13400,8 +13812,8 @@ def wiring_of(setup: Setup) -> Json:
 
 
 def state_of(setup: Setup, command: list[str]) -> str:
-    """Runs only what `install` writes, and only from the user's own config: a project's config
-    comes with the repository, and so from anyone."""
+    """Whether a command of a setup starts, in words. It runs only what `install` writes, and only
+    from the user's own config: a project's comes with the repository, and so from anyone."""
     words = [expanded(setup.client, word) for word in command]
     if not words:
         return "missing"
@@ -13422,7 +13834,8 @@ def state_of(setup: Setup, command: list[str]) -> str:
 
 
 def slow_start() -> Iterator[Finding]:
-    """Without its bytecode, Python compiles this whole file for every hook."""
+    """A finding if no bytecode can be kept, as Python then compiles this whole file for every
+    hook."""
     script = Path(own_script())
     cache = script.with_name("__pycache__")
     holder = cache if cache.exists() else script.parent
@@ -13501,6 +13914,7 @@ class Relevance:
         return dict(itertools.islice(found.items(), most))
 
     def _answers(self, lexicon: Lexicon, best_of: BestOf) -> list[Evidence]:
+        """The notes of which a few lines hold much of one sentence, the best first."""
         found = []
         for sentence in self.sentences:
             ranking = Ranking(query_terms(sentence), lexicon, fewest_notes=FEWEST_NOTES)
@@ -13548,6 +13962,7 @@ def prompt_gist(prompt: str) -> str:
 
 @cache
 def small_talk() -> set[tuple[bytes, ...]]:
+    """The needles of the words that give a prompt no subject."""
     return {Term.of_word(word).needles for word in SMALL_TALK.split()}
 
 
@@ -13577,6 +13992,7 @@ LEDGER_SECONDS = SECONDS_IN["week"]
 
 
 def ledger_folder() -> Path:
+    """postit's folder in the user's cache."""
     home = Path.home()
     usual = {"win32": home / "AppData/Local", "darwin": home / "Library/Caches"}
     chosen = os.environ.get("LOCALAPPDATA" if WINDOWS else "XDG_CACHE_HOME", "")
@@ -13599,6 +14015,7 @@ class Ledger:
                 self._load(parse_json(read_file(file, MIB)[0].decode()))
 
     def clear(self) -> None:
+        """Forget everything, as the session has."""
         self.prompts = 0
         self.said: dict[str, int] = {}  # for each key, at which prompt
         self.pages: dict[str, str] | None = None  # each name's and text's key, as last given
@@ -13614,27 +14031,32 @@ class Ledger:
 
     @staticmethod
     def key(*parts: str) -> str:
-        """Two checksums, as loading `hashlib` would take longer than all else here."""
+        """A short hash of some texts. It is two checksums, as loading `hashlib` would take longer
+        than all else here."""
         from binascii import crc32
 
         data = "\0".join(parts).encode(errors="replace")
         return f"{crc32(data):08x}{crc32(data[::-1]):08x}"
 
     def has(self, *parts: str) -> bool:
+        """Whether this has been said."""
         return bool(self.said) and self.key(*parts) in self.said
 
     def add(self, *parts: str) -> None:
+        """Note that this has been said."""
         if self.file:
             self.said.setdefault(self.key(*parts), self.prompts)
 
     def count_prompt(self) -> None:
+        """Count a prompt, and forget what was said too many prompts ago."""
         self.prompts += 1
         self.unsaved.append(time.time())
         oldest = self.prompts - LEDGER_PROMPTS
         self.said = {key: prompt for key, prompt in self.said.items() if prompt >= oldest}
 
     def save(self) -> bool:
-        """Whole or not at all, but not synced, as a loss costs only a repeat."""
+        """Write the file, and return whether that worked. It is not synced, as a loss costs only a
+        repeat."""
         stored = {name: value for name, value in vars(self).items() if name != "file"}
         if not self.file:
             return False
@@ -13650,6 +14072,7 @@ class Ledger:
 
     @staticmethod
     def _remove_old(folder: Path) -> None:
+        """Remove the ledgers that have not been used for a week."""
         for name in os.listdir(folder):
             info = look_at(folder / name) if name.endswith((".json", ".tmp")) else None
             if info and info.st_mtime < time.time() - LEDGER_SECONDS:
@@ -13713,6 +14136,7 @@ class Conversation:
         return clip_bytes(text, self.menu.start_room)
 
     def _enter(self, card: Card, is_quoted: bool) -> None:
+        """Note in the ledger that a note was named, and perhaps quoted."""
         self.ledger.add("named", card.file, card.text)
         if is_quoted:
             self.ledger.add("quoted", card.file, card.text)
@@ -13764,6 +14188,7 @@ class Conversation:
         return self._notes(query, FAILURE_NOTES, PROMPT_CHARS)
 
     def _rule_reminder(self, prompt: str) -> str:
+        """How to keep a rule, if a prompt sounds like one. A session hears it only a few times."""
         if self.ledger.rule_reminders >= RULE_REMINDERS:
             return ""
         is_rule = re.search(SOUNDS_LIKE_A_RULE, prompt_gist(prompt))
@@ -13772,6 +14197,7 @@ class Conversation:
         return call and f"postit: if the user has just stated a lasting rule, keep it: {call}."
 
     def _save_reminder(self) -> str:
+        """A reminder to save, after many prompts in which nothing was."""
         ledger = self.ledger
         if len(ledger.unsaved) < UNSAVED_PROMPTS:
             return ""
@@ -13785,8 +14211,8 @@ class Conversation:
         return reminder and f"postit: {reminder}"
 
     def _notes(self, query: str, most: int, room: int) -> str:
-        """Quotations and pointers. They are chosen before the ledger is asked, so that no weaker
-        note takes the place of one that the session has had."""
+        """The quotations and pointers for a query. They are chosen before the ledger is asked, so
+        that no weaker note takes the place of one that the session has had."""
         relevance = Relevance(query)
         if not relevance.sentences:
             return ""
@@ -13799,7 +14225,8 @@ class Conversation:
         return self._offered(offers, room - 1) if offers else ""
 
     def _passage(self, answer: Evidence, is_best: bool) -> Passage | None:
-        """A short answer is quoted whole. Of long ones, only the best is quoted at all."""
+        """What to quote of an answer: all of a short one, and of a long one some lines, if it is
+        the best."""
         text = self.session.censor(answer.text)
         if not is_best:
             return Passage.if_short(text)
@@ -13808,7 +14235,8 @@ class Conversation:
         return excerpt.passage() if excerpt.lines else None
 
     def _offered(self, offers: dict[Card, Passage | None], room: int) -> str:
-        """Each note gets a pointer. Then, the best first, answers are quoted while they fit."""
+        """The text for some notes. Each gets a pointer; then, the best first, answers are quoted
+        while they fit."""
         how_to_read = self.menu.say("Open one with postit_read.")
         texts = {card: self._pointer(card, None) for card in offers}
         free = room - len("\n".join([NOTES_OPENING, how_to_read, *texts.values()]))
@@ -13824,6 +14252,7 @@ class Conversation:
         return clip("\n".join([title, *texts.values()]), room)
 
     def _pointer(self, card: Card, passage: Passage | None) -> str:
+        """A note's line, with a passage under it if it has one."""
         session = self.session
         about = session.preview(card, POINTER_CHARS)
         passage = passage or Passage({}, total=0)
@@ -13922,7 +14351,7 @@ class Event:
         return output if int(status) else None
 
     def _transcript(self, end: bool) -> bytes:
-        """The start or the end of it, or nothing."""
+        """The start or the end of the session's transcript; nothing if it cannot be read."""
         path = self.text("transcript_path")
         with suppress(OSError, ValueError), opened(path, os.O_RDONLY) as descriptor:
             if end:
@@ -13932,7 +14361,8 @@ class Event:
         return b""
 
     def _transcript_tells_of_failure(self) -> bool:
-        """Codex gives a command's exit code only there."""
+        """Whether the transcript has a failing exit code for this command. Codex gives it only
+        there."""
         call = self.text("tool_use_id")
         lines = self._transcript(end=True).split(b"\n") if call else []
         for line in reversed(lines[-50:]):
@@ -14094,12 +14524,12 @@ class Hook:
 
 
 def as_list(value: Any) -> list[Any]:
-    """One value or many. A lone string must not be taken for its letters."""
+    """One value or many, as a list. A lone string is one value."""
     return [value] if isinstance(value, (str, os.PathLike)) else list(value)
 
 
 def comma_list(value: Any) -> list[str]:
-    """Likewise, where each value may be a list such as `notes,kv`."""
+    """As `as_list`, where each value may itself be a list such as `notes,kv`."""
     return [part for item in as_list(value) for part in str(item).split(",")]
 
 
@@ -14153,7 +14583,8 @@ class Postit:
 
     def handle(self, message: Any) -> Any:
         """The reply to a parsed JSON-RPC message or batch; None where none is due."""
-        return self._protocol.answer(message)[1]
+        _, pieces = self._protocol.answer_in_pieces(message)
+        return json.loads(b"".join(pieces) or b"null")
 
 
 # --- Flags -----------------------------------------------------------------------------
@@ -14244,10 +14675,12 @@ class Invocation(Arguments):
             raise UsageError(f"{missing[0]} is missing.")
 
     def repo_notes(self) -> list[str]:
-        """An empty value is none, by which `install` takes the flag off an entry."""
+        """The `--repo-notes` folders. An empty value is none."""
         return list(filter(str.strip, self.values("repo-notes")))
 
     def session(self, tools: str = "notes", dotted: bool = False, folder: str = "") -> Session:
+        """Open the notes as the flags say. `tools` and `dotted` are defaults, and a hook gives its
+        `folder`."""
         project = self.value("project") if self.values("project") else None
         with as_usage_error():
             memory = Postit(
@@ -14263,15 +14696,18 @@ class Invocation(Arguments):
             return at_work(memory._session, project, self.repo_notes(), folder)
 
     def shell_session(self) -> Session:
+        """A session for a person's command."""
         session = self.session(tools="notes,kv")
         return session._replace(menu=session.menu._replace(in_shell=True), by="terminal")
 
     def unconfined_session(self) -> Session:
+        """As `shell_session`, for a command that cannot keep to `--only`."""
         if self.values("only"):
             raise UsageError(f"{self.command} works on the whole root. Leave out --only.")
         return self.shell_session()
 
     def show(self, value: Any, text: str, is_diff: bool = False) -> None:
+        """Print a command's result: its text, or with `--json`, its value."""
         if self.switch("json"):
             output(json.dumps(value))
         else:
@@ -14290,6 +14726,7 @@ class Invocation(Arguments):
 
 @contextmanager
 def as_usage_error() -> Iterator[None]:
+    """Turn a refusal in the block into wrong usage."""
     try:
         yield
     except PostitError as error:
@@ -14302,7 +14739,8 @@ DIFF_COLOURS = {"+++": "1", "---": "1", "@@": "36", "+": "32", "-": "31"}
 
 
 def output(text: str, coloured: bool = False) -> None:
-    """A pipe gets exact UTF-8, whatever the code page. A terminal gets no note's control codes."""
+    """Print a text. A pipe gets exact UTF-8, whatever the code page; a terminal gets no note's
+    control codes."""
     text += "" if text.endswith("\n") else "\n"
     stream = sys.stdout
     if stream and stream.isatty():
@@ -14321,6 +14759,8 @@ def output(text: str, coloured: bool = False) -> None:
 
 
 def with_colours(diff: str) -> str:
+    """A text with its diff lines in colour."""
+
     def colour(line: re.Match[str]) -> str:
         return f"\x1b[{DIFF_COLOURS[line[1]]}m{line[0]}\x1b[0m"
 
@@ -14340,6 +14780,7 @@ def read_stdin() -> str:
 
 
 def listed_lines(verb: str, reasons: Mapping[str, str]) -> list[str]:
+    """A line for each of the first few places, with its reason."""
     lines = [f"{verb} {place}: {why}" for place, why in itertools.islice(reasons.items(), 20)]
     if len(reasons) > len(lines):
         lines.append(f"{verb} {len(reasons) - len(lines):,} more; --json lists all.")
@@ -14350,6 +14791,7 @@ def listed_lines(verb: str, reasons: Mapping[str, str]) -> list[str]:
 
 
 def read_token(line: Invocation) -> str | None:
+    """The bearer token that HTTP is to require, from its file or its variable."""
     token = os.environ.get("POSTIT_TOKEN", "").strip() or None
     if line.values("token-file"):
         file = absolute(line.value("token-file"))
@@ -14363,6 +14805,7 @@ def read_token(line: Invocation) -> str | None:
 
 
 def read_guards(line: Invocation) -> Guards:
+    """Who may ask an HTTP server, by the flags. Refuses to listen unguarded by mistake."""
     hosts = comma_list(line.values("allow-host"))
     names = [host_name(host) or host_name(f"[{host}]") for host in hosts]
     urls = comma_list(line.values("allow-origin"))
@@ -14388,6 +14831,7 @@ def read_guards(line: Invocation) -> Guards:
 
 
 def wants_http(line: Invocation, default: str) -> bool:
+    """Whether the flags ask for HTTP."""
     transport = line.value("transport", default).strip().lower()
     if transport not in TRANSPORTS:
         raise UsageError(f"The transport must be stdio or http, not {quoted(transport)}.")
@@ -14396,6 +14840,7 @@ def wants_http(line: Invocation, default: str) -> bool:
 
 
 def serve(line: Invocation, as_agent_postit: bool) -> int:
+    """Serve MCP on stdio or HTTP, until the client or a signal ends that."""
     line.expect((), (), 0)
     over_http = wants_http(line, "http" if as_agent_postit else "stdio")
     if over_http and line.repo_notes():
@@ -14425,7 +14870,8 @@ def serve(line: Invocation, as_agent_postit: bool) -> int:
 
 
 def try_to_make_root(store: Store) -> None:
-    """The server starts without one too, so that its calls can say what is wrong."""
+    """Make the root, or say why not. The server starts either way, so that its calls can say what
+    is wrong."""
     try:
         if not store.check_root() and not store.read_only:
             store.make_root()
@@ -14440,6 +14886,8 @@ Run = Callable[[Invocation], int]  # gives the exit status
 
 
 class Command(NamedTuple):
+    """A command that is no tool, as `@command` declares it."""
+
     run: Run
     arguments: list[str]  # each in brackets if it may be left out
     options: list[str]
@@ -14451,6 +14899,8 @@ TOOL_COMMANDS = {tool.command: tool for tool in TOOLS.values()}
 
 
 def command(usage: str, options: str, help: str) -> Callable[[Run], Run]:
+    """Declare a command, by its usage, the names of its options, and a line of help."""
+
     def declare(run: Run) -> Run:
         name, *arguments = usage.split()
         COMMANDS[name] = Command(run, arguments, [*options.split(), "json"], help)
@@ -14460,7 +14910,8 @@ def command(usage: str, options: str, help: str) -> Callable[[Run], Run]:
 
 
 def tool_arguments(tool: Tool, line: Invocation) -> Json:
-    """From flags; then from words, for the places that are left; then from stdin."""
+    """A tool's arguments from a command line: from flags, then words for the places that are left,
+    then stdin."""
     options = {dashed(name): name for name in [*tool.arguments, *STAND_INS]}
     line.expect(["json", *options], (), len(tool.positional))
     arguments: Json = {
@@ -14488,6 +14939,7 @@ def tool_arguments(tool: Tool, line: Invocation) -> Json:
 
 
 def run_tool(tool: Tool, line: Invocation) -> int:
+    """Run a tool as a command."""
     session = line.shell_session()
     if tool.name not in session.menu.tools:
         cause = "is switched off by --tools"
@@ -14501,28 +14953,14 @@ def run_tool(tool: Tool, line: Invocation) -> int:
     if reply.remarks and (as_json or tool.warns_apart):
         tell(" ".join(reply.remarks))
     line.show(reply.value, text, is_diff=line.switch("diff"))
-    if not (as_json or tool.only_reads):
-        with suppress(PostitError, OSError):  # the write is done, whatever this folder is
-            warn_of_another_page(session, reply.value)
     return 0
-
-
-def warn_of_another_page(session: Session, written: Json) -> None:
-    """At a terminal, it is easy to give a rule to every project, or to a misspelled one."""
-    name = "TOPIC" if "description" in written else written.get("name", "")
-    file = join(written.get("dir", ""), f"{name}.md")
-    if not is_page(file) or session.places.is_own(file):
-        return
-    here = at_work(session, "auto", ()).places
-    if here.own_topic() and not here.is_own(file):
-        readers = "another project" if project_of(file) else "every project"
-        tell(f"That page is for {readers}. This folder's own is {here.own_topic()}/TOPIC.")
 
 
 # --- Commands for clients --------------------------------------------------------------
 
 
 def list_clients(line: Invocation) -> int:
+    """Print the clients that are on this machine."""
     found = [{"client": setup.name, "file": str(setup.file)} for setup in Setup.found()]
     lines = ["Found:" if found else "No client was found."]
     lines += [f"  {one['client']:<15} {one['file']}" for one in found]
@@ -14532,6 +14970,7 @@ def list_clients(line: Invocation) -> int:
 
 
 def chosen_setup(line: Invocation, name: str) -> Setup:
+    """The setup of a named client, in the `--scope` that was given."""
     scope = line.value("scope", "user")
     if name not in CLIENTS:
         raise UsageError(f"Unknown client {quoted(name)}. There are: {', '.join(CLIENTS)}.")
@@ -14543,7 +14982,7 @@ def chosen_setup(line: Invocation, name: str) -> Setup:
 
 
 def apply_edits(line: Invocation, configs: ConfigPlan, remarks: list[str]) -> tuple[Json, str]:
-    """Ask, and write. Returns the report and its text."""
+    """Ask, and write a plan's edits. Returns the report and its text."""
     is_removal = line.command == "uninstall"
     name = configs.setup.name
     edits = configs.edits()
@@ -14670,8 +15109,6 @@ def rollback(line: Invocation) -> int:
     whole, if it was last saved since. It names those, and whatever it cannot know, and prints its
     own undo.
     """
-    import shlex
-
     session = line.shell_session()
     typed_time, *typed_dir = line.words
     with as_usage_error():
@@ -14689,8 +15126,8 @@ def rollback(line: Invocation) -> int:
         line.confirm("\n".join([*rollback_lines(plan), "Go on?"]))
         plan, commit = session.carry_out(make_plan)  # anew, as the answer may have taken long
         undo = iso_time(commit.clock - RECORD_STEP)  # before its first record
-        again = shlex.join([undo, *typed_dir, *scope_flags(line, session)])
-        ending = f"Made {counted(len(plan.steps()), 'change')}. To undo: postit rollback {again}"
+        again = shell_command("rollback", undo, *typed_dir, *scope_flags(line, session))
+        ending = f"Made {counted(len(plan.steps()), 'change')}. To undo: {again}"
     report = {
         "changes": plan.steps(),
         "unsure": {session.store.path(file): why for file, why in plan.doubts.items()},
@@ -14712,6 +15149,7 @@ def scope_flags(line: Invocation, session: Session) -> list[str]:
 
 
 def rollback_lines(plan: Rollback) -> list[str]:
+    """A rollback's steps and doubts, a line each."""
     lines = []
     for step in plan.steps():
         text = f"{step['action']} {step['path']}"
@@ -14756,9 +15194,8 @@ def import_(line: Invocation) -> int:
     into = "" if is_archive(source) else session.places.own_topic()
     if "into" in line.flags:
         into = session.places.topic(line.value("into")).place
-    with Progress("Read") as progress:
-        importing = Import(session, into, dry_run, progress)
-        importing.take(source)
+    importing = Import(session, into, dry_run)
+    importing.take(source)
     verb = "Would add" if dry_run else "Added"
     added = counted(len(importing.added), "file")
     if into:
@@ -14810,6 +15247,7 @@ def prune(line: Invocation) -> int:
 
 
 def erased_text(report: Json) -> str:
+    """How many versions and attachments a report counts."""
     files = counted(len(report["attachments"]), "attachment")
     return f"{counted(report['versions'], 'version')} and {files}"
 
@@ -14872,8 +15310,8 @@ def doctor(line: Invocation) -> int:
             lines.append(f"  Fix: {client['fix']}")
     try:
         here = at_work(session, line.value("project", "auto"), line.repo_notes())
-        project = project_report(here)
-        lines += project_lines(project)
+        project, project_lines = project_report(here)
+        lines += project_lines
     except PostitError as error:
         project = None
         lines.append(error.message)
@@ -14886,57 +15324,50 @@ def doctor(line: Invocation) -> int:
     return 0 if is_sound else 1
 
 
-def project_report(session: Session) -> Json | None:
-    places = session.places
-    mount = session.store.mount
-    if places.project is None:
-        return None
-    return {
-        "name": places.project.name,
-        "why": places.project.reason,
-        "kin": list(places.project.kin),
-        "lookalikes": lookalikes(session.store, places.project),
-        "repo_notes": mount.folders() if mount else [],
-        "skipped": skipped_remark(session.view(REPOSITORY)),
-    }
-
-
-def project_lines(project: Json | None) -> list[str]:
-    import shlex
-
+def project_report(session: Session) -> tuple[Json | None, list[str]]:
+    """What `doctor` finds of the working folder's project: as JSON, and as lines for a person."""
+    project = session.places.project
     if project is None:
-        return ["This folder is in no project, so notes that are saved here are shared."]
-    own_topic = join(PROJECTS, project["name"])
-    lines = [f"This folder's project is {own_topic}: {project['why']}."]
-    if also := [*(join(PROJECTS, name) for name in project["kin"]), *project["repo_notes"]]:
-        lines.append(sentences(f"  Also in view: {', '.join(also)}.", project["skipped"]))
-    for topic in project["lookalikes"]:
-        keep = shlex.join(["git", "config", "postit.project", base_of(topic)])
-        move = shlex.join(["postit", "topic-move", topic, own_topic])
+        return None, ["This folder is in no project, so notes that are saved here are shared."]
+    own_topic = join(PROJECTS, project.name)
+    folders = session.store.mount.folders() if session.store.mount else []
+    skipped = skipped_remark(session.view(REPOSITORY))
+    alike = lookalikes(session.store, project)
+    lines = [f"This folder's project is {own_topic}: {project.reason}."]
+    if also := [*(join(PROJECTS, name) for name in project.kin), *folders]:
+        lines.append(sentences(f"  Also in view: {', '.join(also)}.", skipped))
+    for topic in alike:
+        move = shell_command("topic-move", topic, own_topic)
+        keep = shell_command("config", "postit.project", base_of(topic), program="git")
         lines.append(f"  {topic} may be this project's too. If it is, move it here: {move}")
         lines.append(f"    Or, in a repository, go on using it where it is: {keep}")
-    return lines
+    report = {"name": project.name, "why": project.reason, "kin": project.kin}
+    return {**report, "lookalikes": alike, "repo_notes": folders, "skipped": skipped}, lines
 
 
 # --- Help and main ---------------------------------------------------------------------
 
 
 def help_rows(title: str, rows: Iterable[tuple[str, str]]) -> str:
+    """A table of the help, under its title."""
     lines = [f"  {left:<26} {right}" for left, right in rows]
     return "\n".join([f"{title}:", *lines])
 
 
 def flag_rows(title: str, flags: Mapping[str, Flag]) -> str:
+    """A table of flags for the help."""
     rows = [(f"--{name} {flag.value}", flag.help) for name, flag in flags.items()]
     return help_rows(title, rows)
 
 
 def tool_usage(tool: Tool) -> str:
+    """A tool's command with its positional arguments, as in `read NAME`."""
     words = (f"[{name}]" if name in tool.defaults else name for name in tool.positional)
     return " ".join([tool.command, *map(str.upper, words)])
 
 
 def command_help(name: str, declared: Command) -> str:
+    """The `--help` of a command."""
     text = declared.help
     if details := declared.run.__doc__:
         text += "\n\n" + "\n".join(map(str.strip, details.splitlines())).strip()
@@ -14947,6 +15378,7 @@ def command_help(name: str, declared: Command) -> str:
 
 
 def tool_help(tool: Tool) -> str:
+    """The `--help` of a tool."""
     text = Menu(TOOLS, in_shell=True).say(tool.description)
     flags = {}
     for name, spec in tool.schema()["properties"].items():
@@ -14959,6 +15391,7 @@ def tool_help(tool: Tool) -> str:
 
 
 def help_text(name: str) -> str:
+    """The `--help` of a command or a tool, or else of postit."""
     if name in COMMANDS:
         return command_help(name, COMMANDS[name])
     if name in TOOL_COMMANDS:
@@ -14978,6 +15411,7 @@ def help_text(name: str) -> str:
 
 
 def dispatch(line: Invocation, as_agent_postit: bool) -> int:
+    """Run what a command line asks for, and return the exit status."""
     if line.faults:
         raise UsageError(line.faults[0])
     if line.command == "help":
@@ -15001,7 +15435,7 @@ def dispatch(line: Invocation, as_agent_postit: bool) -> int:
 
 
 def run_command_line(argv: Sequence[str] | None, as_agent_postit: bool) -> int:
-    """The one error boundary of the command line."""
+    """Run a command line, and turn each error into a message and an exit status."""
     line = Invocation(sys.argv[1:] if argv is None else argv)
     try:
         with reporting_os_errors():
