@@ -6699,11 +6699,6 @@ class Tool(NamedTuple):
         return bool(self.hints & READ_ONLY)
 
     @property
-    def warns_apart(self) -> bool:
-        """Whether its text is bare JSON, so that a warning on a write cannot be a part of it."""
-        return self.group == "kv" and not self.only_reads
-
-    @property
     def traits(self) -> Json:
         """Its title and hints, as `capabilities` gives them."""
         return {
@@ -11296,7 +11291,7 @@ class Protocol:
                 result["_meta"] = {"postit/remarks": list(reply.remarks)}
         else:
             result = {"content": [text_block(text)]}
-            if tool.warns_apart:
+            if tool.group == "kv":  # whose text is bare JSON
                 result["content"] += map(text_block, reply.remarks)
         result["content"] += itertools.starmap(picture_block, reply.pictures)
         return result
@@ -11490,7 +11485,7 @@ def on_stop_signal(handler: Callable[[], object]) -> None:
     """Call `handler` when the process is asked to stop."""
     import signal
 
-    for name in ("SIGTERM", "SIGINT", "SIGBREAK"):
+    for name in "SIGTERM", "SIGINT", "SIGBREAK":
         with suppress(AttributeError, ValueError):  # not on this system, or not the main thread
             signal.signal(getattr(signal, name), lambda number, frame: handler())
 
@@ -14950,7 +14945,7 @@ def run_tool(tool: Tool, line: Invocation) -> int:
         raise PostitError("forbidden", f"{tool.command} {cause}.")
     as_json = line.switch("json")
     reply, text = session.run(tool, tool_arguments(tool, line), as_text=not as_json)
-    if reply.remarks and (as_json or tool.warns_apart):
+    if reply.remarks and (as_json or tool.group == "kv"):
         tell(" ".join(reply.remarks))
     line.show(reply.value, text, is_diff=line.switch("diff"))
     return 0
