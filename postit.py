@@ -19,7 +19,7 @@ Each section has one job and uses only the sections above it:
 
     Limits          shared limits, the error class, and wording
     Markdown        bytes to text; blocks, properties, tags and links; edits
-    Names           what a caller typed, to a checked address
+    Names           what a caller typed, to a checked place
     Files           safe reads, the atomic write, the lock
     History         the logs, a note's past through its renames, and diffs
     Store           `commit`, by which notes change
@@ -33,7 +33,7 @@ Each section has one job and uses only the sections above it:
     Brief           rules, messages and the index, within a budget
     Reading tools   search, read, history
     Writing tools   create, edit, move, delete, restore; key-value memory; attachments
-    Upkeep          export, import, prune, purge
+    Upkeep          export, import, convert, prune, purge
     Rollback        the folder as it was at some moment
     Doctor          what is unsound, stale or untidy
     Protocol        a JSON-RPC message to its reply
@@ -61,13 +61,15 @@ Each of these words has one meaning here:
     view        the files of a topic at one moment; a `card` is what is known of each note
     retired     of a note: replaced, archived or expired, and so no longer offered
     record      one line of history, in a `log`. A `version` is the hash of a note's bytes
+    marker      a record with no text: `moved` under a note's old name, `carried` for another file
     change      one step of a `commit`; a `plan` is a function that lists them
     moment      a time, in epoch seconds
-    session     one caller's way into the notes: its project, its tools and its name
+    session     one run of an agent, or one command; a `Session` is its way into the notes
     brief       what a session should know first: the rules, the inbox and the index
     index       the list of notes' names in a brief
     client      an editor or agent that starts postit, by an `entry` in its config
     hook        a command that a client runs at an `occasion`, such as a start or a prompt
+    prompt      what the user has just typed. One that a client offers is an `McpPrompt`
     ledger      what hooks have already told a session
 
 postit can stand in for agent-postit, an earlier server, on its folders and for its callers.
@@ -737,7 +739,7 @@ class Blocks:
 
     def _opened(self, rest: str, depth: int) -> tuple[str, int]:
         """A line without the markers of the containers that it opens, and its new depth."""
-        while depth < MAX_NESTING and not self._is_rule(rest):
+        while depth < MAX_NESTING and not self._is_break(rest):
             marker = re.match(CONTAINER_MARKER, rest)
             if not marker:
                 break
@@ -759,7 +761,7 @@ class Blocks:
         return rest, depth
 
     @staticmethod
-    def _is_rule(rest: str) -> bool:
+    def _is_break(rest: str) -> bool:
         """Whether a line is a thematic break, such as `---`."""
         marks = rest.replace(" ", "")
         if not marks.startswith(("---", "***", "___")):
@@ -781,7 +783,7 @@ class Blocks:
         if is_definition or re.match(r"#{1,6}( |$)", content):
             self.prose.append((start, end))
             return True
-        return self._is_rule(content)
+        return self._is_break(content)
 
     def _starts_html(self, content: str) -> bool:
         """Whether a line opens an HTML block. One that goes on sets `_closer`."""
@@ -823,11 +825,13 @@ class Blocks:
         level = len(marked) - len(after_hashes)
         self.headings.append(Heading(level, title.strip(), line_no, start, end))
 
-    def _add_underlined(self, level: int, line_no: int, start: int, rule: int, end: int) -> None:
+    def _add_underlined(
+        self, level: int, line_no: int, start: int, underline: int, end: int
+    ) -> None:
         """Make a heading of the paragraph above a line of `=` or `-`."""
         self._paragraph = None
         if not self._containers:
-            lines = split_lines(self.text[start:rule])
+            lines = split_lines(self.text[start:underline])
             title = " ".join(map(str.strip, lines))
             self.headings.append(Heading(level, title, line_no, start, end))
 
@@ -2949,8 +2953,8 @@ class Recorder:
             self._add_note(change, made)
 
     def _add_carry(self, change: Change, made: list[str]) -> None:
-        """Record that a file is carried. Each such record is later than the last, as one file may
-        take the place that another has left."""
+        """Record the move of a file that is no note. Each such record is later than the last, as
+        one file may take the place that another has left."""
         heads = self.history.heads(change.file) + self.history.heads(change.origin)
         self._last_carry = max(self._after(heads), self._last_carry + RECORD_STEP)
         marker = self._marker("carried", change.origin, change.file, self._last_carry)
@@ -3193,12 +3197,13 @@ class Lineage:
             if after < record.time <= up_to:
                 yield record
 
-    def _seen_by(self, destination: str, moment: str) -> Iterator[tuple[str, str]]:
-        """The `seen` of the rename that a marker stands for."""
+    def _seen_by(self, destination: str, stamp: str) -> Iterator[tuple[str, str]]:
+        """For the rename to `destination` at this time, each machine's last time under the old
+        name."""
         for record in self.filed(destination):
-            if record.time < moment:
+            if record.time < stamp:
                 return
-            if record.time == moment:
+            if record.time == stamp:
                 yield from record.seen
 
     def _without_namesakes(self, records: Iterable[Record], file: str) -> Iterator[Record]:
@@ -3374,9 +3379,9 @@ def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
 # Store: the root, and `commit`, the only way in which a note changes
 #
 # Every file is reached through `Store.locate`, which keeps callers inside the root and the
-# selection. What a `Commit` replaces is in history before it is replaced. Only an export's import
-# and a purge go round it. A new kind of `Change` needs a branch in `_prepare`, `_apply` and
-# `_revert`.
+# selection. What a `Commit` replaces is in history before it is replaced. Only a purge, and
+# importing an archive with its own history, change notes without one. A new kind of `Change` needs
+# a branch in `_prepare`, `_apply` and `_revert`.
 # ======================================================================================
 
 PARKED = ".parked"  # LOG.N.parked is a replaced file, until it has been looked at once more
@@ -4186,7 +4191,7 @@ def without_credentials(text: str) -> str:
 # it. Nothing else walks the folder. All is held in memory, and none of it is trusted
 # further than a `stat` or a change notice vouches for it. Nothing here ranks.
 #
-# Freshness. The catalogue keeps an `Card` for each note, with its file's signature: size,
+# Freshness. The catalogue keeps a `Card` for each note, with its file's signature: size,
 # mtime, ctime and inode. Each view checks every signature again, and a note whose signature
 # differs gets a new card. All that is known of a note hangs on its card, so nothing has to be
 # invalidated, and a call that still holds the old card goes on seeing the old note.
@@ -6172,7 +6177,7 @@ def mostly_repeats(ours: list[str], theirs: list[str]) -> bool:
 # ======================================================================================
 # Projects: which project a folder is, and what a typed name means there
 #
-# A `Workplace` finds the `Project` of a folder, mostly from its `Repository`. `Places` then reads a
+# A `Workplace` finds the `Project` of a folder, mostly from its `Repository`. `Namer` then reads a
 # caller's names in that light. A new way to name a project goes in `Workplace.project`.
 # ======================================================================================
 
@@ -6349,7 +6354,7 @@ def project_topics(root: Path) -> list[str]:
     return []
 
 
-class Places:
+class Namer:
     """What typed names mean to a caller, who may be in a project.
 
     In the project `shop`, `deploy` has two readings: `projects/shop/deploy` and the shared
@@ -6521,9 +6526,9 @@ def lookalikes(store: Store, project: Project | None) -> list[str]:
 GLANCE = 1_000  # files to look at for a suggestion, so that a miss stays cheap in a large store
 
 
-def not_found(places: Places, file: str) -> PostitError:
+def not_found(namer: Namer, file: str) -> PostitError:
     """The error for a missing note: what became of it if history knows, or else notes like it."""
-    store = places.store
+    store = namer.store
     if len(base_of(file).encode()) > MAX_NAME:
         check_new(base_of(file), "invalid_name")
     path = quoted(store.path(file))
@@ -6533,16 +6538,16 @@ def not_found(places: Places, file: str) -> PostitError:
     if last and last.action == "delete":
         return PostitError("not_found", f"{path} was deleted.", "postit_restore revives it.")
     if last and last.destination and store.selection.allows(last.destination):
-        now = places.as_typed(store.path(last.destination))
+        now = namer.as_typed(store.path(last.destination))
         return PostitError("not_found", f"{path} was renamed to {quoted(now)}.")
-    glance = partial(places.catalogue.view, project=places.project, enough=GLANCE)
+    glance = partial(namer.catalogue.view, project=namer.project, enough=GLANCE)
     near = glance(REPOSITORY if store.mounts(file) else "")
     files = set(near.notes)
     if not near.is_mounted and dir_of(file) and store.has_dir(dir_of(file)):
         near = glance(dir_of(file))
         files.update(near.notes)
     alike = map(store.path, nearest(store.name(file), sorted(files), store.name))
-    close = did_you_mean(list(map(places.as_typed, alike)))
+    close = did_you_mean(list(map(namer.as_typed, alike)))
     cause = f"No note {path}.{close}"
     advice = "" if close else "Look for it with postit_recall. postit_create makes a new one."
     if last and last.version:
@@ -6557,11 +6562,11 @@ def not_found(places: Places, file: str) -> PostitError:
     return PostitError("not_found", cause, advice)
 
 
-def dir_missing(places: Places, dir: str, advice: str = "") -> PostitError:
+def dir_missing(namer: Namer, dir: str, advice: str = "") -> PostitError:
     """The error for a missing topic, with topics like it."""
-    near = places.catalogue.view("", places.project, enough=GLANCE)
-    close = did_you_mean(list(map(places.as_typed, nearest(dir, sorted(near.dirs)))))
-    if any(fold(places.store.path(file)) == fold(dir) for file in near.notes):
+    near = namer.catalogue.view("", namer.project, enough=GLANCE)
+    close = did_you_mean(list(map(namer.as_typed, nearest(dir, sorted(near.dirs)))))
+    if any(fold(namer.store.path(file)) == fold(dir) for file in near.notes):
         close = " It is the name of a note."
     return PostitError("dir_missing", f"The topic {quoted(dir)} does not exist.{close}", advice)
 
@@ -6572,25 +6577,25 @@ def history_damaged(path: str) -> PostitError:
     return PostitError("unreadable", f"{cause} Notes are not affected; run `postit doctor`.")
 
 
-def pages_in_view(places: Places) -> list[Note]:
+def pages_in_view(namer: Namer) -> list[Note]:
     """The user's rules for a caller: the front page, then its kin's, then its project's."""
-    project = places.project
-    focus = places.catalogue.focus("", project)
+    project = namer.project
+    focus = namer.catalogue.focus("", project)
     pages = []
     kin = [join(PROJECTS, name) for name in project.kin] if project else []
-    for dir in unique(["", *kin, places.own_topic()]):
+    for dir in unique(["", *kin, namer.own_topic()]):
         with suppress(PostitError):  # it is out of reach, or cannot be read
-            file, exists = places.store.locate("TOPIC", dir)
-            if exists and not focus.ignores(file) and (page := places.store.read(file)):
+            file, exists = namer.store.locate("TOPIC", dir)
+            if exists and not focus.ignores(file) and (page := namer.store.read(file)):
                 pages.append(page)
     return [page for page in pages if page.text.strip()]
 
 
-def pages_with(places: Places, page: str) -> list[Note]:
+def pages_with(namer: Namer, page: str) -> list[Note]:
     """The pages that a session gets together with this one."""
-    if project_of(page) and not places.is_own(page):
-        places = Places(places.catalogue, Project(base_of(dir_of(page))))
-    return pages_in_view(places)
+    if project_of(page) and not namer.is_own(page):
+        namer = Namer(namer.catalogue, Project(base_of(dir_of(page))))
+    return pages_in_view(namer)
 
 
 # ======================================================================================
@@ -6957,7 +6962,7 @@ class Session(NamedTuple):
 
     store: Store
     catalogue: Catalogue
-    places: Places
+    namer: Namer
     menu: Menu
     attach_from: Sequence[Path]
     server_name: str = "postit"
@@ -6966,11 +6971,11 @@ class Session(NamedTuple):
 
     def in_project(self, project: Project | None) -> Session:
         """The same session, for a caller in this project."""
-        return self._replace(places=Places(self.catalogue, project))
+        return self._replace(namer=Namer(self.catalogue, project))
 
     def view(self, dir: str = "", *, recursive: bool = True, whole: bool = False) -> View:
         """A folder as it is now, in this caller's focus."""
-        return self.catalogue.view(dir, self.places.project, recursive=recursive, whole=whole)
+        return self.catalogue.view(dir, self.namer.project, recursive=recursive, whole=whole)
 
     def whole_view(self, is_mounted: bool) -> View:
         """All that a link can lead to: from the root's notes the root, from a checkout's, those."""
@@ -6993,7 +6998,7 @@ class Session(NamedTuple):
 
     def typed_path(self, file: str) -> str:
         """A file's path as a reply shows it, so that typing it leads back there."""
-        return self.places.as_typed(self.store.path(file))
+        return self.namer.as_typed(self.store.path(file))
 
     def preview(self, card: Card, width: int) -> str:
         """A note's first words, for choosing among notes."""
@@ -7060,7 +7065,7 @@ class Pager:
     def __init__(self, session: Session, tool: Tool, arguments: Json, reply: Reply) -> None:
         self.session = session
         self.menu = session.menu
-        self.as_typed = session.places.as_typed
+        self.as_typed = session.namer.as_typed
         self.tool = tool
         self.arguments = arguments
         self.reply = reply
@@ -7164,10 +7169,10 @@ def looking_in(
     with_mount: bool = False,
 ) -> Reply:
     """Run `act` on the view of a typed topic. A missing one is no error: its view is empty."""
-    found, exists = session.places.topic_to_read(dir)
+    found, exists = session.namer.topic_to_read(dir)
     if not exists:
         reply = act(View(session.catalogue, found, Focus(found, None, "")))
-        return Reply(reply.value, lambda pager: dir_missing(session.places, found).message)
+        return Reply(reply.value, lambda pager: dir_missing(session.namer, found).message)
     view = session.view(found, recursive=deep)
     if with_mount and deep and not dir:
         session.catalogue.add_mounted(view)
@@ -7400,7 +7405,7 @@ def brief(session: Session, dir: str | None = None) -> Reply:
 def brief_of(session: Session, view: View) -> Brief:
     """The brief of a view, with the inboxes that the caller should hear of."""
     store = session.store
-    own_topic = session.places.own_topic()
+    own_topic = session.namer.own_topic()
     inboxes = []
     own_dir = "" if view.is_mounted else view.dir
     for topic in unique([own_topic, own_dir, ""]):  # messages matter whichever topic is asked for
@@ -7414,7 +7419,7 @@ def brief_of(session: Session, view: View) -> Brief:
 
 def rule_call(session: Session) -> str:
     """The exact call that adds a rule, and for a project the other choice. "" if there is none."""
-    pages = [join(session.places.own_topic(), "TOPIC"), "TOPIC"]
+    pages = [join(session.namer.own_topic(), "TOPIC"), "TOPIC"]
     allowed = [page for page in unique(pages) if session.store.selection.allows(f"{page}.md")]
     if not allowed:
         return ""
@@ -7472,7 +7477,7 @@ class BriefText:
         self.menu = session.menu
         self.brief = brief
         self.size = size
-        self.pages = pages_in_view(session.places)
+        self.pages = pages_in_view(session.namer)
         self.rules = rules_text(session, self.pages)
         self.index = IndexText(session, brief, size)
 
@@ -7515,7 +7520,7 @@ class BriefText:
     def _title(self) -> str:
         """The line that says what the memory holds."""
         brief = self.brief
-        dir = self.session.places.as_typed(brief.view.dir)
+        dir = self.session.namer.as_typed(brief.view.dir)
         place = f" in {clip(dir, 80)}" if dir else ""
         notes = len(brief.others) + len(brief.inbox)
         state = f"Memory{place}: {counted(notes, 'note')}."
@@ -7536,7 +7541,7 @@ class BriefText:
         text = f" This project: {own_topic}." if own_topic else ""
         if others := self.brief.view.other_projects:
             text += f" Not shown: {counted(others, 'other project')}."
-        if alike := lookalikes(self.session.store, self.session.places.project):
+        if alike := lookalikes(self.session.store, self.session.namer.project):
             text += f" Its earlier notes may be in {name_a_few(alike, 3)}, or those may be another"
             text += " repository's. Ask the user, who can run `postit doctor` here."
         return text
@@ -7551,7 +7556,7 @@ class BriefText:
         if "postit_delete" in self.menu.tools:
             remarks.append("delete each once handled")
         title = f"Inbox ({'; '.join(remarks)}):" if remarks else "Inbox:"
-        dir = self.session.places.as_typed(dir_of(messages[-1].file))
+        dir = self.session.namer.as_typed(dir_of(messages[-1].file))
         call = self.menu.call_text("postit_ls", {"dir": dir})
         free = room - self._taken(title, left_out(total, call))
         lines = []
@@ -7609,8 +7614,8 @@ class IndexText:
 
     def _topic(self, dir: str) -> str:
         """A topic's line. In a project, a shared one starts with `/`."""
-        places = self.session.places
-        may_be_mistaken = places.project and not (project_of(f"{dir}/") or places.store.mounts(dir))
+        namer = self.session.namer
+        may_be_mistaken = namer.project and not (project_of(f"{dir}/") or namer.store.mounts(dir))
         return f"/{dir}/" if dir and may_be_mistaken else f"{dir}/"
 
     def _names(self, room: int) -> list[Card]:
@@ -7846,7 +7851,7 @@ def ls(
     offset: int = 0,
 ) -> Reply:
     if name:
-        return outline(session, session.places.read(name, dir), offset)
+        return outline(session, session.namer.read(name, dir), offset)
 
     def act(view: View) -> Reply:
         items = folder_items(view)[offset:]
@@ -7885,11 +7890,11 @@ def description_of(view: View, dir: str) -> str | None:
 
 def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) -> str:
     """The reply of `ls` for a model: a line for each topic and note."""
-    places = pager.session.places
-    above = view.dir if recursive or places.project or view.is_mounted else ""
+    places = pager.session.namer
+    above = view.dir if recursive or namer.project or view.is_mounted else ""
 
     def line(item: Json) -> str:
-        path = places.as_typed(join(above, item["name"]))
+        path = namer.as_typed(join(above, item["name"]))
         if item["type"] == "dir":
             description = description_of(view, join(view.dir, item["name"]))
             return sentences(f"{path}/", preview(description or "", 80))
@@ -7900,7 +7905,7 @@ def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) ->
     notes = counted(len(view.notes), "note")
     topics = counted(len(view.dirs), "topic")
     title = f"{reach} {view.dir}/: {notes}, {topics}"
-    if not view.dir and (own_topic := places.own_topic()):
+    if not view.dir and (own_topic := namer.own_topic()):
         title += f". This project: {own_topic}"
     return pager.items(title, map(line, items), len(items))
 
@@ -7957,7 +7962,7 @@ def outline(session: Session, note: Note, offset: int) -> Reply:
 
 @tool("postit.read", READS, "Read a whole note.", offset="Characters to skip")
 def read(session: Session, name: str, *, dir: str | None = None, offset: int = 0) -> Reply:
-    note = session.places.read(name, dir)
+    note = session.namer.read(name, dir)
 
     def text(pager: Pager) -> str:
         length = len(note.text)
@@ -7973,7 +7978,7 @@ def read(session: Session, name: str, *, dir: str | None = None, offset: int = 0
 def read_section(
     session: Session, name: str, heading: str, *, level: int | None = None, dir: str | None = None
 ) -> Reply:
-    note = session.places.read(name, dir)
+    note = session.namer.read(name, dir)
     blocks = Blocks(note.text)
     value = {
         **address(session.store, note.file),
@@ -7998,7 +8003,7 @@ def read_lines(
     if start < 1 or end < start:
         cause = f"Lines {start} to {end} are no range: start is 1 or more, and end not before it."
         raise PostitError("invalid_range", cause)
-    note = session.places.read(name, dir)
+    note = session.namer.read(name, dir)
     text = note.text
     total = count_lines(text)
     end = min(end, total)
@@ -8037,13 +8042,13 @@ def history(
     report = HistoryReport(session, earliest, diff)
     end = offset + limit
     if name and at:
-        return report.one_version(session.places.past(name, dir), at, offset)
+        return report.one_version(session.namer.past(name, dir), at, offset)
     if name:
-        changes = report.of_note(session.places.past(name, dir), end + 1)
+        changes = report.of_note(session.namer.past(name, dir), end + 1)
     elif at:
         raise invalid("`at` needs the `name` of the note.")
     else:
-        changes = report.of_topic(session.places.topic(dir).place, end + 1)
+        changes = report.of_topic(session.namer.topic(dir).place, end + 1)
     items = [report.item(record, earlier) for record, earlier in changes[offset:end]]
     more = len(changes) > end
 
@@ -8108,7 +8113,7 @@ class HistoryReport:
 
     def of_topic(self, dir: str, count: int) -> list[tuple[Record, Record | None]]:
         """The latest changes below a topic; or with diffs, one net change for each note."""
-        focus = self.session.catalogue.focus(dir, self.session.places.project)
+        focus = self.session.catalogue.focus(dir, self.session.namer.project)
         selection = self.store.selection
         history = self.store.history
         earliest = self.since or 0
@@ -8238,7 +8243,7 @@ class HistoryReport:
 
 @tool("topic.read", READS, "Read a topic's description; the root's is the front page.")
 def topic_read(session: Session, dir: str | None = None) -> Reply:
-    topic, exists = session.places.topic_to_read(dir)
+    topic, exists = session.namer.topic_to_read(dir)
     store = session.store
     file, is_described = store.locate("TOPIC", topic)
     note = store.read(file) if is_described else None
@@ -8361,7 +8366,7 @@ def revise(
         if action == "append" and is_page(file) and not exists:
             session.store.missing_folders(dir_of(file))
             return [Change.writing("create", file, None, within_limit(edit("").encode()))]
-        old = session.places.require(located)
+        old = session.namer.require(located)
         check_unchanged(session, old.file, old, if_version)
         return [Change.writing(action, old.file, old, edited(session, old, edit))]
 
@@ -8379,20 +8384,20 @@ def create(
     session: Session, name: str, body: str, *, dir: str | None = None, parents: bool = False
 ) -> Reply:
     def plan() -> list[Change]:
-        file, exists = not_reserved(session.places.note(name, dir, is_new=True))
+        file, exists = not_reserved(session.namer.note(name, dir, is_new=True))
         if exists:
             advice = "Add to it with postit_append. Change it with postit_edit."
             raise PostitError(
                 "already_exists", f"{quoted(session.typed_path(file))} exists.", advice
             )
         check_new(base_of(file), "invalid_name")
-        session.places.check_folders(dir_of(file), parents, "To make it, set parents=true.")
+        session.namer.check_folders(dir_of(file), parents, "To make it, set parents=true.")
         return [Change.writing("create", file, None, within_limit(body.encode()))]
 
     saved = Saved.by(session, plan)
 
     def text() -> str:
-        receipt = saved.receipt("Created") + session.places.whose(saved.note.file)
+        receipt = saved.receipt("Created") + session.namer.whose(saved.note.file)
         with suppress(OSError, PostitError):  # the note is saved, and the reply must say so
             receipt += likeness_remarks(session, saved.note.file)
         return receipt
@@ -8453,7 +8458,7 @@ def append(
     session: Session, name: str, content: str, *, dir: str | None = None, heading: str | None = None
 ) -> Reply:
     change = partial(append_text, content=content, heading=heading)
-    locate = partial(session.places.note, name, dir)
+    locate = partial(session.namer.note, name, dir)
     return revise(session, "append", "Appended to", locate, change)
 
 
@@ -8474,7 +8479,7 @@ def edit(
     if_version: str | None = None,
 ) -> Reply:
     change = partial(replace_literal, old=old, new=new, everywhere=all)
-    locate = partial(session.places.note, name, dir)
+    locate = partial(session.namer.note, name, dir)
     return revise(session, "edit", "Edited", locate, change, if_version)
 
 
@@ -8494,7 +8499,7 @@ def write_section(
     if_version: str | None = None,
 ) -> Reply:
     change = partial(replace_section, heading=heading, level=level, content=content)
-    locate = partial(session.places.note, name, dir)
+    locate = partial(session.namer.note, name, dir)
     return revise(session, "write_section", "Rewrote a section of", locate, change, if_version)
 
 
@@ -8512,7 +8517,7 @@ def overwrite(
     if_version: str | None = None,
 ) -> Reply:
     def locate() -> Located:
-        return not_reserved(session.places.note(name, dir))
+        return not_reserved(session.namer.note(name, dir))
 
     change = partial(in_style_of, added=content)
     return revise(session, "overwrite", "Overwrote", locate, change, if_version)
@@ -8654,7 +8659,7 @@ class Move(Plan):
 
     def work_out(self, mend_links: bool) -> None:
         """Set the changes, once each file has its new place."""
-        listed = self.session.places.listed
+        listed = self.session.namer.listed
         mended = self._mended() if mend_links else {}
         self.changes = [Change.deleting(listed(file)) for file in self.merged]
         for file in sorted({*self.notes, *mended}):
@@ -8676,7 +8681,7 @@ class Move(Plan):
         view.require_complete()
         mended = {}
         for file in sorted(sources):
-            old = self.session.places.listed(file)
+            old = self.session.namer.listed(file)
             place = self.notes.get(file, file)
             earlier_try = self.store.lineage(place).unfinished_move()
             planned = ""
@@ -8698,7 +8703,7 @@ class Move(Plan):
         text = ""
         for old, new in itertools.islice(self.notes.items(), 1):  # all change hands alike
             if project_of(old) != project_of(new):
-                text += self.session.places.whose(new)
+                text += self.session.namer.whose(new)
         if self.relinked:
             text += f" Mended links in {counted(len(self.relinked), 'note')}."
         if self.unmended:
@@ -8746,10 +8751,10 @@ def rename(
         raise invalid("Give `new_name`, `new_dir` or both.")
 
     def plan() -> Move:
-        old = session.places.require(not_reserved(session.places.note(name, dir)))
+        old = session.namer.require(not_reserved(session.namer.note(name, dir)))
         target = destination(session, old.file, new_name, new_dir)
         advice = "To make it, set parents=true. Or use topic_create."
-        session.places.check_folders(dir_of(target), parents, advice)
+        session.namer.check_folders(dir_of(target), parents, advice)
         move = Move(session)
         move.notes[old.file] = target
         move.work_out(mend_links=links)
@@ -8776,9 +8781,9 @@ def destination(session: Session, file: str, new_name: str | None, new_dir: str 
     if not file.endswith(".md") and not store.suffixes.admits(name):
         name += "." + file.rpartition(".")[2]
     if "/" in name or session.store.mounts(name):
-        located = session.places.note(name, new_dir, is_new=True)
+        located = session.namer.note(name, new_dir, is_new=True)
     elif new_dir:
-        located = store.locate(name, session.places.topic(new_dir).place)
+        located = store.locate(name, session.namer.topic(new_dir).place)
     else:
         located = store.locate(name, dir_of(file))
     target, exists = not_reserved(located)
@@ -8794,7 +8799,7 @@ def destination(session: Session, file: str, new_name: str | None, new_dir: str 
 @tool("postit.delete", DESTRUCTIVE | IDEMPOTENT, "Delete a note. postit_restore brings it back.")
 def delete(session: Session, name: str, *, dir: str | None = None) -> Reply:
     def plan() -> list[Change]:
-        old = session.places.require(not_reserved(session.places.note(name, dir)))
+        old = session.namer.require(not_reserved(session.namer.note(name, dir)))
         return [Change.deleting(old)]
 
     commit = session.commit(plan)
@@ -8843,7 +8848,7 @@ def restore(session: Session, name: str, at: str | None = None, *, dir: str | No
     remarks: list[str] = []
 
     def plan() -> list[Change]:
-        past = session.places.past(name, dir)
+        past = session.namer.past(name, dir)
         change = restoration(session, past, at)
         remarks[:] = damage_remarks(past.damaged)
         return [change]
@@ -8887,7 +8892,7 @@ def version_before(past: Lineage, version: str) -> str | None:
 def topic_create(session: Session, dir: str, description: str, *, parents: bool = False) -> Reply:
     """A repeat with the same description is no error, and changes nothing."""
     store = session.store
-    topic, _ = session.places.topic(dir, is_new=True)
+    topic, _ = session.namer.topic(dir, is_new=True)
     if not topic:
         advice = "topic_write sets the front page."
         raise PostitError("invalid_path", "The root always exists; name a topic in it.", advice)
@@ -8896,9 +8901,9 @@ def topic_create(session: Session, dir: str, description: str, *, parents: bool 
 
     def plan() -> list[Change]:
         if missing := store.missing_folders(topic):
-            if len(missing) > 1 and not session.places.is_own(file):
+            if len(missing) > 1 and not session.namer.is_own(file):
                 advice = "To make it too, set parents=true."
-                session.places.check_folders(dir_of(topic), parents, advice)
+                session.namer.check_folders(dir_of(topic), parents, advice)
             return [Change.writing("create", file, None, data)]
         old = store.read_if_present(file)
         if old and (old.data == data or old.text == in_style_of(old.text, description)):
@@ -8907,9 +8912,9 @@ def topic_create(session: Session, dir: str, description: str, *, parents: bool 
         raise PostitError("dir_exists", cause, "topic_write sets its description.")
 
     commit = session.commit(plan)
-    note = commit.notes.get(file) or session.places.listed(file)
-    state = f"is created.{session.places.whose(file)}" if commit.changes else "already exists."
-    text = f"The topic {session.places.as_typed(topic)} {state}"
+    note = commit.notes.get(file) or session.namer.listed(file)
+    state = f"is created.{session.namer.whose(file)}" if commit.changes else "already exists."
+    text = f"The topic {session.namer.as_typed(topic)} {state}"
     return Reply(topic_value(note), lambda pager: text, commit.remarks)
 
 
@@ -8924,9 +8929,9 @@ def topic_write(
     session: Session, dir: str, description: str, *, if_version: str | None = None
 ) -> Reply:
     def plan() -> list[Change]:
-        topic = session.places.topic(dir).place
+        topic = session.namer.topic(dir).place
         file = session.store.locate("TOPIC", topic).place
-        session.places.check_folders(dir_of(file), False, "Make it with topic_create.")
+        session.namer.check_folders(dir_of(file), False, "Make it with topic_create.")
         old = session.store.read_if_present(file)
         check_unchanged(session, file, old, if_version)
         data = description.encode()
@@ -8940,13 +8945,13 @@ def topic_write(
 
 def whole_topic(session: Session, dir: str) -> tuple[View, list[str]]:
     """The view of a topic that is to move or go, and the files in it that history cannot hold."""
-    topic, exists = session.places.topic(dir)
+    topic, exists = session.namer.topic(dir)
     if not topic:
         raise PostitError("invalid_path", "The root cannot be moved or deleted; name a topic.")
     if not session.store.selection.allows(f"{topic}/"):
         raise session.store.selection.refusal(topic)
     if not exists:
-        raise dir_missing(session.places, topic, "postit_ls shows the topics.")
+        raise dir_missing(session.namer, topic, "postit_ls shows the topics.")
     view = session.view(topic, whole=True)
     view.require_complete()
     if unreadable := sorted(view.unusable.keys() & set(view.dirs)):
@@ -9017,7 +9022,7 @@ class TopicMove(Move):
     def _target(self, new_dir: str) -> str:
         """The folder that the topic is to become. Refuses one inside it, or out of reach."""
         source = self.view.dir
-        target = self.session.places.topic(new_dir).place
+        target = self.session.namer.topic(new_dir).place
         if target == source:
             raise PostitError("no_op", f"The topic {quoted(source)} is already there.")
         if is_within(target, source):
@@ -9056,7 +9061,7 @@ class TopicMove(Move):
     recursive="Also delete its notes",
 )
 def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Reply:
-    topic, _ = session.places.topic(dir)
+    topic, _ = session.namer.topic(dir)
     left: list[str] = []
 
     def plan() -> list[Change]:
@@ -9064,7 +9069,7 @@ def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Repl
         if view.notes and not recursive:
             cause = f"{quoted(topic)} holds {counted(len(view.notes), 'note')}."
             raise PostitError("not_empty", cause, "To delete them too, set recursive=true.")
-        notes = map(session.places.listed, sorted(view.texts.keys() - left))
+        notes = map(session.namer.listed, sorted(view.texts.keys() - left))
         return [*map(Change.deleting, notes), *removals([topic, *view.dirs])]
 
     commit = session.commit(plan)
@@ -9265,7 +9270,7 @@ def attach(
     link = f"{embed}[{label}](/{stored})\n"
 
     def plan() -> list[Change]:
-        old = session.places.require(not_reserved(session.places.note(name, dir)))
+        old = session.namer.require(not_reserved(session.namer.note(name, dir)))
         new = edited(session, old, partial(append_text, content=link))
         linking = Change.writing("append", old.file, old, new)
         if session.store.has_attachment(stored):
@@ -9319,7 +9324,7 @@ def read_picture(store: Store, file: str | None, room: int) -> tuple[str, bytes]
     group="attach",
 )
 def look(session: Session, name: str, *, dir: str | None = None) -> Reply:
-    note = session.places.read(name, dir)
+    note = session.namer.read(name, dir)
     room = MAX_PICTURE_BYTES
     pictures: list[tuple[str, bytes]] = []
     seen = []
@@ -9994,10 +9999,10 @@ class KnowledgeGraph:
 
 def conversions(session: Session, path: str, codec: str) -> list[Change]:
     """The changes that make UTF-8 of a note, or of the notes in a topic, from `codec`."""
-    topic, is_a_topic = session.places.topic(path)
-    files = session.view(topic).texts if is_a_topic else [session.places.note(path, None).place]
+    topic, is_a_topic = session.namer.topic(path)
+    files = session.view(topic).texts if is_a_topic else [session.namer.note(path, None).place]
     changes = []
-    for old in map(session.places.listed, sorted(files)):
+    for old in map(session.namer.listed, sorted(files)):
         if is_text(old.data):
             continue
         name = quoted(session.typed_path(old.file))
@@ -10154,11 +10159,11 @@ def purge_note(session: Session, name: str, dir: str | None) -> Json:
     again."""
     store = session.store
     require_root(store)
-    file, is_known = session.places.note(name, dir, past=True)
+    file, is_known = session.namer.note(name, dir, past=True)
     past = store.lineage(file)
     if not (is_known or past or past.damaged):
         hint = " If it is not a .md file, give --suffixes." if "." in base_of(name) else ""
-        raise PostitError("not_found", not_found(session.places, file).message + hint)
+        raise PostitError("not_found", not_found(session.namer, file).message + hint)
     with store.writing():
         records = list(store.lineage(file))
         exists = store.has(file)
@@ -10282,7 +10287,7 @@ class FormerTree:
         self.store = store = session.store
         self.moment = moment
         self.dir = dir
-        project = session.places.project
+        project = session.namer.project
         self.focus = session.catalogue.focus(dir, project and project._replace(kin=()))
         self.doubts: dict[str, str] = {}  # what it leaves or has to guess, and why
         self.hand_edited: set[str] = set()
@@ -10648,7 +10653,7 @@ class Inspection:
         return None
 
     def _long_page(self, card: Card) -> Finding | None:
-        pages = pages_with(self.session.places, card.file) if is_page(card.file) else []
+        pages = pages_with(self.session.namer, card.file) if is_page(card.file) else []
         excess = pages_excess(pages, self.session.menu)
         names = " and ".join(page_name(page.file) for page in pages)
         return Finding("long page", f"{names}: {excess}", SHORTER_PAGES) if excess else None
@@ -10826,7 +10831,7 @@ class Doctor:
 
 
 # ======================================================================================
-# Protocol: a JSON-RPC message to its reply, in both eras of MCP
+# Protocol: a JSON-RPC message to its reply, in MCP with a handshake (legacy) or none (modern)
 #
 # There is no I/O here. The era is chosen anew for each request, so no handshake is needed. Every
 # request gets a reply, whatever goes wrong below. A new method goes in `Protocol.methods`, and a
@@ -10892,7 +10897,7 @@ def brief_text(session: Session, dir: str = "") -> str:
 def untidy_text(session: Session, dir: str) -> str:
     """The findings in a topic, for the prompt `tidy`."""
     whole = session.view(whole=True)
-    shown = session.view(session.places.topic(dir).place).texts
+    shown = session.view(session.namer.topic(dir).place).texts
     texts = {file: whole.texts[file] for file in sorted(shown) if file in whole.texts}
     findings = unique(Inspection(session, whole, texts).findings())
     lines = [f"- {problem} {fix}" for _, problem, fix in findings]
@@ -10978,8 +10983,8 @@ def is_modern(method: str, params: Json, headers: Headers | None) -> bool:
 
 
 def check_modern(method: str, params: Json, headers: Headers | None) -> None:
-    """Refuse a modern request that lacks its version, or whose HTTP headers do not match its
-    body."""
+    """Refuse a request of the era with no handshake that lacks its version, or whose HTTP headers
+    do not match its body."""
     meta = meta_of(params)
     version = meta.get(f"{META}protocolVersion")
     capabilities = meta.get(f"{META}clientCapabilities")
@@ -11056,7 +11061,7 @@ def client_name(info: object) -> str | None:
 def what_goes_where(session: Session) -> str:
     """The instructions on where new notes go, for a caller in a project."""
     selection = session.store.selection
-    own_topic = session.places.own_topic()
+    own_topic = session.namer.own_topic()
     if not own_topic or not selection.allows(f"{own_topic}/"):
         return ""
     text = "postit_create puts a note in this project, where facts about this code belong. "
@@ -11068,7 +11073,7 @@ def what_goes_where(session: Session) -> str:
 
 def instructions(session: Session) -> str:
     selection = session.store.selection
-    has_inbox = selection.allows(join(session.places.own_topic(), f"{INBOX}/"))
+    has_inbox = selection.allows(join(session.namer.own_topic(), f"{INBOX}/"))
     inbox = INBOX_INSTRUCTIONS if has_inbox else ""
     text = session.menu.say(INSTRUCTIONS.format(where=what_goes_where(session), inbox=inbox))
     text = sentences(text, rule_advice(session)) + selection.notice
@@ -11115,7 +11120,7 @@ class Protocol:
         return protocol
 
     def answer(self, message: Any, headers: Headers | None = None) -> tuple[int, Any]:
-        """The HTTP status, and the reply if one is due, for anything but a sound batch."""
+        """The HTTP status for one message, and its reply if one is due. A list is refused."""
         if isinstance(message, RpcError):
             return 400, message.reply()
         if isinstance(message, list):
@@ -11357,8 +11362,8 @@ class Protocol:
         self.session.store.check_root()
         if "%" in path:
             with suppress(PostitError):  # else the % may be part of the name
-                return self.session.places.read(f"/{unquote(path)}", None).text
-        return self.session.places.read(f"/{path}", None).text
+                return self.session.namer.read(f"/{unquote(path)}", None).text
+        return self.session.namer.read(f"/{path}", None).text
 
     def list_prompts(self, params: Json) -> Json:
         arguments = [{"name": "dir", "description": "A topic to keep to", "required": False}]
@@ -11423,7 +11428,7 @@ def logged_call(tool: str, arguments: Any, seconds: float, error_code: str) -> J
 # Transports: stdio and HTTP, which only move bytes
 #
 # Nothing here knows what a note is, and every size and every wait has a bound. A `StdioServer`
-# serves one client. Over HTTP, each `Connection` asks the `Guards` and then the `Site`, where a new
+# serves one client. Over HTTP, each `Connection` asks the `Gate` and then the `Site`, where a new
 # URL would go.
 # ======================================================================================
 
@@ -11708,7 +11713,7 @@ def ip_kind(host: str) -> str:
     return "loopback" if address.is_loopback else "other"
 
 
-class Guards(NamedTuple):
+class Gate(NamedTuple):
     """Who may ask: these keep out web pages, DNS rebinding and the rest of the network."""
 
     bound_to: str
@@ -11820,9 +11825,9 @@ def read_exactly(stream: io.BufferedIOBase, size: int, room: int) -> bytes:
 class Site:
     """What each URL answers, and the count of requests at work."""
 
-    def __init__(self, protocol: Protocol, guards: Guards, survey: Survey) -> None:
+    def __init__(self, protocol: Protocol, gate: Gate, survey: Survey) -> None:
         self.protocol = protocol
-        self.guards = guards
+        self.gate = gate
         self.survey = survey
         self.started = time.monotonic()
         self.connections: set[object] = set()
@@ -11831,7 +11836,7 @@ class Site:
 
     def check(self, method: str, path: str, headers: Headers) -> None:
         """Refuse a request by its head, before its body is read."""
-        self.guards.check(path, headers)
+        self.gate.check(path, headers)
         if path not in ("/mcp", "", "/stats", "/healthz"):
             old = "The SSE transport is not offered. " if path in ("/sse", "/messages") else ""
             raise HttpError(404, f"{old}Nothing is here; MCP is at /mcp, as Streamable HTTP.")
@@ -11890,7 +11895,7 @@ class Site:
             version=__version__,
             uptime=uptime,
             figures="".join(cards),
-            token=" It must also send your token as a bearer header." if self.guards.token else "",
+            token=" It must also send your token as a bearer header." if self.gate.token else "",
             config=escape(json.dumps(config, indent=2), quote=False),
         )
 
@@ -12043,7 +12048,7 @@ def is_postit_at(host: str, port: int) -> bool:
 
 def serve_http(site: Site, port: int, announce: Callable[[str], None]) -> None:
     """Serve until a signal comes. `announce` is given the URL, once it listens."""
-    host = site.guards.bound_to
+    host = site.gate.bound_to
 
     def url(port: int) -> str:
         in_url = f"[{host}]" if ":" in host else host
@@ -12580,7 +12585,7 @@ TOOL_FOR = {START_HOOK: "postit_brief", PROMPT_HOOK: "postit_recall"}  # or the 
 class Occasion(NamedTuple):
     """Something in a conversation at which a hook may speak."""
 
-    kind: str  # of hook, which is the option of `install` that wires it
+    kind: str  # the option of `install` that wires it: for rules and index, or for recalled notes
     events: Mapping[str, str]  # each name that it goes by, and the clients that call it so
     is_for_shell: bool = False  # whether only a client's shell tools are to start the hook
 
@@ -13000,7 +13005,7 @@ class Setup:
         return Plugin(self, text) if self.hooks.is_plugin else HookLists(self, text)
 
     def hook_commands(self) -> dict[str, list[str]]:
-        """For each moment at which a hook of postit's is installed, its command."""
+        """The command of postit's installed hook, for each occasion that has one."""
         with suppress(OSError, ValueError):
             if self.hooks:
                 return self.hooks_in(decode(self.hooks_file.read_bytes())).commands()
@@ -14153,7 +14158,7 @@ class Conversation:
     def changed_pages(self) -> str:
         """A page that was emptied or removed takes rules away, so then the rest are restated."""
         given = self.ledger.pages or {}
-        pages = pages_in_view(self.session.places)
+        pages = pages_in_view(self.session.namer)
         self._enter_pages(pages)
         changed = [one for one in pages if given.get(Ledger.key(one.file)) != Ledger.key(one.text)]
         if given.keys() - (self.ledger.pages or {}).keys():
@@ -14198,7 +14203,7 @@ class Conversation:
             return ""
         saved = (card for card in self.view.texts.values() if not card.is_mounted)
         last_save = max((card.mtime for card in saved), default=0.0)
-        ledger.unsaved = [occasion for occasion in ledger.unsaved if occasion > last_save]
+        ledger.unsaved = [moment for moment in ledger.unsaved if moment > last_save]
         if len(ledger.unsaved) < UNSAVED_PROMPTS:
             return ""
         ledger.unsaved = []
@@ -14259,7 +14264,8 @@ class Conversation:
 #
 # An `Event` reads what a client sends, and a `Hook` has the `Conversation` answer it, in that
 # client's shape. A hook never asks for another turn, never blocks a prompt, and changes no note.
-# To answer a new event, add a row to OCCASIONS, and a method `on_NAME` to `Hook`.
+# To answer a new event, add a row to OCCASIONS, and a method `on_NAME` to `Hook`. The `Ledger` can
+# keep that from saying a thing twice.
 # ======================================================================================
 
 CLIENT_TAGS = """browser browser_instruction channel codex_delegation command-message command-name
@@ -14461,7 +14467,7 @@ class Hook:
         return reply
 
     def _may_speak(self, occasion: str) -> bool:
-        """Whether the tool is on whose text a hook would give."""
+        """Whether the tool behind a hook's text is switched on."""
         return TOOL_FOR[OCCASIONS[occasion].kind] in self.menu.tools
 
     def _starts_with_prompt(self, other_occasion: str) -> bool:
@@ -14511,7 +14517,7 @@ class Hook:
 
 
 # ======================================================================================
-# Command line: `Postit`, the flags, the commands, and `main`
+# Command line: `Postit`, the commands, and `main`
 #
 # Every tool is a command without further code. To add another command, write a function
 # under `@command`, and give any new option a row in OPTIONS. Its docstring is its --help.
@@ -14559,7 +14565,7 @@ class Postit:
         catalogue = Catalogue(store)
         chosen = choose_tools(comma_list(tools), read_only, can_attach=bool(sources))
         menu = Menu(chosen, dotted_names, max_chars)
-        session = Session(store, catalogue, Places(catalogue, None), menu, sources)
+        session = Session(store, catalogue, Namer(catalogue, None), menu, sources)
         self._session = at_work(session, project, list(map(os.fspath, as_list(repo_notes))))
         self._protocol = Protocol(self._session)
 
@@ -14799,7 +14805,7 @@ def read_token(line: Invocation) -> str | None:
     return token
 
 
-def read_guards(line: Invocation) -> Guards:
+def read_gate(line: Invocation) -> Gate:
     """Who may ask an HTTP server, by the flags. Refuses to listen unguarded by mistake."""
     hosts = comma_list(line.values("allow-host"))
     names = [host_name(host) or host_name(f"[{host}]") for host in hosts]
@@ -14813,8 +14819,8 @@ def read_guards(line: Invocation) -> Guards:
     bound_to = line.value("host", "127.0.0.1").strip("[] ").lower()
     if not bound_to:
         raise UsageError("--host is empty.")
-    guards = Guards(bound_to, names, origins, read_token(line))
-    if not guards.is_local and not guards.token:
+    gate = Gate(bound_to, names, origins, read_token(line))
+    if not gate.is_local and not gate.token:
         risk = f"anyone who can reach {bound_to} can read and change the notes"
         if not line.switch("allow-open-lan"):
             raise UsageError(
@@ -14822,7 +14828,7 @@ def read_guards(line: Invocation) -> Guards:
                 "use --host 127.0.0.1, or give --allow-open-lan."
             )
         tell(f"postit: warning: there is no token, so {risk}.")
-    return guards
+    return gate
 
 
 def wants_http(line: Invocation, default: str) -> bool:
@@ -14847,7 +14853,7 @@ def serve(line: Invocation, as_agent_postit: bool) -> int:
     log = None if target.lower() == "off" else CallLog(target)
     protocol = Protocol(session, log, line.switch("always-load"))
     if over_http:
-        site = Site(protocol, read_guards(line), partial(statistics, session))
+        site = Site(protocol, read_gate(line), partial(statistics, session))
         port = line.number("port", 8000, 0, 65535)
         try_to_make_root(store)
         title = f"{name} {__version__}"
@@ -14983,20 +14989,20 @@ def apply_edits(line: Invocation, configs: ConfigPlan, remarks: list[str]) -> tu
     edits = configs.edits()
     files = [str(edit.file) for edit in edits]
     deed = "remove postit from" if is_removal else "add postit to"
-    plan = f"{deed} {' and '.join(files)}"
+    deeds = f"{deed} {' and '.join(files)}"
     backups: list[str] = []
     if not edits:
         state = "has no postit entry" if is_removal else "has this entry"
         lines = [f"Nothing to change: {name} {state}."]
     elif line.switch("dry-run"):
-        lines = [f"{configs.additions()}Would {plan}."]
+        lines = [f"{configs.additions()}Would {deeds}."]
     else:
         if line.would_ask():
-            intent = f"{configs.additions()}This will {plan}."
+            intent = f"{configs.additions()}This will {deeds}."
             line.confirm("\n".join([intent, *remarks, "Go on?"]))
             remarks = []  # they were shown with the question
         elif not line.switch("yes"):
-            raise UsageError(f"This would {plan}. With no terminal, give --yes or --dry-run.")
+            raise UsageError(f"This would {deeds}. With no terminal, give --yes or --dry-run.")
         lines = []
         for edit in edits:
             if backup := edit.apply():
@@ -15109,7 +15115,7 @@ def rollback(line: Invocation) -> int:
     with as_usage_error():
         moment = parse_time(typed_time, "TIME")
     require_root(session.store)
-    dir = session.places.topic("".join(typed_dir)).place
+    dir = session.namer.topic("".join(typed_dir)).place
     make_plan = partial(Rollback, session, moment, dir)
     plan = make_plan()
     undo = None
@@ -15138,7 +15144,7 @@ def scope_flags(line: Invocation, session: Session) -> list[str]:
     flags = []
     for name in "root", "only":
         flags += [f"--{name}={value}" for value in line.flags.get(name, ())]
-    if project := session.places.project:
+    if project := session.namer.project:
         flags.append(f"--project={project.name}")
     return flags
 
@@ -15186,9 +15192,9 @@ def import_(line: Invocation) -> int:
     session = line.unconfined_session()
     source = absolute(line.words[0])
     dry_run = line.switch("dry-run")
-    into = "" if is_archive(source) else session.places.own_topic()
+    into = "" if is_archive(source) else session.namer.own_topic()
     if "into" in line.flags:
-        into = session.places.topic(line.value("into")).place
+        into = session.namer.topic(line.value("into")).place
     importing = Import(session, into, dry_run)
     importing.take(source)
     verb = "Would add" if dry_run else "Added"
@@ -15321,7 +15327,7 @@ def doctor(line: Invocation) -> int:
 
 def project_report(session: Session) -> tuple[Json | None, list[str]]:
     """What `doctor` finds of the working folder's project: as JSON, and as lines for a person."""
-    project = session.places.project
+    project = session.namer.project
     if project is None:
         return None, ["This folder is in no project, so notes that are saved here are shared."]
     own_topic = join(PROJECTS, project.name)
