@@ -7890,7 +7890,7 @@ def description_of(view: View, dir: str) -> str | None:
 
 def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) -> str:
     """The reply of `ls` for a model: a line for each topic and note."""
-    places = pager.session.namer
+    namer = pager.session.namer
     above = view.dir if recursive or namer.project or view.is_mounted else ""
 
     def line(item: Json) -> str:
