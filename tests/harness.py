@@ -1,5 +1,6 @@
 """Drives real postit processes: a server over its pipe, or one shell command."""
 
+import base64
 import json
 import os
 import queue
@@ -250,3 +251,16 @@ def context_from(done):
         return None
     reply = json.loads(done.stdout)
     return reply.get("additional_context") or reply["hookSpecificOutput"]["additionalContext"]
+
+
+def texts_in_history(root):
+    """The bytes of every version, by the README's recipe, so without postit."""
+    versions = {None: b""}
+    for log in logs(root):
+        for record in map(json.loads, log.read_bytes().splitlines()):
+            added = base64.b64decode(record.get("base64", "")) or record.get("text", "").encode()
+            base = versions[record.get("extends")]
+            at = record.get("at", 0)
+            if record["version"]:
+                versions[record["version"]] = base[:at] + added + base[at:]
+    return set(versions.values())

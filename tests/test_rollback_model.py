@@ -7,7 +7,6 @@ For a long run, on a RAM disk:
     ROLLBACK_SEEDS=2000 pytest tests/test_rollback_model.py --basetemp /dev/shm/postit
 """
 
-import base64
 import contextlib
 import io
 import json
@@ -20,7 +19,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import pytest
-from harness import PNG, THINNING, logs, put, snapshot
+from harness import PNG, THINNING, put, snapshot, texts_in_history
 
 import postit
 
@@ -377,19 +376,6 @@ def assert_same_tree(found, wanted, stage):
     if notes_in(found) != notes_in(wanted):
         kind = "notes"
     assert not lines, "\n".join([f"wrong {kind} after {stage}", *lines])
-
-
-def texts_in_history(root):
-    """By the README's recipe, so without postit."""
-    versions = {None: b""}
-    for log in logs(root):
-        for record in map(json.loads, log.read_bytes().splitlines()):
-            added = base64.b64decode(record.get("base64", "")) or record.get("text", "").encode()
-            base = versions[record.get("extends")]
-            at = record.get("at", 0)
-            if record["version"]:
-                versions[record["version"]] = base[:at] + added + base[at:]
-    return set(versions.values())
 
 
 def assert_nothing_is_lost(world, found):
