@@ -1,8 +1,7 @@
 import os
-import sys
 
 import pytest
-from harness import Server, command_line, released_script
+from harness import Server, command_line
 
 CONFIG_VARIABLES = (
     "XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "LOCALAPPDATA",
@@ -58,20 +57,3 @@ def serve(spawn, root):
 @pytest.fixture
 def server(serve):
     return serve()
-
-
-@pytest.fixture
-def release(root, tmp_path_factory):
-    """Gives the command line of a release, such as "1.1.0", on the same root as `server`."""
-
-    def release(version):
-        script = released_script(tmp_path_factory.mktemp("release"), version)
-        return [sys.executable, "-I", "-S", str(script), "--root", str(root)]
-
-    return release
-
-
-@pytest.fixture
-def released(release):
-    """The command line of release 1.0.0."""
-    return release("1.0.0")

@@ -13,7 +13,6 @@ import pytest
 
 REPO = Path(__file__).resolve().parent.parent
 SCRIPT = REPO / "postit.py"
-RELEASES = {"1.0.0": "ad2b1c8", "1.1.0": "8d9b2ac"}  # and their commits; .ci/wine has them too
 WINDOWS = sys.platform == "win32"
 THINNING = 6 if WINDOWS else 1  # of long loops, as Wine makes each system call slow
 PATIENCE = 120  # seconds; only ends a hung test
@@ -193,21 +192,6 @@ class Server(Process, Calls):
     def ask(self, message):
         self.send(message)
         return self.receive()
-
-
-def released_script(folder, version="1.0.0"):
-    """A release's postit.py: from the folder that RELEASED_POSTITS names, or else from git."""
-    name = f"postit-{version}.py"
-    if prepared := os.environ.get("RELEASED_POSTITS"):
-        return Path(prepared) / name
-    script = folder / name
-    try:
-        command = ["git", "-C", str(REPO), "show", f"{RELEASES[version]}:postit.py"]
-        script.write_bytes(subprocess.run(command, capture_output=True, check=True).stdout)
-    except (OSError, subprocess.CalledProcessError):
-        assert not os.environ.get("CI"), "CI needs the whole git history"
-        pytest.skip("needs git, and a clone with its history")
-    return script
 
 
 def versions_of(server, name):

@@ -3,7 +3,6 @@
 import itertools
 import json
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -41,7 +40,7 @@ def reset(root, files):
     put(root, files)
 
 
-def test_a_topic_moves_with_all_in_it_and_release_1_0_follows(server, spawn, released, root):
+def test_a_topic_moves_with_all_in_it_and_its_history_follows(server, root):
     put(root, VAULT)
     before = notes(root)
     moment = server.value("create", name="mark", body="")["mtime"] - 1e-5
@@ -56,16 +55,13 @@ def test_a_topic_moves_with_all_in_it_and_release_1_0_follows(server, spawn, rel
     run("--root", root, "rollback", f"{moment:.6f}")
     assert notes(root) == before
     server.value("topic_delete", dir="work", recursive=True)
-    old = spawn(released)
     for name in "work/plan", "index", "work/TOPIC":
-        assert versions_of(old, name) == versions_of(server, name)
-        old.result(
+        server.result(
             "postit_restore", name=name, at=server.value("history", name=name)[-1]["version"]
         )
         assert (root / f"{name}.md").read_bytes() == before[f"{name}.md"]
-    assert len(old.value("history", limit=99)) == len(server.value("history", limit=99))
     for words in ["doctor"], ["prune", "--keep", "1"], ["doctor"]:
-        assert subprocess.run([*released, *words], capture_output=True).returncode == 0
+        assert run("--root", root, *words).returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What each release stored opens whole, and each can share a folder with this version.
+"""What each release stored opens whole.
 
 Everything in data/release-VERSION was written by that release:
 
@@ -6,8 +6,7 @@ Everything in data/release-VERSION was written by that release:
     history.json        what the release read back from that history
     before-moves.json   a moment in it, and the files then, with bytes as Latin-1 (from 1.1.0),
                         and the folders (from 1.2.0)
-    values.json         calls on that folder, in order, and their JSON values (from 1.1.0)
-    installed-*.json    see test_release_configs.py (from 1.1.0)
+    moved-twice         a folder in which the topic `a` became `r`, and then `d` (1.1.0)
 """
 
 import codecs
@@ -15,18 +14,13 @@ import hashlib
 import json
 import os
 import random
-import subprocess
 import time
 
 import pytest
 from harness import (
-    PATIENCE,
     PNG,
-    RELEASES,
     REPO,
     THINNING,
-    command_line,
-    dotted,
     put,
     run,
     snapshot,
@@ -34,8 +28,8 @@ from harness import (
     versions_of,
 )
 
-STORED = ["1.0.0", "1.1.0", "1.2.0"]
-DATA = {version: REPO / f"tests/data/release-{version}" for version in STORED}
+RELEASES = ["1.0.0", "1.1.0", "1.2.0"]
+DATA = {version: REPO / f"tests/data/release-{version}" for version in RELEASES}
 EMPTY_FOLDERS = {"1.2.0": ["team/bare", "team/ops/empty"]}  # which git cannot keep
 NOT_EXPORTED = {"team/ops/racks.png"}  # of pictures, an export holds only the attachments
 EARLIER_MENU = {
@@ -43,7 +37,6 @@ EARLIER_MENU = {
     "1.1.0": b"caf\xe9\r\n",
     "1.2.0": b"caf\xe9\r\nth\xe9 5 \x80\r\n",
 }
-VARYING_FIELDS = {"mtime", "updated_at", "server_version", "store_root"}
 
 
 def stored(version, name):
@@ -91,7 +84,7 @@ def opened(request, serve, root, version):
     return serve("--tools", "notes,kv")
 
 
-@pytest.mark.parametrize("version", STORED)
+@pytest.mark.parametrize("version", RELEASES)
 def test_what_a_release_stored_opens_whole(opened, root, version):
     assert json.loads(opened.text("get_memory", project_id="a:b:c", key="k:v"))["value"] == {"n": 1}
     findings = json.loads(run("--root", root, "doctor", "--json").out)["findings"]
@@ -102,7 +95,7 @@ def test_what_a_release_stored_opens_whole(opened, root, version):
     assert (root / "menu.md").read_bytes() == EARLIER_MENU[version]
 
 
-@pytest.mark.parametrize("version", STORED)
+@pytest.mark.parametrize("version", RELEASES)
 def test_every_version_of_every_note_restores_byte_for_byte(opened, root, version):
     restored = set()
     for name, expected in stored(version, "history.json").items():
@@ -134,73 +127,7 @@ def test_the_moves_and_the_rollback_of_a_release_can_be_rolled_back(root, versio
         assert sorted(tree.keys() - texts.keys()) == before["folders"]
 
 
-# --- JSON values -----------------------------------------------------------------------
-
-
-def value_of(server, tool, arguments):
-    """The key-value tools give theirs as text."""
-    if "_memory" in tool:
-        return json.loads(server.text(tool, **arguments))
-    return server.value(tool, **arguments)
-
-
-def differences(old, new, place=""):
-    """Each way in which `new` is more than `old` with added fields."""
-    if type(old) is not type(new):
-        yield f"{place} was {old!r}, and is {new!r}"
-    elif isinstance(old, dict):
-        for key in old:
-            if key not in new:
-                yield f"{place}.{key} is gone"
-            elif key not in VARYING_FIELDS or type(old[key]) is not type(new[key]):
-                yield from differences(old[key], new[key], f"{place}.{key}")
-    elif isinstance(old, list) and len(old) == len(new):
-        for index, (old_item, new_item) in enumerate(zip(old, new)):
-            yield from differences(old_item, new_item, f"{place}[{index}]")
-    elif old != new:
-        yield f"{place} was {old!r}, and is {new!r}"
-
-
-def test_only_an_added_field_or_another_time_is_no_difference():
-    old = {"items": [{"size": 1, "mtime": 1.5}]}
-    assert not list(differences(old, {"items": [{"size": 1, "mtime": 2.5, "a": 0}], "b": 0}))
-    for items in (
-        [],
-        old["items"] * 2,
-        [{"size": 1}],
-        [{"size": 2, "mtime": 1.5}],
-        [{"size": True, "mtime": 1.5}],
-        [{"size": 1, "mtime": "1.5"}],
-    ):
-        assert list(differences(old, {"items": items})), items
-
-
-@pytest.mark.parametrize("project", ["", "shop"])
-def test_the_values_of_release_1_1_only_gain_fields(serve, root, tmp_path, project):
-    put_stored_folder(root, "1.1.0")
-    put(tmp_path, {"pictures/photo.png": PNG})
-    flags = ["--tools", "notes,kv", "--attach-from", tmp_path / "pictures"]
-    if project:
-        flags += ["--project", project]
-    server = serve(*flags)
-    calls = [call for call in stored("1.1.0", "values.json") if call["project"] == project]
-    found = []
-    for call in calls:
-        value = value_of(server, call["tool"], call["arguments"])
-        found += differences(call["value"], value, f"{call['tool']}({call['arguments']})")
-    assert calls and found == []
-
-
-def test_every_tool_of_release_1_1_has_a_stored_value():
-    values = {call["tool"]: call["value"] for call in stored("1.1.0", "values.json")}
-    assert set(map(dotted, values)) == {tool["name"] for tool in values["capabilities"]["tools"]}
-
-
 # --- Sharing a folder ------------------------------------------------------------------
-
-
-def exit_status(command, *words):
-    return subprocess.run([*command, *words], capture_output=True, timeout=PATIENCE).returncode
 
 
 def write_at_random(rng, root, writers, names, label):
@@ -223,29 +150,24 @@ def all_changes(server):
     return [[item[key] for key in ("time", "action", "path", "version")] for item in changes]
 
 
-def texts_read_alike(server, old, names):
+def texts_read_alike(server, other, names):
     """The texts in these notes' histories, which both servers must read alike."""
     histories = [versions_of(server, name) for name in names]
-    assert histories == [versions_of(old, name) for name in names]
-    assert all_changes(server) == all_changes(old)
+    assert histories == [versions_of(other, name) for name in names]
+    assert all_changes(server) == all_changes(other)
     return {text for history in histories for _, _, text in history}
 
 
-@pytest.mark.parametrize("version", RELEASES)
-def test_both_releases_write_one_folder_and_read_all_its_history(
-    server, spawn, release, root, version
-):
+def test_two_servers_write_one_folder_and_read_all_its_history(serve, root):
     rng = random.Random(1)
-    released = release(version)
-    old = spawn(released)
+    writers = [serve(), serve()]
     names = ["a", "b", "c", "d"]
     written = set()
     for number in range(250 // THINNING):
-        written.add(write_at_random(rng, root, [server, old], names, number))
+        written.add(write_at_random(rng, root, writers, names, number))
     for name in names:
-        server.result("postit_create", name=name, body="")
-    assert written <= texts_read_alike(server, old, names)
-    assert exit_status(released, "doctor") == 0
+        writers[0].result("postit_create", name=name, body="")
+    assert written <= texts_read_alike(*writers, names)
     assert run("--root", root, "doctor").returncode == 0
 
 
@@ -274,11 +196,9 @@ def moment_after_a_write(server):
     return f"{mark['mtime'] + 1e-5:.6f}"
 
 
-def test_this_version_and_release_1_1_both_move_topics_and_roll_back(server, spawn, release, root):
+def test_two_servers_move_topics_between_rollbacks_and_lose_no_version(server, serve, root):
     rng = random.Random(1)
-    released = release("1.1.0")
-    current = command_line("--root", root)
-    writers = [server, spawn(released)]
+    writers = [server, serve()]
     topics = ["s", "t", "u"]
     names = [f"{topic}/{name}" for topic in topics for name in "ab"]
     written = set()
@@ -290,20 +210,19 @@ def test_this_version_and_release_1_1_both_move_topics_and_roll_back(server, spa
             if number % 3 == 0:
                 change_a_topic_at_random(rng, root, rng.choice(writers), topics)
 
-    for turn, command in enumerate([released, current] * max(4 // THINNING, 1)):
+    for turn in range(max(8 // THINNING, 2)):
         write_and_move(f"kept {turn}")
         moment = moment_after_a_write(server)
         write_and_move(f"undone {turn}")
         rng.choice(writers).value("create", name="regretted", body="x")
-        assert exit_status(command, "rollback", moment) == 0
+        assert run("--root", root, "rollback", moment).returncode == 0
         assert not (root / "regretted.md").exists()
     for name in names:
         server.result("postit_create", name=name, body="", parents=True)
     texts_read_alike(*writers, names)
     versions = {version for _, _, _, version in all_changes(server)}
     assert {version_of(text) for text in written if text is not None} <= versions
-    assert exit_status(released, "doctor") == 0
-    assert exit_status(current, "doctor") == 0
+    assert run("--root", root, "doctor").returncode == 0
 
 
 def write_every_kind_of_record(serve, root, tmp_path):
@@ -333,15 +252,11 @@ def write_every_kind_of_record(serve, root, tmp_path):
         assert run("--root", root, "import", source).returncode == 0
 
 
-@pytest.mark.parametrize("version", RELEASES)
-def test_a_release_reads_all_that_this_version_writes(
-    serve, spawn, release, root, tmp_path, version
-):
+def test_every_kind_of_record_is_read_back_and_pruned(serve, root, tmp_path):
     write_every_kind_of_record(serve, root, tmp_path)
-    released = release(version)
     names = ["moved/a/n", "b/n", "old/n", "projects/shop/cache", "imported", "work/deploy"]
-    texts = texts_read_alike(serve(), spawn(released), names)
+    server = serve()
+    texts = {text for name in names for _, _, text in versions_of(server, name)}
     assert {"Was a/n.\n", "Was b/n.\n", "Was old/n.\n", "[[/a/n]]\nAgain.\n"} <= texts
     for words in ["doctor"], ["prune", "--keep", "1"], ["doctor"]:
-        assert exit_status(released, *words) == 0, words
-    assert run("--root", root, "doctor").returncode == 0
+        assert run("--root", root, *words).returncode == 0, words

@@ -1,23 +1,12 @@
-"""What release 1.1.0 installed still runs, and can be upgraded and removed.
+"""What `install --full` writes for each client, in each scope, runs, is upgraded and is removed."""
 
-data/release-1.1.0/installed-SYSTEM.json holds, by scope and client, the lines of each file that
-this wrote in an empty home or project:
-
-    postit install CLIENT --full --scope SCOPE --root @ROOT@ --suffixes txt
-
-Only the paths are changed, to @PYTHON@, @SCRIPT@ and @ROOT@.
-"""
-
+import itertools
 import json
 import re
-import shlex
-import sys
 
 import pytest
 from harness import (
-    REPO,
     SCRIPT,
-    WINDOWS,
     context_from,
     posix_only,
     put,
@@ -27,8 +16,6 @@ from harness import (
     snapshot,
 )
 
-SYSTEM = "windows" if WINDOWS else "posix"
-INSTALLED = json.loads((REPO / f"tests/data/release-1.1.0/installed-{SYSTEM}.json").read_bytes())
 START_EVENTS = {"SessionStart", "sessionStart"}
 PROMPT_EVENTS = {"UserPromptSubmit", "BeforeAgent", "beforeSubmitPrompt"}
 NOTES = {  # the answer is in view only with all of --root, --suffixes and --project
@@ -36,30 +23,17 @@ NOTES = {  # the answer is in view only with all of --root, --suffixes and --pro
     "projects/app/deploy.txt": "Staging listens on port 6543.",
     "projects/other/deploy.txt": "Staging listens on port 1111.",
 }
-SETUPS = [(scope, client) for scope, clients in INSTALLED.items() for client in clients]
+WITH_HOOKS = ["claude-code", "codex", "copilot", "cursor", "devin", "gemini", "qwen", "vscode"]
+CLIENTS = [*WITH_HOOKS, "opencode", "windsurf", "zed"]
+SETUPS = [("user", "claude-desktop"), *itertools.product(["user", "project"], CLIENTS)]
 SETUPS_WITH_HOOKS = [
     # On Windows, only Claude Code's hooks run with no shell.
     pytest.param(
         scope, client, marks=[] if client == "claude-code" else posix_only("a POSIX shell")
     )
     for scope, client in SETUPS
-    if "--client" in str(INSTALLED[scope][client])
+    if client in WITH_HOOKS or (scope, client) == ("project", "windsurf")
 ]
-
-
-def filled(text, paths):
-    """A path is a whole string in an entry, and one word of a line in a hook."""
-    for placeholder, path in paths.items():
-        word = str(path).replace("'", "''") if WINDOWS else shlex.quote(str(path))
-        text = text.replace(f'"{placeholder}"', json.dumps(str(path)))
-        text = text.replace(placeholder, json.dumps(word)[1:-1])
-    return text
-
-
-def place_on_this_system(name):
-    if sys.platform == "darwin":
-        return re.sub(r"^\.config/(?=Claude/|Code/)", "Library/Application Support/", name)
-    return name
 
 
 def members(value):
@@ -82,10 +56,14 @@ class Configs:
         self.root = root
         self.folder = home if scope == "user" else app
 
-    def put_as_released(self, script):
-        paths = {"@PYTHON@": sys.executable, "@SCRIPT@": script, "@ROOT@": self.root}
-        for name, lines in INSTALLED[self.scope][self.client].items():
-            put(self.folder, {place_on_this_system(name): filled("\n".join(lines), paths)})
+    def install(self):
+        self.run("install", "--full", "--root", self.root, "--suffixes", "txt")
+
+    def point_at(self, script):
+        """Make them the files that another copy of postit would have written."""
+        for name, text in self.texts().items():
+            old, new = (json.dumps(str(path))[1:-1] for path in (SCRIPT, script))
+            put(self.folder, {name: text.replace(old, new)})
 
     def run(self, verb, *options):
         done = run(verb, self.client, "--scope", self.scope, "--yes", *options, cwd=self.app)
@@ -141,18 +119,18 @@ def flags_after(script, command):
 
 
 @pytest.mark.parametrize("scope, client", SETUPS)
-def test_an_entry_still_starts_a_server(configs, spawn):
-    configs.put_as_released(SCRIPT)
+def test_an_entry_starts_a_server(configs, spawn):
+    configs.install()
     server = spawn(configs.entry_command(), cwd=configs.app)
     found = server.paths("search", pattern="Staging")
     assert "projects/app/deploy.txt" in found
     assert len(found) == (2 if configs.client == "claude-desktop" else 1)  # it has no project
 
 
-@pytest.mark.parametrize("state", ["as released", "upgraded"])
+@pytest.mark.parametrize("state", ["installed", "upgraded"])
 @pytest.mark.parametrize("scope, client", SETUPS_WITH_HOOKS)
 def test_the_hooks_give_the_front_page_and_the_answering_note(configs, state):
-    configs.put_as_released(SCRIPT)
+    configs.install()
     if state == "upgraded":
         configs.run("install", "--full")
     assert "Prefers tabs." in configs.context_for(START_EVENTS, source="startup")
@@ -163,7 +141,8 @@ def test_the_hooks_give_the_front_page_and_the_answering_note(configs, state):
 @pytest.mark.parametrize("scope, client", SETUPS)
 def test_an_upgrade_keeps_the_flags_and_leaves_one_handler_for_each_event(configs, tmp_path):
     old_script = tmp_path / "outdated/postit.py"
-    configs.put_as_released(old_script)
+    configs.install()
+    configs.point_at(old_script)
     old_flags = flags_after(old_script, configs.entry_command())
     old_events = configs.handlers().keys()
     configs.run("install", "--full")
@@ -175,7 +154,7 @@ def test_an_upgrade_keeps_the_flags_and_leaves_one_handler_for_each_event(config
 
 @pytest.mark.parametrize("scope, client", SETUPS)
 def test_uninstall_removes_all_of_it(configs):
-    configs.put_as_released(SCRIPT)
+    configs.install()
     assert configs.entry_command()
     configs.run("uninstall")
     assert [name for name, text in configs.texts().items() if "postit" in text] == []

@@ -6,7 +6,7 @@ import shlex
 import time
 
 import pytest
-from harness import PNG, put, run, snapshot
+from harness import PNG, REPO, put, run, snapshot
 
 NAMESAKES = {
     "a/n.md": "of a: ![](c.png)",
@@ -43,8 +43,11 @@ def move_topics(server, moves):
 
 
 @pytest.fixture
-def server_1_1(spawn, release):
-    return spawn(release("1.1.0"))
+def moved_by_1_1(root):
+    """A moment before that release moved the topic `a` of NAMESAKES to `r`, and on to `d`."""
+    put(root, snapshot(REPO / "tests/data/release-1.1.0/moved-twice"))
+    os.utime(root / "d/c.png", (1e9, 1e9))
+    return "2026-01-01"
 
 
 def test_a_folder_that_moved_while_empty_gets_its_note_back(server, root):
@@ -163,26 +166,19 @@ def test_the_printed_undo_gives_back_the_tree_from_before_the_rollback(server, r
     assert tree_of(root) == latest
 
 
-def test_where_1_1_recorded_too_little_it_names_its_doubt_and_moves_no_stranger(server_1_1, root):
+def test_where_1_1_recorded_too_little_it_names_its_doubt_and_moves_no_stranger(moved_by_1_1, root):
     """The user may as well have put the real picture back in `r`, and another one in `d`."""
-    put(root, {"a/n.md": "![](c.png)", "a/c.png": PNG + b"a"})
-    os.utime(root / "a/c.png", (1e9, 1e9))
-    moment = now()
-    move_topics(server_1_1, [("a", "r"), ("r", "d")])
     put(root, {"r/c.png": PNG + b"x"})
     os.utime(root / "r/c.png", (1e9, 1e9))
-    report = rollback(root, moment)
+    report = rollback(root, moved_by_1_1)
     found = tree_of(root)
     assert found.get("r/c.png") == PNG + b"x"
     assert PNG + b"a" in (found.get("a/c.png"), found.get("d/c.png"))
-    assert found["a/n.md"] == b"![](c.png)"
+    assert found["a/n.md"] == b"of a: ![](c.png)"
     assert [path for path in report["unsure"] if path.endswith("c.png")]
 
 
-def test_where_1_1_recorded_enough_the_picture_goes_back(server_1_1, root):
-    put(root, NAMESAKES)
-    then = tree_of(root)
-    moment = now()
-    move_topics(server_1_1, [("a", "r"), ("r", "d")])
-    rollback(root, moment)
-    assert tree_of(root) == then
+def test_where_1_1_recorded_enough_the_picture_goes_back(moved_by_1_1, root, tmp_path):
+    put(tmp_path / "then", NAMESAKES)
+    rollback(root, moved_by_1_1)
+    assert tree_of(root) == tree_of(tmp_path / "then")

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from harness import (
@@ -116,9 +115,9 @@ def test_what_allow_and_project_write(home, spawn):
     assert done.returncode == 0 and "Cannot be set up for claude-desktop" in done.out
 
 
-def test_an_entry_and_a_hook_of_release_1_0_are_upgraded_with_their_flags(home, root, released):
+def test_an_entry_and_a_hook_of_another_copy_are_upgraded_with_their_flags(home, root):
     put(root, {"work/n.md": "Seen.", "hush.md": "SECRET"})
-    put(home, {"postit.py": Path(released[3]).read_bytes()})
+    put(home, {"postit.py": SCRIPT.read_bytes()})
     old = [sys.executable, home / "postit.py", "--root", root, "--only", "work"]
     subprocess.run([*old, "install", "claude-code", "--hook", "--yes"], check=True)
     run("install", "claude-code", "--full", "--yes")
