@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from harness import Server, command_line
+from harness import LocalServer, StdioServer, command_line, posix_only
 
 CONFIG_VARIABLES = (
     "XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "LOCALAPPDATA",
@@ -24,6 +24,12 @@ def home(tmp_path, monkeypatch):
     return home
 
 
+@pytest.fixture(autouse=True)
+def working_folder(tmp_path, monkeypatch):
+    """No test runs in the checkout, which postit would take for its project."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture
 def root(tmp_path):
     root = tmp_path / "notes"
@@ -36,7 +42,7 @@ def spawn():
     """Starts processes, and ends them after the test."""
     started = []
 
-    def spawn(command, kind=Server, **options):
+    def spawn(command, kind=StdioServer, **options):
         started.append(kind(command, **options))
         return started[-1]
 
@@ -46,14 +52,40 @@ def spawn():
 
 
 @pytest.fixture
-def serve(spawn, root):
-    def serve(*flags, root=root, prelude=None, entry="main", **options):
-        flags = [*(["--root", root] if root else []), *flags]
-        return spawn(command_line(*flags, prelude=prelude, entry=entry), **options)
+def serve(root):
+    """Opens a server in this process, with the command line's flags."""
+
+    def serve(*flags, root=root, cwd=None):
+        return LocalServer("--root", root, *flags, cwd=cwd)
 
     return serve
 
 
 @pytest.fixture
+def serve_process(spawn, root):
+    """Starts a real server on stdio. With `root=None`, it gets no --root."""
+
+    def serve_process(*flags, root=root, prelude=None, entry="main", **options):
+        flags = [*(["--root", root] if root else []), *flags]
+        return spawn(command_line(*flags, prelude=prelude, entry=entry), **options)
+
+    return serve_process
+
+
+@pytest.fixture
 def server(serve):
     return serve()
+
+
+@pytest.fixture
+def stdio(serve_process):
+    return serve_process()
+
+
+@pytest.fixture(params=[
+    pytest.param(6, id="short"),
+    pytest.param(1, id="full", marks=[pytest.mark.slow, posix_only("quick system calls")]),
+])  # fmt: skip
+def thinning(request):
+    """What a long loop is divided by. The test runs twice: short, and whole in the slow tier."""
+    return request.param

@@ -1,20 +1,26 @@
 """Drives real postit processes: a server over its pipe, or one shell command."""
 
+import argparse
 import base64
+import contextlib
+import io
 import json
 import os
 import queue
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
+
+import postit
 
 REPO = Path(__file__).resolve().parent.parent
 SCRIPT = REPO / "postit.py"
 WINDOWS = sys.platform == "win32"
-THINNING = 6 if WINDOWS else 1  # of long loops, as Wine makes each system call slow
 PATIENCE = 120  # seconds; only ends a hung test
 META = "io.modelcontextprotocol/"
 MODERN = {f"{META}protocolVersion": "2026-07-28", f"{META}clientCapabilities": {}}
@@ -24,6 +30,11 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 
 def posix_only(lacking):
     return pytest.mark.skipif(WINDOWS, reason=f"Windows lacks {lacking}")
+
+
+def slow_except(cases, *quick):
+    """Cases for `parametrize`, of which only these few are in the quick tier."""
+    return [pytest.param(case, marks=[] if case in quick else pytest.mark.slow) for case in cases]
 
 
 def command_line(*args, prelude=None, entry="main"):
@@ -43,8 +54,8 @@ def command_line(*args, prelude=None, entry="main"):
     return [sys.executable, *isolation, "-S", "-c", "\n".join(lines), *map(str, args)]
 
 
-def run(*args, stdin=b"", env=None, cwd=None, prelude=None):
-    """One shell command. `out` and `err` are its output as text."""
+def run_process(*args, stdin=b"", env=None, cwd=None, prelude=None):
+    """One shell command, in a real process. `out` and `err` are its output as text."""
     done = subprocess.run(
         command_line(*args, prelude=prelude),
         input=stdin,
@@ -53,10 +64,61 @@ def run(*args, stdin=b"", env=None, cwd=None, prelude=None):
         cwd=cwd,
         timeout=PATIENCE,
     )
+    return with_text(done)
+
+
+def run(*args, stdin=b"", env=None, cwd=None):
+    """As `run_process`, but through `postit.main` in this process. It cannot start a server."""
+    words = list(map(str, args))
+    stdout = captured_stream()
+    stderr = captured_stream()
+    with (
+        reading_from(stdin),
+        working_in(cwd),
+        mock.patch.dict(os.environ, env) if env else contextlib.nullcontext(),
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+    ):
+        status = postit.main(words)
+    printed = stdout.buffer.getvalue(), stderr.buffer.getvalue()
+    return with_text(subprocess.CompletedProcess(words, status, *printed))
+
+
+def with_text(done):
     done.out = done.stdout.decode()
     done.err = done.stderr.decode(errors="replace")
     assert "Traceback" not in done.err, done.err
     return done
+
+
+def captured_stream():
+    return io.TextIOWrapper(
+        io.BytesIO(), "utf-8", errors="backslashreplace", newline="", write_through=True
+    )
+
+
+@contextlib.contextmanager
+def reading_from(data):
+    """Put these bytes behind file descriptor 0, which postit reads in place of `sys.stdin`."""
+    usual = os.dup(0)
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.write(data)
+            file.seek(0)
+            os.dup2(file.fileno(), 0)
+            yield
+    finally:
+        os.dup2(usual, 0)
+        os.close(usual)
+
+
+@contextlib.contextmanager
+def working_in(folder):
+    """Change the working folder for a while. None leaves it as it is."""
+    with pytest.MonkeyPatch.context() as patch:
+        if folder:
+            patch.chdir(folder)
+        yield
 
 
 def request(method, params=None, id=1):
@@ -77,12 +139,18 @@ def put(root, files):
 
 
 def snapshot(root, own_files=True):
-    """Every file's bytes, and None for every folder."""
-    return {
-        path.relative_to(root).as_posix(): None if path.is_dir() else path.read_bytes()
-        for path in root.rglob("*")
-        if not path.is_symlink() and (own_files or ".postit" not in path.parts)
-    }
+    """Every file's bytes, and None for every folder. `own_files` are those in `.postit`."""
+    found = {}
+    for path in root.iterdir() if root.is_dir() else []:
+        if path.is_symlink() or (path.name == ".postit" and not own_files):
+            continue
+        if path.is_dir():
+            inside = snapshot(path, own_files)
+            found[path.name] = None
+            found.update({f"{path.name}/{name}": data for name, data in inside.items()})
+        else:
+            found[path.name] = path.read_bytes()
+    return found
 
 
 def logs(root):
@@ -133,6 +201,33 @@ class Calls:
         return [tool["name"] for tool in self.rpc("tools/list")["result"]["tools"]]
 
 
+def keywords_for(flags):
+    """A server's flags, as the keywords of `Postit`."""
+    parser = argparse.ArgumentParser(argument_default=argparse.SUPPRESS, allow_abbrev=False)
+    for name in "--root", "--project":
+        parser.add_argument(name)
+    for name in "--repo-notes", "--only", "--suffixes", "--tools", "--attach-from":
+        parser.add_argument(name, action="append")
+    for name in "--read-only", "--dotted-names":
+        parser.add_argument(name, action="store_true")
+    parser.add_argument("--max-chars", type=int)
+    return vars(parser.parse_args(map(str, flags)))
+
+
+class LocalServer(Calls):
+    """A server in this process. Each message goes through JSON, as on a pipe."""
+
+    def __init__(self, *flags, cwd=None):
+        self.cwd = cwd
+        with working_in(cwd):
+            self.memory = postit.Postit(**keywords_for(flags))
+
+    def ask(self, message):
+        with working_in(self.cwd):
+            reply = self.memory.handle(json.loads(json.dumps(message)))
+        return json.loads(json.dumps(reply, allow_nan=False))
+
+
 class Process:
     """A running postit, with its output read in the background."""
 
@@ -176,7 +271,9 @@ class Process:
         return b"".join(iter(lambda: self.stderr.get(timeout=PATIENCE), b"")).decode()
 
 
-class Server(Process, Calls):
+class StdioServer(Process, Calls):
+    """A real server, over its pipe."""
+
     def send(self, message):
         data = message if isinstance(message, bytes) else json.dumps(message).encode() + b"\n"
         self.process.stdin.write(data)

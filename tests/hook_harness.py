@@ -1,4 +1,4 @@
-"""Plays a coding agent: it sends events to real `postit hook` processes, and reads the replies."""
+"""Plays a coding agent: it sends events to `postit hook`, and reads the replies."""
 
 import json
 import os
@@ -50,7 +50,8 @@ class Agent:
         self.session_id = session_id
         self.client = client
 
-    def send(self, event, *flags, **options):
+    def send(self, event, *flags, run=run, **options):
+        """With `run=run_process`, the event goes through a real pipe."""
         fields = {"session_id": self.session_id, "cwd": str(self.folder), **event}
         words = ["--root", self.root, "--project", "auto", "--client", self.client, *flags]
         done = run("hook", *words, stdin=json.dumps(fields).encode(), **options)

@@ -23,7 +23,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import harness
-from harness import Server, command_line, put, tool_call
+from harness import StdioServer, command_line, put, tool_call
 
 NAMES = [f"n{number}" for number in range(12)]
 JOURNALS = [f"journal{number}" for number in range(4)]  # only ever appended to
@@ -37,7 +37,7 @@ OUTSIDE_WRITERS = {  # shell commands that save the line $text in n.md
 
 
 def start(root):
-    server = Server(command_line("--root", root, "--log", "off"))
+    server = StdioServer(command_line("--root", root, "--log", "off"))
     server.rpc("ping")
     return server
 
@@ -110,7 +110,7 @@ def run(root, processes, operations):
             *pool.map(lambda seed: work(root, seed, operations), range(processes))
         )
     acknowledged = list(itertools.chain(*done))
-    findings = json.loads(harness.run("--root", root, "doctor", "--json").out)["findings"]
+    findings = json.loads(harness.run_process("--root", root, "doctor", "--json").out)["findings"]
     return {
         "acknowledged": len(acknowledged),
         "kills": sum(kills),

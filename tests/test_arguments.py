@@ -31,8 +31,8 @@ def test_a_failure_carries_its_code_in_both_forms(server):
     assert value["isError"] and value["structuredContent"]["result"]["code"] == "not_found"
 
 
-def test_dotted_names_are_listed_on_request_and_give_text_when_called_as_listed(serve):
-    server = serve("--dotted-names")
+def test_dotted_names_are_listed_on_request_and_give_text_when_called_as_listed(serve_process):
+    server = serve_process("--dotted-names")
     assert {"postit.read_section", "topic.create"} < set(server.tool_names())
     assert "postit.brief" in server.rpc("initialize")["result"]["instructions"]
     assert "structuredContent" not in server.result("postit.create", name="n", body="x")

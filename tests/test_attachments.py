@@ -4,7 +4,7 @@ import base64
 import hashlib
 
 import pytest
-from harness import PNG, posix_only, put, run, snapshot
+from harness import PNG, posix_only, put, run, run_process, snapshot
 
 
 @pytest.fixture
@@ -106,5 +106,5 @@ def test_purge_spares_attachments_while_some_folder_cannot_be_read(server, root)
         "    return real(folder)\n"
         "postit.scanned = scanned"
     )
-    assert run("--root", root, "purge", "t/n", prelude=prelude).returncode == 0
+    assert run_process("--root", root, "purge", "t/n", prelude=prelude).returncode == 0
     assert list(snapshot(root / "attachments").values()) == [PNG]

@@ -9,7 +9,7 @@ import sys
 import zipfile
 
 import pytest
-from harness import command_line, logs, posix_only, run, snapshot, versions_of
+from harness import command_line, logs, posix_only, run, run_process, snapshot, versions_of
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 PEAK = (  # in KB, on stderr
@@ -30,6 +30,7 @@ def grow_log(server, root, megabytes):
             log.write(json.dumps({**fields, "size": len(text), "text": text}).encode() + b"\n")
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_big_log_is_exported_imported_and_pruned_in_little_memory(server, root, tmp_path):
     """BIG_LOG_MB=1000 runs it at full size."""
@@ -39,7 +40,7 @@ def test_a_big_log_is_exported_imported_and_pruned_in_little_memory(server, root
     copy = tmp_path / "copy"
 
     def lightly(folder, *words):
-        done = run("--root", folder, *words, prelude=PEAK)
+        done = run_process("--root", folder, *words, prelude=PEAK)
         assert done.returncode == 0 and int(done.err) < 70_000, (words, done.err)
 
     lightly(root, "export", archive)
@@ -64,14 +65,16 @@ def test_a_prune_on_a_full_disk_loses_nothing_and_has_a_way_out(server, root):
         "postit.stage = lambda folder, chunks, *rest: real(folder, limited(chunks), *rest)"
     )
     before = snapshot(root)
-    done = run("--root", root, "prune", "--keep", 5, prelude=full)
+    done = run_process("--root", root, "prune", "--keep", 5, prelude=full)
     assert done.returncode == 1 and "--keep 1" in done.err and snapshot(root) == before
-    assert run("--root", root, "prune", "--keep", 1, prelude=full).returncode == 0
+    assert run_process("--root", root, "prune", "--keep", 1, prelude=full).returncode == 0
     assert len(server.value("history", name="n")) == 1
 
 
-def test_prune_by_age(serve, server, root):
-    past = serve(prelude="import time\nnow = time.time_ns\ntime.time_ns = lambda: now() - 10**16")
+def test_prune_by_age(serve_process, server, root):
+    past = serve_process(
+        prelude="import time\nnow = time.time_ns\ntime.time_ns = lambda: now() - 10**16"
+    )
     for name in "stale", "busy", "gone", "just-gone":
         past.value("create", name=name, body="1")
         past.value("overwrite", name=name, content="2")
@@ -88,12 +91,12 @@ def test_prune_by_age(serve, server, root):
     assert server.code("history", name="gone") == "not_found"
 
 
-def test_a_log_beyond_what_is_kept_in_memory_reads_the_same(serve, server):
+def test_a_log_beyond_what_is_kept_in_memory_reads_the_same(serve_process, server):
     server.value("create", name="a", body="0")
     for number, (old, new) in enumerate(["ab", "ba"] * 3):
         server.value("append", name=old, content=number)
         server.value("rename", name=old, new_name=new)
-    frugal = serve(prelude="postit.Lineage.SHARED_RECORDS = 2")
+    frugal = serve_process(prelude="postit.Lineage.SHARED_RECORDS = 2")
     assert (
         versions_of(frugal, "a") == versions_of(server, "a") and len(versions_of(server, "a")) == 13
     )
@@ -109,7 +112,7 @@ def test_the_doctor_reads_each_record_of_a_damaged_log_once(server, root):
         "postit.parse_record = lambda *arguments: calls.append(1) or parse(*arguments)\n"
         "atexit.register(lambda: print(len(calls), file=sys.stderr))"
     )
-    done = run("--root", root, "doctor", prelude=counting)
+    done = run_process("--root", root, "doctor", prelude=counting)
     assert "201 damaged records" in done.out and int(done.err) == 201
 
 

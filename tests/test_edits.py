@@ -135,10 +135,10 @@ def test_a_stale_version_is_a_conflict(server, root):
     assert server.value("overwrite", name="n", content="x", if_version=version)["body"] == "x"
 
 
-def test_a_one_line_fix_takes_one_call_and_a_short_reply(server, root):
+def test_a_one_line_fix_takes_one_call_and_a_short_reply(stdio, root):
     put(root, {"n.md": "filler text\n" * 1700 + "port 5432\n"})
-    server.send(tool_call("postit_edit", name="n", old="5432", new="6543"))
-    assert len(server.stdout.get()) < 600
+    stdio.send(tool_call("postit_edit", name="n", old="5432", new="6543"))
+    assert len(stdio.stdout.get()) < 600
     assert (root / "n.md").read_bytes().endswith(b"filler text\nport 6543\n")
 
 
@@ -212,7 +212,7 @@ def test_broken_front_matter_is_text(server, root):
     assert len(server.value("ls")["items"]) == 2
 
 
-def test_one_bad_file_spoils_nothing(serve, root):
+def test_one_bad_file_spoils_nothing(serve_process, root):
     put(
         root,
         {"a.md": "word", "evicted.md": "word", "c.md": "word", "huge.md": b"word " * (4 << 20)},
@@ -224,7 +224,7 @@ def test_one_bad_file_spoils_nothing(serve, root):
         "    return real(path, *rest)\n"
         "os.open = flaky"
     )
-    server = serve(prelude=prelude)
+    server = serve_process(prelude=prelude)
     assert (
         server.paths("search", pattern="word") == server.paths("recall", query="word") == ["a", "c"]
     )

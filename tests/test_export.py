@@ -1,7 +1,7 @@
 """An export is consistent while writes go on, and says when it is not whole."""
 
 import pytest
-from harness import PATIENCE, Process, command_line, put, run
+from harness import PATIENCE, Process, command_line, put, run, run_process
 
 
 def test_an_export_that_lacks_a_note_exits_1(root, tmp_path):
@@ -14,9 +14,9 @@ def test_an_export_that_lacks_a_note_exits_1(root, tmp_path):
 
 @pytest.mark.parametrize("pause, expected", [("_add", ["a"]), ("_copy_notes", ["b"])])
 def test_writes_go_on_during_an_export_which_stays_consistent(
-    serve, spawn, root, tmp_path, pause, expected
+    serve, serve_process, spawn, root, tmp_path, pause, expected
 ):
-    server = serve(prelude="postit.LOCK_SECONDS = 1")
+    server = serve_process(prelude="postit.LOCK_SECONDS = 1")
     server.value("create", name="a", body="1")
     prelude = (
         f"real, calls = postit.Export.{pause}, []\n"
@@ -50,5 +50,5 @@ def test_a_log_that_is_replaced_during_an_export_fails_it(server, root, tmp_path
         "    real(self, *arguments)\n"
         "postit.Export._add = add"
     )
-    done = run("--root", root, "export", tmp_path / "e.zip", prelude=prelude)
+    done = run_process("--root", root, "export", tmp_path / "e.zip", prelude=prelude)
     assert done.returncode == 1 and "pruned" in done.out

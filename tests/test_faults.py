@@ -4,7 +4,7 @@ import itertools
 import shutil
 
 import pytest
-from harness import PNG, REPO, THINNING, logs, put, snapshot, tool_call
+from harness import PNG, REPO, logs, put, snapshot, tool_call
 
 WRITES = {
     "create": ("postit.create", {"name": "new/deep/m", "body": "fresh", "parents": True}),
@@ -49,9 +49,11 @@ def assert_nothing_is_lost(server, root, before):
 
 @pytest.mark.parametrize("mode", ["fail", "crash"])
 @pytest.mark.parametrize("kind", WRITES)
-def test_a_fault_at_any_call_loses_nothing(serve, root, tmp_path, kind, mode):
+def test_a_fault_at_any_call_loses_nothing(
+    serve, serve_process, root, tmp_path, kind, mode, thinning
+):
     put(tmp_path, {"in/p.png": PNG})
-    flags = "--tools", "notes,kv", "--attach-from", tmp_path / "in", "--log", "off"
+    flags = "--tools", "notes,kv", "--attach-from", tmp_path / "in"
     prelude = f"sys.path.append({str(REPO / 'tests')!r})\nimport faults"
     tool, arguments = WRITES[kind]
     healthy = serve(*flags)
@@ -65,8 +67,8 @@ def test_a_fault_at_any_call_loses_nothing(serve, root, tmp_path, kind, mode):
     new = notes(root)
     reset(root, start)
     before = snapshot(root)
-    for count in itertools.count(1, THINNING):
-        faulty = faulty or serve(*flags, prelude=prelude)
+    for count in itertools.count(1, thinning):
+        faulty = faulty or serve_process(*flags, "--log", "off", prelude=prelude)
         try:
             reply = faulty.ask(tool_call(tool, id=f"{mode} {count}", **arguments))
         except EOFError:
@@ -95,20 +97,21 @@ def failing(call, error, times="float('inf')"):
     )
 
 
-def test_a_file_held_open_is_retried_and_then_reported(serve, server, root):
+@pytest.mark.slow
+def test_a_file_held_open_is_retried_and_then_reported(serve_process, server, root):
     server.value("create", name="n", body="old")
     denied = "PermissionError(13, 'Access is denied')"
     before = snapshot(root)
     assert (
-        serve(prelude=failing("replace", denied)).code("overwrite", name="n", content="x")
+        serve_process(prelude=failing("replace", denied)).code("overwrite", name="n", content="x")
         == "io_error"
     )
     assert snapshot(root) == before
-    serve(prelude=failing("replace", denied, 2)).value("overwrite", name="n", content="new")
+    serve_process(prelude=failing("replace", denied, 2)).value("overwrite", name="n", content="new")
     assert (root / "n.md").read_bytes() == b"new"
 
 
-def test_a_disk_without_links_modes_or_folder_sync(serve, root):
+def test_a_disk_without_links_modes_or_folder_sync(serve_process, root):
     prelude = (
         "import stat\n"
         "def refuse(*args, **keywords): raise OSError(1, 'Operation not permitted')\n"
@@ -116,28 +119,28 @@ def test_a_disk_without_links_modes_or_folder_sync(serve, root):
         "sync = os.fsync\n"
         "os.fsync = lambda fd: refuse() if stat.S_ISDIR(os.fstat(fd).st_mode) else sync(fd)"
     )
-    server = serve(prelude=prelude)
+    server = serve_process(prelude=prelude)
     server.value("create", name="t/n", body="a", parents=True)
     server.value("append", name="t/n", content="b")
     server.value("rename", name="t/n", new_dir="/")
     assert (root / "n.md").read_bytes() == b"a\nb"
 
 
-def test_a_topic_on_another_mount(serve, server, root):
+def test_a_topic_on_another_mount(serve_process, server, root):
     server.value("create", name="t/n", body="a", parents=True)
-    serve(prelude=failing("replace", "OSError(errno.EXDEV, 'Cross-device')", 1)).value(
+    serve_process(prelude=failing("replace", "OSError(errno.EXDEV, 'Cross-device')", 1)).value(
         "append", name="t/n", content="b"
     )
     assert snapshot(root / "t") == {"n.md": b"a\nb"} and not list(root.rglob("*.tmp"))
 
 
-def test_a_hand_edit_during_a_write_is_not_buried(serve, server, root):
+def test_a_hand_edit_during_a_write_is_not_buried(serve_process, server, root):
     server.value("create", name="n", body="old")
     history = logs(root)[0].read_bytes()
     prelude = (
         "from pathlib import Path\n"
         f"os.utime = lambda *a, **k: Path({str(root / 'n.md')!r}).write_bytes(b'saved just now')"
     )
-    assert serve(prelude=prelude).code("overwrite", name="n", content="new") == "conflict"
+    assert serve_process(prelude=prelude).code("overwrite", name="n", content="new") == "conflict"
     assert (root / "n.md").read_bytes() == b"saved just now"
     assert logs(root)[0].read_bytes() == history

@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from harness import THINNING, put, snapshot
+from harness import put, snapshot
 
 import postit
 
@@ -62,11 +62,11 @@ def change_something(rng, root):
 
 
 @pytest.mark.parametrize("way", WAYS if sys.platform == "linux" else ["sweeps"])
-def test_each_answer_is_that_of_a_fresh_process(serve, root, way):
+def test_each_answer_is_that_of_a_fresh_process(serve_process, root, way, thinning):
     rng = random.Random(7)
-    server = serve("--log", "off", prelude=WAYS[way])
+    server = serve_process("--log", "off", prelude=WAYS[way])
     put(root, {"n1.md": "alpha"})
-    for _ in range(250 // THINNING):
+    for _ in range(250 // thinning):
         for _ in range(rng.randint(1, 3)):
             change_something(rng, root)
         for tool, arguments in rng.sample(CALLS, 2):
@@ -75,9 +75,11 @@ def test_each_answer_is_that_of_a_fresh_process(serve, root, way):
 
 
 @linux_only
-def test_notices_spare_the_sweep_until_they_overflow_or_a_minute_passes(serve, root, tmp_path):
+def test_notices_spare_the_sweep_until_they_overflow_or_a_minute_passes(
+    serve_process, root, tmp_path
+):
     def watching(prelude=""):
-        server = serve(prelude=NOTICES + prelude)
+        server = serve_process(prelude=NOTICES + prelude)
         assert server.paths("recent") == server.paths("recent")
         return server
 
@@ -109,10 +111,10 @@ def with_stat(fields):
 
 @linux_only
 @pytest.mark.parametrize("field", ["st_size", "st_mtime_ns", "st_ctime_ns", "st_ino"])
-def test_each_part_of_the_signature_is_enough_alone(serve, root, tmp_path, field):
+def test_each_part_of_the_signature_is_enough_alone(serve_process, root, tmp_path, field):
     put(root, {"n.md": "old"})
     time.sleep(0.1)  # so that what is read is trusted
-    server = serve(prelude=with_stat([field]))
+    server = serve_process(prelude=with_stat([field]))
     assert server.paths("search", pattern="old") == ["n"]
     put(tmp_path, {"saving": "newer"})
     (tmp_path / "saving").replace(root / "n.md")
@@ -162,7 +164,7 @@ EVEN_SECOND = 1_700_000_000 * 10**9
     ],
 )
 def test_a_note_read_within_a_tick_of_its_change_is_read_again(
-    serve, root, stamp, elapsed, expected
+    serve_process, root, stamp, elapsed, expected
 ):
     """Both texts have one size, inode and time, so `stat` cannot tell them apart.
 
@@ -170,7 +172,7 @@ def test_a_note_read_within_a_tick_of_its_change_is_read_again(
     that nothing else gives the change away: without that, the other cases could not fail.
     """
     put(root, {"n.md": "old"})
-    server = serve(prelude=f"STAMP = {stamp}\nELAPSED = {elapsed}\n{STOPPED_CLOCKS}")
+    server = serve_process(prelude=f"STAMP = {stamp}\nELAPSED = {elapsed}\n{STOPPED_CLOCKS}")
 
     def found_line():
         [hit] = server.value("search", pattern="old|new")

@@ -5,7 +5,7 @@ import os
 import random
 
 import pytest
-from harness import MODERN, THINNING, logs, put, request, snapshot, tool_call
+from harness import MODERN, logs, put, request, run, snapshot, tool_call
 
 import postit
 
@@ -40,26 +40,26 @@ def assert_answered(reply):
     assert "A fault in postit" not in json.dumps(reply)
 
 
-def test_framing(server):
+def test_framing(stdio, thinning):
     rng = random.Random(1)
     seeds = [
         tool_call("postit_read", name="n"),
         request("resources/read", {"uri": "postit://note/n", "_meta": MODERN}),
         [request("completion/complete", {"ref": {"name": "resume"}, "argument": {"name": "dir"}})],
     ]
-    for _ in range(500 * ROUNDS // THINNING):
-        server.send(mutated(rng, json.dumps(rng.choice(seeds)).encode()) + b"\n")
-        server.send(request("ping", id="alive"))
-        replies = list(iter(server.receive, {"jsonrpc": "2.0", "id": "alive", "result": {}}))
+    for _ in range(500 * ROUNDS // thinning):
+        stdio.send(mutated(rng, json.dumps(rng.choice(seeds)).encode()) + b"\n")
+        stdio.send(request("ping", id="alive"))
+        replies = list(iter(stdio.receive, {"jsonrpc": "2.0", "id": "alive", "result": {}}))
         assert len(replies) <= 1
         for reply in replies:
             for one in reply if isinstance(reply, list) else [reply]:
                 assert_answered(one)
 
 
-def test_arguments(serve, root, tmp_path):
+def test_arguments(serve, root, tmp_path, thinning):
     rng = random.Random(2)
-    server = serve("--tools", "notes,kv", "--attach-from", root, "--log", "off")
+    server = serve("--tools", "notes,kv", "--attach-from", root)
     methods = [
         "initialize",
         "resources/list",
@@ -68,7 +68,7 @@ def test_arguments(serve, root, tmp_path):
         "completion/complete",
     ]
     keys = ["uri", "cursor", "name", "arguments", "ref", "argument", "_meta", "protocolVersion"]
-    for _ in range(1500 * ROUNDS // THINNING):
+    for _ in range(1500 * ROUNDS // thinning):
         put(root, {"n.md": "## A\nn", "t/n.md": ""})
         tool = rng.choice(list(postit.TOOLS.values()))
         names = [name for name in tool.arguments if name in tool.required or rng.random() < 0.3]
@@ -84,10 +84,10 @@ def test_arguments(serve, root, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["home", "notes"]
 
 
-def test_markdown_and_front_matter(serve, root):
+def test_markdown_and_front_matter(serve, root, thinning):
     rng = random.Random(3)
-    server = serve("--log", "off")
-    for _ in range(250 * ROUNDS // THINNING):
+    server = serve()
+    for _ in range(250 * ROUNDS // thinning):
         text = rng.choice(["x", "---\n"]) + "".join(rng.choices(MARKDOWN, k=40))
         put(root, {"n.md": text})
         outline = server.value("ls", name="n")["note_mode"]
@@ -113,7 +113,7 @@ def test_markdown_and_front_matter(serve, root):
 
 def test_an_edit_of_any_bytes_keeps_the_rest_or_is_refused(serve, root):
     rng = random.Random(5)
-    server = serve("--log", "off")
+    server = serve()
     pieces = [
         b"a",
         b"\n",
@@ -136,16 +136,15 @@ def test_an_edit_of_any_bytes_keeps_the_rest_or_is_refused(serve, root):
     assert refusals < 60 * ROUNDS
 
 
-def test_an_import_takes_what_it_can_and_nothing_twice(root, tmp_path, capsys):
+def test_an_import_takes_what_it_can_and_nothing_twice(root, tmp_path, thinning):
     def report():
-        status = postit.main(["--root", str(root), "import", str(source), "--json", "--into", into])
-        printed = capsys.readouterr().out
-        assert status == 0 or not printed
-        return json.loads(printed or "{}")
+        done = run("--root", root, "import", source, "--json", "--into", into)
+        assert done.returncode == 0 or not done.out
+        return json.loads(done.out or "{}")
 
     rng = random.Random(7)
     source = tmp_path / "memory.jsonl"
-    for number in range(40 * ROUNDS // THINNING):
+    for number in range(40 * ROUNDS // thinning):
         into = f"t{number}"
         names = [rng.choice(VALUES + MARKDOWN) for _ in range(4)]
         items = [
@@ -159,14 +158,14 @@ def test_an_import_takes_what_it_can_and_nothing_twice(root, tmp_path, capsys):
     assert sorted(os.listdir(tmp_path)) == ["home", "memory.jsonl", "notes"]
 
 
-def test_history(serve, root):
+def test_history(serve, root, thinning):
     rng = random.Random(4)
-    server = serve("--log", "off")
+    server = serve()
     notes = [server.value("create", name="m", body="one")]
     notes += [server.value("append", name="m", content=text) for text in ("two", "é")]
     server.value("rename", name="m", new_name="n")
     sound = {log: log.read_bytes() for log in logs(root)}
-    for _ in range(150 * ROUNDS // THINNING):
+    for _ in range(150 * ROUNDS // thinning):
         for log, data in sound.items():
             log.write_bytes(mutated(rng, data) if rng.random() < 0.7 else data)
         put(root, {"n.md": notes[-1]["body"]})
@@ -202,10 +201,10 @@ def random_json(rng, depth=0):
     }, f"{{{body}{rng.choice(['', ',']) if body else ''}{gap()}}}"
 
 
-def test_json_configs():
+def test_json_configs(thinning):
     rng = random.Random(5)
     client = postit.CLIENTS["cursor"]
-    for _ in range(400 * ROUNDS // THINNING):
+    for _ in range(400 * ROUNDS // thinning):
         value, text = random_json(rng)
         servers = value.get("mcpServers", {})
         if not isinstance(servers, dict):
@@ -233,10 +232,10 @@ def test_json_configs():
         ),
     ],
 )
-def test_a_damaged_config_is_refused_or_edited_soundly(client, sound):
+def test_a_damaged_config_is_refused_or_edited_soundly(client, sound, thinning):
     rng = random.Random(6)
     edited = 0
-    for _ in range(600 * ROUNDS // THINNING):
+    for _ in range(600 * ROUNDS // thinning):
         text = postit.decode(mutated(rng, sound.encode()))
         try:
             once = postit.with_entry(postit.CLIENTS[client], ["python", "postit.py"], text)

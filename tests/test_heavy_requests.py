@@ -8,7 +8,7 @@ from harness import put, request, snapshot, tool_call
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 
 
-def test_a_ping_and_a_cancellation_are_heard_during_a_slow_call(serve, root, tmp_path):
+def test_a_ping_and_a_cancellation_are_heard_during_a_slow_call(serve_process, root, tmp_path):
     put(root, {"a.md": "", "b.md": "", "c.md": ""})
     prelude = (
         "import time\n"
@@ -17,7 +17,7 @@ def test_a_ping_and_a_cancellation_are_heard_during_a_slow_call(serve, root, tmp
         "    return []\n"
         "postit.search_notes = slow"
     )
-    server = serve(prelude=prelude)
+    server = serve_process(prelude=prelude)
     server.send(tool_call("postit_search", id="slow", pattern="x"))
     server.send(tool_call("postit_delete", id="a", name="a"))
     server.send([tool_call("postit_delete", id=name, name=name) for name in "bc"])
@@ -32,10 +32,11 @@ def test_a_ping_and_a_cancellation_are_heard_during_a_slow_call(serve, root, tmp
     assert snapshot(root, own_files=False) == {"a.md": b"", "b.md": b""}
 
 
+@pytest.mark.slow
 @linux_only
-def test_a_big_batch_is_answered_in_little_memory(serve, root):
+def test_a_big_batch_is_answered_in_little_memory(serve_process, root):
     put(root, {"n.md": "x" * 1_000_000})
-    server = serve(
+    server = serve_process(
         prelude="import resource\nresource.setrlimit(resource.RLIMIT_AS, (250 << 20,) * 2)"
     )
     replies = server.ask([tool_call("postit.read", id=id, name="n") for id in range(150)])

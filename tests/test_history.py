@@ -112,6 +112,7 @@ def test_the_latest_changes_of_all_notes(server):
     assert actions(server, dir="t1", limit=99) == expected[::2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("heading", [None, "Log"])
 def test_an_append_costs_about_its_own_size(server, root, heading):
     server.text("create", name="n", body="## Log\n## Rest\n" + "0123456789\n" * 18_200)
@@ -132,10 +133,10 @@ atexit.register(lambda: print(sum(sizes), file=sys.stderr))
 """
 
 
-def test_a_long_history_is_read_only_as_far_as_needed(serve, server, root):
+def test_a_long_history_is_read_only_as_far_as_needed(serve_process, server, root):
     for number in range(60):
         server.text("topic_write", dir="/", description=f"{number}\n" + "x" * 50_000)
-    counting = serve("--log", "off", prelude=COUNT_READS)
+    counting = serve_process("--log", "off", prelude=COUNT_READS)
     assert len(counting.value("history", name="TOPIC", limit=2)) == 2
     assert counting.value("restore", name="TOPIC")["body"].startswith("58\n")
     assert 100_000 < int(counting.finish()) < logs(root)[0].stat().st_size // 3
@@ -147,10 +148,10 @@ postit.parse_record = lambda line, log, end: (os.truncate(log, 9), parse(line, l
 """
 
 
-def test_a_log_that_shrinks_while_it_is_read_is_not_called_damaged(serve, server):
+def test_a_log_that_shrinks_while_it_is_read_is_not_called_damaged(serve_process, server):
     server.value("create", name="n", body="x" * 9000)
     server.value("append", name="n", content="y")
-    assert serve(prelude=PRUNE_MIDWAY).code("history", name="n") == "conflict"
+    assert serve_process(prelude=PRUNE_MIDWAY).code("history", name="n") == "conflict"
 
 
 def test_damage_is_reported_once_history_is_read_back_to_it(server, root):
@@ -239,8 +240,8 @@ def test_a_deleted_note_with_a_doubled_suffix_revives(server, root):
     assert snapshot(root, own_files=False) == {"x.md.md": b"doubled", "x.md": b"plain"}
 
 
-def test_order_survives_a_clock_that_goes_back(serve):
-    serve(prelude="import time\ntime.time_ns = lambda: 4 * 10**18").value(
+def test_order_survives_a_clock_that_goes_back(serve, serve_process):
+    serve_process(prelude="import time\ntime.time_ns = lambda: 4 * 10**18").value(
         "create", name="n", body="1"
     )
     server = serve()

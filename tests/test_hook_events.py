@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import START, context_from, posix_only, put, run
+from harness import START, context_from, posix_only, put, run, run_process
 from hook_harness import (
     DEPLOY,
     LINKER_ERROR,
@@ -86,12 +86,13 @@ def test_a_failed_command_brings_its_note_and_one_that_succeeded_reads_none(shap
     agent = Agent(root, client=shape.__name__.replace("_", "-"))
     command = {"tool_input": {"command": "make"}}
     event = {**shape(1, tmp_path), **command}
-    reply = json.loads(agent.send(event).out)
+    reply = json.loads(agent.send(event, run=run_process).out)
     text = reply["hookSpecificOutput"]["additionalContext"]
     assert pointed_to(text) == [LINKER] and "-lz" in text
     assert reply["hookSpecificOutput"]["hookEventName"] == event["hook_event_name"]
     assert reply.keys() <= {"hookSpecificOutput", "additionalContext"}  # and so asks for no turn
-    assert agent.send({**shape(0, tmp_path), **command}, prelude=TELL_OF_READS).out == ""
+    success = {**shape(0, tmp_path), **command}
+    assert agent.send(success, run=run_process, prelude=TELL_OF_READS).out == ""
 
 
 def test_codex_gets_nothing_where_its_transcript_does_not_tell(root, tmp_path):
@@ -155,7 +156,7 @@ def test_from_a_folder_that_was_removed_come_the_shared_notes(root, tmp_path):
     put(tmp_path, {"gone": None})
     words = ["hook", "--root", root, "--project", "auto", "--client", "claude-code"]
     stdin = json.dumps(START).encode()
-    done = run(*words, stdin=stdin, cwd=tmp_path / "gone", prelude="os.rmdir(os.getcwd())")
+    done = run_process(*words, stdin=stdin, cwd=tmp_path / "gone", prelude="os.rmdir(os.getcwd())")
     assert RULE in context_from(done) and "/filler0" in indexed(context_from(done))
 
 

@@ -2,10 +2,12 @@
 
 import json
 
+import pytest
 from bench_quality import hook_figures
 from harness import REPO, posix_only
 
 
+@pytest.mark.slow
 @posix_only("quick process starts")
 def test_the_hooks_name_the_right_notes_in_few_characters(tmp_path):
     data = json.loads((REPO / "tests/data/coding-notes.json").read_bytes())

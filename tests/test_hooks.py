@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import START, context_from, put, repository, run, snapshot
+from harness import START, context_from, put, repository, run, run_process, snapshot
 
 import postit
 
@@ -155,6 +155,6 @@ def test_whatever_is_wrong_it_exits_0_and_prints_nothing(root, tmp_path):
         (start, ["hook", "--max-chars", "many"]),
         (start, ["hook", "--root", tmp_path / "none"]),
     ]:
-        done = run("--root", root, *words, stdin=stdin)
+        done = run_process("--root", root, *words, stdin=stdin)
         assert (done.returncode, done.out) == (0, ""), words
     assert not (tmp_path / "none").exists()

@@ -17,7 +17,7 @@ from harness import (
     posix_only,
     put,
     request,
-    run,
+    run_process,
     tool_call,
 )
 
@@ -176,7 +176,7 @@ def test_a_token_covers_all_but_the_health_check(start, tmp_path, source):
 
 
 def test_an_open_address_needs_a_token_or_consent(start, root):
-    refused = run("--root", root, "--host", "0.0.0.0", "--port", 0, prelude=BIND_LOOPBACK)
+    refused = run_process("--root", root, "--host", "0.0.0.0", "--port", 0, prelude=BIND_LOOPBACK)
     assert refused.returncode == 2
     assert all(way in refused.err for way in ("POSTIT_TOKEN", "127.0.0.1", "--allow-open-lan"))
     web = start("--host", "0.0.0.0", "--allow-open-lan", prelude=BIND_LOOPBACK)
@@ -188,13 +188,14 @@ def test_an_open_address_needs_a_token_or_consent(start, root):
     )
 
 
+@pytest.mark.slow
 def test_a_taken_port_says_who_has_it(start, root):
-    second = run("--root", root, "--port", start().address[1])
+    second = run_process("--root", root, "--port", start().address[1])
     assert (
         second.returncode == 1 and "already running" in second.err and second.err.count("\n") == 1
     )
     with socket.create_server(("127.0.0.1", 0)) as other:
-        third = run("--root", root, "--port", other.getsockname()[1])
+        third = run_process("--root", root, "--port", other.getsockname()[1])
     assert third.returncode == 1 and "another program" in third.err
 
 
@@ -256,6 +257,7 @@ def test_too_many_connections(start):
     assert web.status() == 200
 
 
+@pytest.mark.slow
 def test_a_slow_client_and_a_runaway_regex_hold_up_nobody(start, root):
     put(root, {"n.md": "a" * 40 + "!"})
     web = start("--log", "off", prelude="postit.REGEX_SECONDS = 8")
@@ -299,9 +301,10 @@ def test_status_shows_counts_and_nothing_of_any_note(start):
     assert not re.search(rb"hush|<script|src=|href=|url\(", body + page)
 
 
-def test_32_clients_and_a_stdio_server_lose_nothing(start, server, root):
+@pytest.mark.slow
+def test_32_clients_and_a_stdio_server_lose_nothing(start, stdio, root):
     def work(number):
-        client = Client(*web.address) if number else server
+        client = Client(*web.address) if number else stdio
         for line in range(10):
             client.text("append", name="n", content=f"{number}-{line}\n")
             assert client.paths(

@@ -6,7 +6,7 @@ import sys
 import zipfile
 
 import pytest
-from harness import PNG, put, run, snapshot
+from harness import PNG, put, run, run_process, snapshot
 
 GRAPH = [
     {
@@ -112,7 +112,9 @@ def test_one_bad_name_in_an_archive_stops_nothing(root, tmp_path):
 def test_a_name_that_the_locale_cannot_spell_gets_a_clear_error(root, tmp_path):
     put(tmp_path, {"memory.jsonl": json.dumps({"type": "entity", "name": "Zoë"})})
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    done = run("--root", root, "import", tmp_path / "memory.jsonl", env=ascii_only, prelude="")
+    done = run_process(
+        "--root", root, "import", tmp_path / "memory.jsonl", env=ascii_only, prelude=""
+    )
     assert done.returncode == 1 and "Use a UTF-8 locale" in done.err
     assert snapshot(root, own_files=False) == {}
 

@@ -17,8 +17,9 @@ from harness import (
     context_from,
     posix_only,
     put,
-    run,
     run_handler,
+    run_process,
+    slow_except,
     snapshot,
 )
 
@@ -60,22 +61,24 @@ def command_in(file, key):
     return entry["command"] if key == "mcp" else [entry["command"], *entry["args"]]
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("client", slow_except(CLIENTS, "claude-code", "codex", "opencode"))
 def test_each_entry_starts_a_working_server(client, home, tmp_path, spawn):
     user_file, project_file, key = CLIENTS[client]
-    assert run("install", client, "--yes", "--root", "my nötes", cwd=tmp_path).returncode == 0
+    assert (
+        run_process("install", client, "--yes", "--root", "my nötes", cwd=tmp_path).returncode == 0
+    )
     command = command_in(home / user_file, key)
     assert command[SCRIPT_AT:] == [str(SCRIPT), "--root", str(tmp_path / "my nötes")]
     spawn(command, cwd=home).value("create", name="n", body="x")
     assert (tmp_path / "my nötes/n.md").read_bytes() == b"x"
     before = snapshot(home)
-    again = run("install", client, "--json", "--root", "my nötes", cwd=tmp_path)
+    again = run_process("install", client, "--json", "--root", "my nötes", cwd=tmp_path)
     assert json.loads(again.out)["changed"] is False and snapshot(home) == before
-    found = [found["client"] for found in json.loads(run("install", "--json").out)]
+    found = [found["client"] for found in json.loads(run_process("install", "--json").out)]
     assert found == (["vscode", "copilot"] if client == "vscode" else [client])
-    run("uninstall", client, "--yes")
+    run_process("uninstall", client, "--yes")
     assert b"postit" not in (home / user_file).read_bytes()
-    local = run("install", client, "--scope", "project", "-y", cwd=tmp_path)
+    local = run_process("install", client, "--scope", "project", "-y", cwd=tmp_path)
     if project_file:
         assert command_in(tmp_path / project_file, key) == command[: SCRIPT_AT + 1]
     else:
@@ -101,20 +104,20 @@ def test_each_entry_starts_a_working_server(client, home, tmp_path, spawn):
 def test_all_else_in_a_config_stays(home, client, config):
     file = home / CLIENTS[client][0]
     put(home, {CLIENTS[client][0]: config})
-    report = json.loads(run("install", client, "--yes", "--json").out)
+    report = json.loads(run_process("install", client, "--yes", "--json").out)
     changed = iter(file.read_bytes())
     assert all(byte in changed for byte in config.encode()) and b"postit.py" in file.read_bytes()
     assert [(home / backup).read_bytes() for backup in report["backups"]] == [config.encode()]
-    assert run("install", client, "--yes", "--read-only").returncode == 0
+    assert run_process("install", client, "--yes", "--read-only").returncode == 0
     assert file.read_bytes().count(b"--read-only") == file.read_bytes().count(b"postit.py") == 1
-    run("uninstall", client, "--yes")
+    run_process("uninstall", client, "--yes")
     assert file.read_bytes() == config.encode()
 
 
 def test_an_update_keeps_the_entrys_other_keys_and_turns_variables_into_flags(home):
     entry = {"command": "python3", "args": ["/old/postit.py"], "env": {"A": "1"}}
     put(home, {".cursor/mcp.json": json.dumps({"mcpServers": {"postit": entry}})})
-    run("install", "cursor", "--yes", env={"POSTIT_ONLY": "a,b"})
+    run_process("install", "cursor", "--yes", env={"POSTIT_ONLY": "a,b"})
     entry = json.loads((home / ".cursor/mcp.json").read_bytes())["mcpServers"]["postit"]
     assert (entry["args"][SCRIPT_AT:], entry["env"]) == (["--only", "a", "--only", "b"], {"A": "1"})
 
@@ -138,28 +141,31 @@ def test_an_update_keeps_the_entrys_other_keys_and_turns_variables_into_flags(ho
 def test_what_cannot_be_edited_safely_is_left_alone(home, client, config):
     put(home, {CLIENTS[client][0]: config})
     before = snapshot(home)
-    done = run("install", client, "--yes")
+    done = run_process("install", client, "--yes")
     assert done.returncode == 1 and "left alone" in done.err and "postit.py" in done.err
-    assert run("uninstall", client, "--yes").returncode == 1
+    assert run_process("uninstall", client, "--yes").returncode == 1
     assert snapshot(home) == before
 
 
 def test_a_bare_repeat_keeps_the_flags_and_new_flags_replace_them(home):
-    run("install", "claude-code", "--yes", "--only", "a")
-    again = run("install", "claude-code", "--yes", "--hook", env={"POSTIT_ONLY": "b"})
+    run_process("install", "claude-code", "--yes", "--only", "a")
+    again = run_process("install", "claude-code", "--yes", "--hook", env={"POSTIT_ONLY": "b"})
     assert "Kept flags: --only a" in again.out
     assert command_in(home / ".claude.json", "mcpServers")[SCRIPT_AT + 1 :] == ["--only", "a"]
     assert b"hook --only a" in re.sub(
         rb'",\s+"', b" ", (home / ".claude/settings.json").read_bytes()
     )
-    run("install", "claude-code", "--yes", env={"POSTIT_LOG": "off"})
+    run_process("install", "claude-code", "--yes", env={"POSTIT_LOG": "off"})
     assert command_in(home / ".claude.json", "mcpServers")[SCRIPT_AT + 1 :] == [
         "--only",
         "a",
         "--log",
         "off",
     ]
-    assert "Replaced flags: --only a" in run("install", "claude-code", "--yes", "--read-only").out
+    assert (
+        "Replaced flags: --only a"
+        in run_process("install", "claude-code", "--yes", "--read-only").out
+    )
     assert command_in(home / ".claude.json", "mcpServers")[SCRIPT_AT + 1 :] == ["--read-only"]
 
 
@@ -180,32 +186,34 @@ def test_a_bare_repeat_keeps_the_flags_and_new_flags_replace_them(home):
 )
 def test_comments_among_the_arguments_stay(home, client, config):
     put(home, {CLIENTS[client][0]: config})
-    report = json.loads(run("install", client, "--yes", "--json", "--read-only").out)
+    report = json.loads(run_process("install", client, "--yes", "--json", "--read-only").out)
     assert report["earlier_flags"] == ["--root", "/n"]
     assert (home / CLIENTS[client][0]).read_bytes().count(b" mine\n") == 2
-    assert json.loads(run("install", client, "--json").out)["earlier_flags"] == ["--read-only"]
+    assert json.loads(run_process("install", client, "--json").out)["earlier_flags"] == [
+        "--read-only"
+    ]
 
 
 def test_the_output_names_each_file_and_what_stays(home):
-    shown = run("install", "claude-code", "--full", "--dry-run").out
+    shown = run_process("install", "claude-code", "--full", "--dry-run").out
     settings = home / ".claude/settings.json"
     assert f"In {home / '.claude.json'}:\n{{" in shown and f"In {settings}:\n{{" in shown
-    run("install", "claude-code", "--full", "--yes")
-    said = run("uninstall", "claude-code", "--yes").out
+    run_process("install", "claude-code", "--full", "--yes")
+    said = run_process("uninstall", "claude-code", "--yes").out
     assert f"Removed {settings}, which held nothing else.\n" in said
     assert said.endswith("Your notes stay where they are.\n")
 
 
 def test_nothing_is_written_without_consent(home):
-    assert run("install", "cursor").returncode == 2
-    assert "postit.py" in run("install", "cursor", "--dry-run").out
+    assert run_process("install", "cursor").returncode == 2
+    assert "postit.py" in run_process("install", "cursor", "--dry-run").out
     for words in (
         ["emacs"],
         ["claude-code", "--hook", "--tools", "kv"],
         ["cursor", "--port", "1"],
         ["cursor", "--tools", "x"],
     ):
-        assert run("install", *words, "--yes").returncode == 2
+        assert run_process("install", *words, "--yes").returncode == 2
     assert snapshot(home) == {}
 
 
@@ -233,7 +241,7 @@ def test_a_linked_config_stays_linked_and_keeps_its_mode(home):
     put(home, {"dotfiles/claude.json": "{}"})
     (home / "dotfiles/claude.json").chmod(0o640)
     (home / ".claude.json").symlink_to(home / "dotfiles/claude.json")
-    run("install", "claude-code", "--yes")
+    run_process("install", "claude-code", "--yes")
     assert (home / ".claude.json").is_symlink() and b"postit" in (
         home / ".claude.json"
     ).read_bytes()
@@ -245,12 +253,12 @@ def test_the_start_hook_shows_the_brief(home, root):
     settings = home / ".claude/settings.json"
     put(home, {".claude/settings.json": json.dumps(theirs, indent=2)})
     put(root, {"TOPIC.md": "Prefers tabs."})
-    run("install", "claude-code", "--hook", "--yes")
-    run("install", "claude-code", "--yes", "--root", root)
+    run_process("install", "claude-code", "--hook", "--yes")
+    run_process("install", "claude-code", "--yes", "--root", root)
     kept, ours = json.loads(settings.read_bytes())["hooks"]["SessionStart"]
     assert [kept] == theirs["hooks"]["SessionStart"]
     assert "Prefers tabs." in context_from(run_handler(ours["hooks"][0], START))
-    run("uninstall", "claude-code", "--yes")
+    run_process("uninstall", "claude-code", "--yes")
     assert settings.read_text() == json.dumps(theirs, indent=2)
 
 
@@ -269,7 +277,7 @@ def test_a_hook_that_a_person_wrote_is_left_alone(home, command):
     theirs = json.dumps({"hooks": {"SessionStart": [{"hooks": [{"command": command}]}]}})
     put(home, {".claude/settings.json": theirs})
     for verb in "install", "uninstall":
-        assert run(verb, "claude-code", "--yes").returncode == 0
+        assert run_process(verb, "claude-code", "--yes").returncode == 0
         assert (home / ".claude/settings.json").read_text() == theirs
 
 
@@ -282,6 +290,6 @@ def test_the_hook_reads_the_root_that_the_server_does(home, settings):
     config = {"mcpServers": {"postit": {"command": "postit", **settings}}}
     put(home, {".claude.json": json.dumps(config), "my notes/TOPIC.md": "Prefers tabs."})
     for _ in range(2):
-        run("install", "claude-code", "--hook", "--yes")
+        run_process("install", "claude-code", "--hook", "--yes")
     [group] = json.loads((home / ".claude/settings.json").read_bytes())["hooks"]["SessionStart"]
     assert "Prefers tabs." in context_from(run_handler(group["hooks"][0], START))

@@ -5,7 +5,7 @@ import stat
 import sys
 
 import pytest
-from harness import START, WINDOWS, posix_only, put, snapshot
+from harness import START, WINDOWS, posix_only, put, run_process, snapshot
 from hook_harness import (
     DEPLOY,
     LINKER_ERROR,
@@ -39,7 +39,8 @@ def cache(home):
 
 
 def test_a_note_comes_once_and_again_after_an_edit_compaction_or_clear(agent, root):
-    assert [bool(agent.asks(QUESTION)) for _ in range(3)] == [True, False, False]
+    heard = [agent.hears(prompt(QUESTION), run=run_process) for _ in range(3)]
+    assert list(map(bool, heard)) == [True, False, False]
     put(root, {f"{DEPLOY}.md": "Staging listens on port 7654."})
     assert "7654" in agent.asks(QUESTION)
     for source, comes_again in ("resume", False), ("compact", True), ("clear", True):

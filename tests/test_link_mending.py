@@ -1,7 +1,7 @@
 """Links in moves that are cut short, that go into a project, or that meet Serena's style."""
 
 import pytest
-from harness import put, run, snapshot
+from harness import put, run, run_process, snapshot
 
 KILLED = 9
 KILL_ONCE_CHANGED = """
@@ -19,7 +19,7 @@ def test_a_repeated_move_mends_no_link_twice_though_a_note_has_changed(server, r
     put(root, {f"work/{name}.md": "[up](../index.md)\n" for name in "abc"})
     move = "--root", root, "topic-move", "work", "old/job"
     kill = KILL_ONCE_CHANGED.format(file=str(root / f"work/{last_mended}.md"), status=KILLED)
-    assert run(*move, prelude=kill).returncode == KILLED
+    assert run_process(*move, prelude=kill).returncode == KILLED
     topic = "work" if (root / "work/a.md").exists() else "old/job"
     server.value("append", name=f"{topic}/a", content="more\n")
     assert run(*move).returncode == 0

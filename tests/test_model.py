@@ -4,7 +4,7 @@ import hashlib
 import random
 
 import pytest
-from harness import THINNING, put, snapshot
+from harness import put, snapshot
 
 PATHS = ["a", "b", "c", "t/a", "t/d"]
 PIECES = ["x", "y\n", "é東\n", "\n", "long line " * 20]
@@ -67,13 +67,13 @@ class Model:
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-def test_random_operations_match_the_model_and_every_version_restores(serve, root, seed):
+def test_random_operations_match_the_model_and_every_version_restores(serve, root, seed, thinning):
     rng = random.Random(seed)
     model = Model()
-    servers = [serve("--log", "off") for _ in "12"]
+    servers = [serve() for _ in "12"]
     (root / "t").mkdir()
     tools = ["create", "append", "append", "overwrite", "edit", "rename", "delete", "restore"]
-    for _ in range(1200 // THINNING):
+    for _ in range(1200 // thinning):
         path = rng.choice(PATHS)
         other = rng.choice(PATHS)
         text = "".join(rng.choices(PIECES, k=2))

@@ -16,8 +16,8 @@ from harness import (
     posix_only,
     put,
     repository,
-    run,
     run_handler,
+    run_process,
     snapshot,
 )
 from hook_harness import LINKER_ERROR, NOTES, QUESTION, RULE, prompt
@@ -76,7 +76,7 @@ def shop(root, tmp_path):
 
 
 def install(client, *flags, **options):
-    done = run("install", client, "--yes", *flags, **options)
+    done = run_process("install", client, "--yes", *flags, **options)
     assert done.returncode == 0, done.err
     return done.out
 
@@ -94,7 +94,7 @@ def configs(folder):
 
 
 def wiring(cwd=None):
-    found = json.loads(run("doctor", "--json", cwd=cwd).out)["clients"]
+    found = json.loads(run_process("doctor", "--json", cwd=cwd).out)["clients"]
     return {(one["client"], one["scope"]): one for one in found}
 
 
@@ -120,7 +120,7 @@ def test_a_full_install_starts_and_uninstall_gives_the_bytes_back(
     assert snapshot(home) == before
     states = wiring()[client, "user"]["states"]
     assert states == dict.fromkeys(["entry", "hook", "recall-hook"], "starts")
-    run("uninstall", client, "--yes")
+    run_process("uninstall", client, "--yes")
     left = configs(home)
     assert [left[file] for file in files] == [theirs] * len(files)
     assert not [name for name, data in left.items() if b"postit" in data]
@@ -210,7 +210,7 @@ def test_the_doctor_sees_copilots_hooks_in_a_project(root, shop):
 def test_uninstalling_copilot_from_a_project_spares_claude_code_or_says_so(root, shop):
     for client in "claude-code", "copilot":
         install(client, "--full", "--scope", "project", "--root", root, cwd=shop)
-    done = run("uninstall", "copilot", "--scope", "project", "--yes", cwd=shop)
+    done = run_process("uninstall", "copilot", "--scope", "project", "--yes", cwd=shop)
     is_kept = b"postit" in configs(shop).get(".mcp.json", b"")
     assert is_kept or re.search("(?i)claude.code", done.out)
 
@@ -241,7 +241,7 @@ def test_a_launcher_of_another_shape_is_known_upgraded_and_removed(home, root):
     put(home, old)
     found = wiring()["claude-code", "user"]
     assert found["states"]["entry"] == found["states"]["hook"] == "starts"
-    run("uninstall", "claude-code", "--yes")
+    run_process("uninstall", "claude-code", "--yes")
     assert not [name for name, data in configs(home).items() if b"postit" in data]
     put(home, old)
     install("claude-code")
@@ -271,8 +271,8 @@ def test_a_projects_hook_from_windows_blocks_no_prompt_in_sh(client, shop, tmp_p
 def test_a_plugin_that_postit_did_not_write_is_left_alone(home):
     put(home, {PLUGIN: "export const Mine = async () => ({})\n"})
     before = snapshot(home)
-    assert run("install", "opencode", "--full", "--yes").returncode == 1
-    assert run("uninstall", "opencode", "--yes").returncode == 0
+    assert run_process("install", "opencode", "--full", "--yes").returncode == 1
+    assert run_process("uninstall", "opencode", "--yes").returncode == 0
     assert snapshot(home) == before
 
 

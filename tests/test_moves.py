@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from harness import PNG, REPO, THINNING, put, run, snapshot, tool_call, versions_of
+from harness import PNG, REPO, put, run, run_process, snapshot, tool_call, versions_of
 
 VAULT = {
     "work/TOPIC.md": "Day job",
@@ -111,10 +111,10 @@ def test_a_move_from_outside_leaves_another_projects_links_alone(server, root):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs leases, and a disk that minds case")
-def test_a_commit_that_fails_late_gives_each_note_its_own_text_back(serve, root):
+def test_a_commit_that_fails_late_gives_each_note_its_own_text_back(serve_process, root):
     put(root, {"t/A.md": "upper", "t/a.md": "lower", "t/z.md": "held"})
     before = notes(root)
-    server = serve(prelude="postit.WRITER_SECONDS = 0.01")
+    server = serve_process(prelude="postit.WRITER_SECONDS = 0.01")
     with open(root / "t/z.md", "ab"):
         assert server.code("topic_delete", dir="t", recursive=True) == "conflict"
     assert notes(root) == before
@@ -192,16 +192,18 @@ def test_deleting_a_topic_leaves_what_history_cannot_hold(server, root):
 
 
 @pytest.mark.parametrize("mode", ["fail", "crash"])
-def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(serve, server, root, mode):
+def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(
+    serve_process, server, root, mode, thinning
+):
     put(root, VAULT)
     server.value("append", name="budget", content="")
     put(root, VAULT)
     start = snapshot(root)
     faulty = None
     whole = {*notes(root).values(), *MOVED.values()}
-    for count in itertools.count(1, THINNING * (1 if mode == "crash" else 7)):
+    for count in itertools.count(1, thinning * (1 if mode == "crash" else 7)):
         reset(root, start)
-        faulty = faulty or serve("--log", "off", prelude=FAULTS)
+        faulty = faulty or serve_process("--log", "off", prelude=FAULTS)
         try:
             reply = faulty.ask(
                 tool_call("topic.move", id=f"{mode} {count}", dir="work", new_dir="old/job")
@@ -220,7 +222,9 @@ def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(serve, serve
 
 
 @pytest.mark.parametrize("mode", ["fail", "crash"])
-def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(server, root, mode):
+def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(
+    server, root, mode, thinning
+):
     put(root, VAULT)
     moment = server.value("create", name="mark", body="")["mtime"] + 1e-5
     before = notes(root)
@@ -229,11 +233,11 @@ def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(server, 
     server.value("create", name="new", body="x")
     start = snapshot(root)
     words = "--root", root, "rollback", f"{moment:.6f}"
-    for count in itertools.count(1, THINNING * (2 if mode == "crash" else 23)):
+    for count in itertools.count(1, thinning * (2 if mode == "crash" else 23)):
         reset(root, start)
         arm = f"faults.plan.update(mode={mode!r}, left={count})"
         tell = "import atexit\natexit.register(lambda: faults.plan['left'] > 0 and os._exit(77))"
-        if run(*words, prelude=f"{FAULTS}\n{tell}\n{arm}").returncode == 77:
+        if run_process(*words, prelude=f"{FAULTS}\n{tell}\n{arm}").returncode == 77:
             break
         run(*words)
         assert {k: v for k, v in notes(root).items() if v} == {

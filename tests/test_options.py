@@ -6,7 +6,7 @@ import json
 import re
 
 import pytest
-from harness import PNG, put, request, run, snapshot
+from harness import PNG, put, request, run_process, snapshot
 
 import postit
 
@@ -35,11 +35,11 @@ def usual_arguments(tool):
 
 
 @pytest.fixture
-def everything(serve, root, tmp_path):
+def everything(serve_process, root, tmp_path):
     """Flags that switch every tool on, over a root with secrets all around the topic `mine`."""
     put(tmp_path, {"in/p.png": PNG})
     flags = "--tools", "notes,kv", "--attach-from", tmp_path / "in"
-    owner = serve(*flags)
+    owner = serve_process(*flags)
     assert set(owner.tool_names()) == set(postit.TOOLS)
     for name in "other/hush", "other/n", "other/origin", "hush", "mine-too/hush", "inbox/hush":
         owner.value("create", name=name, body="## Head\nword SECRET #tag [[mine/n]]", parents=True)
@@ -54,12 +54,12 @@ def everything(serve, root, tmp_path):
     return flags
 
 
-def test_read_only_holds_for_every_tool(serve, root, everything):
+def test_read_only_holds_for_every_tool(serve_process, root, everything):
     def state():
         return snapshot(root), [path.stat().st_mtime_ns for path in sorted(root.rglob("*"))]
 
     before = state()
-    server = serve(*everything, env={"POSTIT_READ_ONLY": "1"})
+    server = serve_process(*everything, env={"POSTIT_READ_ONLY": "1"})
     listed = server.rpc("tools/list")["result"]["tools"]
     assert all(tool["annotations"]["readOnlyHint"] for tool in listed)
     for tool in postit.TOOLS.values():
@@ -70,12 +70,12 @@ def test_read_only_holds_for_every_tool(serve, root, everything):
             else:
                 assert reply["error"]["code"] == -32602
     for words in ["create", "n", "x"], ["purge", "hush"], ["prune", "--keep", "1"]:
-        assert run("--root", root, "--read-only", *words).returncode == 1
+        assert run_process("--root", root, "--read-only", *words).returncode == 1
     assert state() == before
 
 
-def test_read_only_makes_no_root(serve, tmp_path):
-    assert serve("--read-only", root=tmp_path / "none").value("recent") == []
+def test_read_only_makes_no_root(serve_process, tmp_path):
+    assert serve_process("--read-only", root=tmp_path / "none").value("recent") == []
     assert not (tmp_path / "none").exists()
 
 
@@ -100,7 +100,7 @@ def attempts(tool, versions):
 
 
 @pytest.mark.parametrize("only", ["mine", ""])
-def test_only_holds_for_every_tool(serve, server, root, everything, only):
+def test_only_holds_for_every_tool(serve_process, server, root, everything, only):
     def outside():
         files = snapshot(root, own_files=False).items()
         return {
@@ -117,7 +117,7 @@ def test_only_holds_for_every_tool(serve, server, root, everything, only):
     secret_picture = base64.b64encode(PNG + b"SECRET").decode()
     versions = [item["version"] for item in server.value("history", name="mine/n")]
     before = outside()
-    confined = serve(*everything, "--only", only)
+    confined = serve_process(*everything, "--only", only)
     start = snapshot(root)
     for tool in postit.TOOLS.values():
         for arguments, name in itertools.product(
@@ -136,14 +136,14 @@ def test_only_holds_for_every_tool(serve, server, root, everything, only):
     assert bool(confined.value("recent")) == bool(only)
 
 
-def test_only_takes_notes_and_deep_topics(serve, root):
+def test_only_takes_notes_and_deep_topics(serve_process, root):
     put(
         root,
         dict.fromkeys(
             ["a/TOPIC.md", "a/x.md", "a/b/y.md", "one.md", "two.md", "c.md", "c/z.md"], "t"
         ),
     )
-    server = serve(env={"POSTIT_ONLY": "A/b, one, c/"})
+    server = serve_process(env={"POSTIT_ONLY": "A/b, one, c/"})
     assert server.paths("search", pattern="t") == ["a/b/y", "c/z", "one"]
     assert server.value("ls")["items"][0]["topic_preview"] is None
     server.value("append", name="one", content="more")
@@ -151,20 +151,20 @@ def test_only_takes_notes_and_deep_topics(serve, root):
         "read", name="six"
     )
     assert server.code("rename", name="one", new_name="six") == "forbidden"
-    assert serve(env={"POSTIT_ONLY": ""}).value("ls")["items"] == []
+    assert serve_process(env={"POSTIT_ONLY": ""}).value("ls")["items"] == []
 
 
-def test_only_says_where_a_new_project_may_write(serve):
-    server = serve("--only", "shop")
+def test_only_says_where_a_new_project_may_write(serve_process):
+    server = serve_process("--only", "shop")
     notice = "confined to: shop."
     assert server.rpc("initialize")["result"]["instructions"].endswith(notice)
     assert server.text("brief").endswith(notice) and "front page" not in server.text("brief")
     assert server.error("create", name="deploy", body="").endswith(notice)
 
 
-def test_suffixes(serve, server, root):
+def test_suffixes(serve_process, server, root):
     put(root, {name: name for name in ("a.md", "a.txt", "a.txt.md", "b.markdown", "c.log")})
-    mixed = serve("--suffixes", "md,markdown,.TXT")
+    mixed = serve_process("--suffixes", "md,markdown,.TXT")
     names = [item["name"] for item in mixed.value("ls")["items"]]
     assert names == ["a", "a.txt", "a.txt.md", "b.markdown"]
     assert [mixed.value("read", name=name)["body"] for name in names] == ["a.md", *names[1:]]
@@ -176,8 +176,8 @@ def test_suffixes(serve, server, root):
     assert server.paths("search", pattern="") == ["a", "a.txt"]
 
 
-def test_core_is_small(serve):
-    server = serve("--tools", "core")
+def test_core_is_small(serve_process):
+    server = serve_process("--tools", "core")
     server.send(request("tools/list"))
     assert len(server.stdout.get()) < 4500
     assert {"postit_brief", "postit_recall", "postit_create"} < set(server.tool_names())
@@ -186,8 +186,8 @@ def test_core_is_small(serve):
 @pytest.mark.parametrize(
     "tools", ["core", "kv", "postit.brief,postit_create,postit_overwrite,postit_recall"]
 )
-def test_a_tool_left_out_cannot_be_called_and_is_never_mentioned(serve, root, tools):
-    server = serve("--tools", tools, "--max-chars", 500)
+def test_a_tool_left_out_cannot_be_called_and_is_never_mentioned(serve_process, root, tools):
+    server = serve_process("--tools", tools, "--max-chars", 500)
     on = server.tool_names()
     heard = [server.rpc("initialize"), server.rpc("tools/list")]
     heard += [
@@ -221,5 +221,5 @@ def test_a_tool_left_out_cannot_be_called_and_is_never_mentioned(serve, root, to
     ],
 )
 def test_a_bad_value_is_a_clear_error_at_start(home, flags, env, named):
-    done = run(*flags, env=env)
+    done = run_process(*flags, env=env)
     assert done.returncode == 2 and named in done.err and snapshot(home) == {}

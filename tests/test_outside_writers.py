@@ -12,18 +12,21 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs leases or
 
 
 @linux_only
-def test_a_note_that_is_held_open_keeps_both_texts(serve, server, root):
+def test_a_note_that_is_held_open_keeps_both_texts(serve_process, server, root):
     server.value("create", name="n", body="start\n")
     script = "(echo open >&2; sleep 0.6; echo hand) >> n.md"
     with subprocess.Popen(["sh", "-c", script], cwd=root, stderr=subprocess.PIPE) as shell:
         shell.stderr.readline()
-        serve(prelude="postit.WRITER_SECONDS = 60").value("append", name="n", content="agent\n")
+        serve_process(prelude="postit.WRITER_SECONDS = 60").value(
+            "append", name="n", content="agent\n"
+        )
     assert (root / "n.md").read_bytes() == b"start\nhand\nagent\n"
     with open(root / "n.md", "ab"):
-        impatient = serve(prelude="postit.WRITER_SECONDS = 0.01")
+        impatient = serve_process(prelude="postit.WRITER_SECONDS = 0.01")
         assert "is writing to" in impatient.error("delete", name="n")
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("style", stress.OUTSIDE_WRITERS)
 def test_a_racing_editor_loses_no_text(root, style):
@@ -32,7 +35,7 @@ def test_a_racing_editor_loses_no_text(root, style):
 
 @pytest.mark.parametrize("system", ["as it is", "with no exchange"])
 @pytest.mark.parametrize("then", ["pass", "os._exit(9)"])
-def test_text_written_in_the_last_moment_is_in_history(serve, server, root, system, then):
+def test_text_written_in_the_last_moment_is_in_history(serve_process, server, root, system, then):
     server.value("create", name="n", body="old")
     prelude = (
         "real = postit.replace_keeping\n"
@@ -43,7 +46,7 @@ def test_text_written_in_the_last_moment_is_in_history(serve, server, root, syst
         "postit.replace_keeping = late\n"
     )
     prelude += "postit.c_library = lambda: None" if system == "with no exchange" else ""
-    racing = serve(prelude=prelude)
+    racing = serve_process(prelude=prelude)
     if then == "pass":
         assert "same moment" in racing.text("overwrite", name="n", content="new")
     else:

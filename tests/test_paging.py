@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from harness import put
 
 FOOTER = re.compile(r"\n\[[^\n]*Continue: (\w+) (\{.*\})\]\Z")
@@ -24,6 +25,7 @@ def joined(server, tool, budget=20_000, **arguments):
     return "".join(page.partition("\n")[2] for page in pages(server, tool, budget, **arguments))
 
 
+@pytest.mark.slow
 def test_a_2_mb_note_with_a_500_kb_line(server, root):
     body = "línea\r\n" * 200_000 + "x" * 250_000 + "NEEDLE" + "y" * 250_000 + "\nend"
     put(root, {"n.md": body})
@@ -33,8 +35,8 @@ def test_a_2_mb_note_with_a_500_kb_line(server, root):
     assert "xNEEDLEy" in found and len(found) < 300
 
 
-def test_sections_lines_and_old_versions_continue(serve, root):
-    server = serve("--max-chars", 1000)
+def test_sections_lines_and_old_versions_continue(serve_process, root):
+    server = serve_process("--max-chars", 1000)
     body = "## A\n" + "row\n" * 900
     put(root, {"n.md": "intro\n" + body})
     assert joined(server, "postit_read_section", 1000, name="n", heading="A") == body

@@ -6,7 +6,16 @@ import re
 import subprocess
 import sys
 
-from harness import PATIENCE, SCRIPT, command_line, posix_only, put, request, run, tool_call
+from harness import (
+    PATIENCE,
+    SCRIPT,
+    command_line,
+    posix_only,
+    put,
+    request,
+    run_process,
+    tool_call,
+)
 
 PING = json.dumps(request("ping")).encode() + b"\n"
 
@@ -23,28 +32,28 @@ def test_the_file_serves_alone_in_an_empty_folder(spawn, tmp_path, home):
     assert os.listdir(tmp_path / "empty") == ["postit.py"]
 
 
-def test_the_root_is_never_a_surprise(serve, home, tmp_path):
-    defaults = {root_of(serve(root=None, cwd=cwd)) for cwd in (home, tmp_path)}
+def test_the_root_is_never_a_surprise(serve_process, home, tmp_path):
+    defaults = {root_of(serve_process(root=None, cwd=cwd)) for cwd in (home, tmp_path)}
     assert defaults == {str(home / ".agent-postit")}
     env = {"POSTIT_ROOT": "~/from/env"}
-    assert root_of(serve(root=None, env=env)) == str(home / "from/env")
-    assert root_of(serve(root="~/notes", env=env)) == str(home / "notes")
+    assert root_of(serve_process(root=None, env=env)) == str(home / "from/env")
+    assert root_of(serve_process(root="~/notes", env=env)) == str(home / "notes")
     assert (home / "from/env").is_dir()
 
 
-def test_host_and_port_variables_do_not_imply_http_and_a_flag_beats_its_variable(serve):
-    assert serve(env={"POSTIT_PORT": "1", "POSTIT_HOST": "localhost"}).tool_names()
-    assert serve("--transport", "stdio", env={"POSTIT_TRANSPORT": "http"}).tool_names()
+def test_host_and_port_variables_do_not_imply_http_and_a_flag_beats_its_variable(serve_process):
+    assert serve_process(env={"POSTIT_PORT": "1", "POSTIT_HOST": "localhost"}).tool_names()
+    assert serve_process("--transport", "stdio", env={"POSTIT_TRANSPORT": "http"}).tool_names()
 
 
 def test_version():
-    assert re.fullmatch(r"postit \d+\.\d+\.\d+\n", run("--version").out)
+    assert re.fullmatch(r"postit \d+\.\d+\.\d+\n", run_process("--version").out)
 
 
-def test_call_log(server):
-    server.value("create", name="n", body="SECRET", dir="t", parents=True)
-    server.code("search", pattern="SECRET(")
-    log = server.finish()
+def test_call_log(stdio):
+    stdio.value("create", name="n", body="SECRET", dir="t", parents=True)
+    stdio.code("search", pattern="SECRET(")
+    log = stdio.finish()
     assert "SECRET" not in log and " " not in log
     ok, failed = map(json.loads, log.splitlines())
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", ok.pop("ts"))
@@ -59,10 +68,10 @@ def test_call_log(server):
     assert (failed["outcome"], failed["error_code"]) == ("error", "invalid_argument")
 
 
-def test_log_to_a_file_nowhere_or_an_unwritable_place(serve, tmp_path):
+def test_log_to_a_file_nowhere_or_an_unwritable_place(serve_process, tmp_path):
     put(tmp_path, {"log": "earlier\n"})
     for target, complaints in (tmp_path / "log", 0), ("off", 0), (tmp_path / "no/log", 1):
-        server = serve(env={"POSTIT_LOG": str(target)})
+        server = serve_process(env={"POSTIT_LOG": str(target)})
         assert server.value("recent") == server.value("recent") == []
         assert len(server.finish().splitlines()) == complaints
     lines = (tmp_path / "log").read_text().splitlines()
@@ -82,16 +91,16 @@ def test_a_client_that_never_reads_stderr_is_still_served(root):
     assert done.stdout.count(b"\n") == 2000
 
 
-def test_an_unwritable_root_gives_errors_and_the_server_goes_on(serve, tmp_path):
+def test_an_unwritable_root_gives_errors_and_the_server_goes_on(serve_process, tmp_path):
     put(tmp_path, {"file": "x"})
-    server = serve(root=tmp_path / "file/notes")
+    server = serve_process(root=tmp_path / "file/notes")
     assert server.code("create", name="n", body="x") == "io_error"
     assert server.rpc("ping")["result"] == {}
     assert "cannot make the root" in server.finish()
 
 
-def test_a_code_page_does_not_touch_the_pipe(serve, root):
-    server = serve(prelude="", env={"PYTHONIOENCODING": "cp1252"})
+def test_a_code_page_does_not_touch_the_pipe(serve_process, root):
+    server = serve_process(prelude="", env={"PYTHONIOENCODING": "cp1252"})
     text = "Ðá 東京 🙂\u2028"
     server.ask(
         json.dumps(tool_call("postit_create", name="n", body=text), ensure_ascii=False).encode()
@@ -103,7 +112,7 @@ def test_a_code_page_does_not_touch_the_pipe(serve, root):
 
 def test_stdout_holds_only_replies_and_all_are_sent_before_exit(tmp_path):
     lines = [b"junk", json.dumps(tool_call("postit_read", name="x")).encode(), PING.strip()]
-    done = run("--root", tmp_path / "first-run", stdin=b"\n".join(lines))
+    done = run_process("--root", tmp_path / "first-run", stdin=b"\n".join(lines))
     assert [json.loads(line)["jsonrpc"] for line in done.stdout.splitlines()] == ["2.0"] * 3
     assert done.returncode == 0
 
@@ -130,15 +139,15 @@ def test_closing_stdout_ends_an_idle_server(root):
 
 
 @posix_only("SIGTERM")
-def test_sigterm_lets_a_write_finish(serve, root):
+def test_sigterm_lets_a_write_finish(serve_process, root):
     prelude = "sync = os.fsync\nos.fsync = lambda fd: (os.kill(os.getpid(), 15), sync(fd))"
-    server = serve("--log", "off", prelude=prelude)
+    server = serve_process("--log", "off", prelude=prelude)
     assert server.value("create", name="n", body="x")["body"] == "x"
     assert (server.process.wait(PATIENCE), server.finish()) == (0, "")
     assert (root / "n.md").read_bytes() == b"x"
 
 
-def test_the_handshake_reads_no_note_and_takes_no_lock(serve, root):
+def test_the_handshake_reads_no_note_and_takes_no_lock(serve_process, root):
     put(root, {f"t/{number}.md": "x" for number in range(200)})
     prelude = (
         "def watch(event, args):\n"
@@ -146,7 +155,7 @@ def test_the_handshake_reads_no_note_and_takes_no_lock(serve, root):
         "        os._exit(9)\n"
         "sys.addaudithook(watch)"
     )
-    server = serve(prelude=prelude)
+    server = serve_process(prelude=prelude)
     assert server.rpc("initialize")["result"] and len(server.tool_names()) == 23
     server.send(tool_call("postit_recent"))
     assert server.process.wait(PATIENCE) == 9
@@ -165,8 +174,8 @@ def test_on_a_terminal_it_says_what_it_waits_for(root):
     assert done.stdout == b""
 
 
-def test_the_agent_postit_command_keeps_that_tools_names(serve):
-    server = serve("--transport", "stdio", entry="agent_postit")
+def test_the_agent_postit_command_keeps_that_tools_names(serve_process):
+    server = serve_process("--transport", "stdio", entry="agent_postit")
     assert "postit.read" in server.tool_names()
     assert server.rpc("initialize")["result"]["serverInfo"]["name"] == "agent-postit"
     assert server.value("capabilities")["server_name"] == "agent-postit"

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import START, context_from, put, repository, run, snapshot
+from harness import START, context_from, put, repository, run, run_process, snapshot
 
 import postit
 
@@ -158,7 +158,7 @@ def test_gits_config_names_the_project_and_git_is_not_run(root, tmp_path):
     assert project_of(worktree_of(shop), root) == "projects/billing"
     for value, name in ("auto", "billing"), ("typed", "typed"):
         flags = ["--json", "--root", root, "--project", value]
-        done = run("brief", *flags, cwd=shop, prelude=REPORT_PROGRAMS)
+        done = run_process("brief", *flags, cwd=shop, prelude=REPORT_PROGRAMS)
         assert json.loads(done.out)["project"] == f"projects/{name}"
         assert "started a program" not in done.err
 

@@ -1,7 +1,7 @@
 """What comes with a prompt: pointers, quotations and reminders."""
 
 import pytest
-from harness import posix_only, put
+from harness import put
 from hook_harness import (
     DEPLOY,
     LINKER_ERROR,
@@ -107,7 +107,6 @@ def test_a_prompt_that_sounds_like_a_rule_brings_the_call_three_times_a_session(
     assert rule_arguments(Agent(root, "two").asks("Remember to lint"))
 
 
-@posix_only("quick process starts")
 def test_fifteen_prompts_with_nothing_saved_bring_a_reminder_and_thirty_a_note_again(root):
     put(root, NOTES)
     agent = Agent(root, "one")

@@ -72,7 +72,7 @@ def test_unknown_tool_prompt_and_cursor(server):
         assert server.ask(request(method, params))["error"]["code"] == -32602
 
 
-def test_bad_input_gets_one_error_and_the_server_goes_on(server):
+def test_bad_input_gets_one_error_and_the_server_goes_on(stdio):
     for line, code in [
         (b"{broken", -32700),
         (b'{"jsonrpc":"2.0","id":1,"method":"\xff"}', -32700),
@@ -85,24 +85,24 @@ def test_bad_input_gets_one_error_and_the_server_goes_on(server):
         (b'{"jsonrpc":"2.0","id":{},"method":"ping"}', -32600),
         (b"x" * (17 << 20), -32600),
     ]:
-        reply = server.ask(line + b"\n")
+        reply = stdio.ask(line + b"\n")
         assert (reply["jsonrpc"], reply["error"]["code"]) == ("2.0", code)
         assert "id" not in reply
-        assert server.ask(request("ping", id=0)) == {"jsonrpc": "2.0", "id": 0, "result": {}}
-    assert server.ask({"id": "a", "method": "ping"})["id"] == "a"
-    assert server.ask(request("ping", [1]))["error"]["code"] == -32602
+        assert stdio.ask(request("ping", id=0)) == {"jsonrpc": "2.0", "id": 0, "result": {}}
+    assert stdio.ask({"id": "a", "method": "ping"})["id"] == "a"
+    assert stdio.ask(request("ping", [1]))["error"]["code"] == -32602
 
 
 @pytest.mark.parametrize(
     "order", [["jsonrpc", "id", "method", "params"], ["params", "method", "id"]]
 )
-def test_an_oversized_request_is_answered_by_its_id(server, order):
+def test_an_oversized_request_is_answered_by_its_id(stdio, order):
     call = tool_call("postit_create", id=7, name="n", body="x" * (17 << 20))
-    reply = server.ask({key: call[key] for key in order})
+    reply = stdio.ask({key: call[key] for key in order})
     assert (reply["id"], reply["error"]["code"]) == (7, -32600)
 
 
-def test_notifications_responses_and_blank_lines_get_no_answer(server, root):
+def test_notifications_responses_and_blank_lines_get_no_answer(stdio, root):
     notification = tool_call("postit_create", name="n", body="x")
     del notification["id"]
     for message in (
@@ -111,23 +111,23 @@ def test_notifications_responses_and_blank_lines_get_no_answer(server, root):
         {"jsonrpc": "2.0", "id": 4, "result": {}},
         b" \r\n",
     ):
-        server.send(message)
+        stdio.send(message)
     marked = b"\xef\xbb\xbf" + json.dumps(request("ping", id="last")).encode() + b"\r\n"
-    assert server.ask(marked)["id"] == "last"
+    assert stdio.ask(marked)["id"] == "last"
     assert list(root.iterdir()) == []
 
 
-def test_batch(server):
-    replies = server.ask(
+def test_batch(stdio):
+    replies = stdio.ask(
         [request("ping", id=1), {"jsonrpc": "2.0", "method": "x"}, 3, request("x", id=2)]
     )
     assert [reply.get("id") for reply in replies] == [1, None, 2]
     assert [reply.get("error", {}).get("code") for reply in replies] == [None, -32600, -32601]
 
 
-def test_tool_list_is_small_and_portable(server):
-    server.send(request("tools/list"))
-    line = server.stdout.get()
+def test_tool_list_is_small_and_portable(stdio):
+    stdio.send(request("tools/list"))
+    line = stdio.stdout.get()
     tools = json.loads(line)["result"]["tools"]
     assert len(tools) == 23 and len(line) <= 13_000
     for tool in tools:

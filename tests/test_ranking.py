@@ -22,26 +22,26 @@ SIGNALS = {
 
 
 @pytest.mark.parametrize("signal", postit.SIGNAL_WEIGHTS)
-def test_each_signal_sets_a_better_note_apart(serve, server, root, signal):
+def test_each_signal_sets_a_better_note_apart(serve_process, server, root, signal):
     def lead(server):
         scores = {item["path"]: item["score"] for item in server.value("recall", query=query)}
         return scores["better"] - scores["worse"]
 
     query, worse, better = SIGNALS[signal]
     put(root, {"worse.md": worse, "better.md": better, **{f"{n}.md": FILL for n in range(9)}})
-    without = serve(prelude=f"postit.SIGNAL_WEIGHTS[{signal!r}] = 0")
+    without = serve_process(prelude=f"postit.SIGNAL_WEIGHTS[{signal!r}] = 0")
     assert lead(server) > max(lead(without), 0) + 0.02
 
 
-def test_length_alone_lowers_a_score(serve, root):
+def test_length_alone_lowers_a_score(serve_process, root):
     put(root, {"long.md": f"kiwi\n{FILL * 9}", "short.md": "kiwi"})
     others = "postit.SIGNAL_WEIGHTS.update(note=0, window=0, title=0, early=0, pairs=0)"
-    assert serve(prelude=others).paths("recall", query="kiwi") == ["short", "long"]
+    assert serve_process(prelude=others).paths("recall", query="kiwi") == ["short", "long"]
 
 
-def test_the_line_after_a_question_counts_for_more_than_another_neighbour(serve, root):
+def test_the_line_after_a_question_counts_for_more_than_another_neighbour(serve_process, root):
     put(root, {"n.md": f"The kiwi.\nRemark\n{FILL * 3}The kiwi?\nAnswer\n"})
-    [hit] = serve(prelude="postit.POOL_LINES = 3").value("recall", query="kiwi")
+    [hit] = serve_process(prelude="postit.POOL_LINES = 3").value("recall", query="kiwi")
     assert [one["line"] for one in hit["lines"]] == ["The kiwi.", "The kiwi?", "Answer"]
 
 

@@ -17,6 +17,7 @@ from harness import (
     repository,
     run,
     run_handler,
+    run_process,
     snapshot,
 )
 
@@ -35,7 +36,7 @@ def table(header):
 
 
 def test_the_first_command_and_the_config_to_paste(home, spawn):
-    assert run(*shlex.split(blocks("sh")[0])[2:], "--yes").returncode == 0
+    assert run_process(*shlex.split(blocks("sh")[0])[2:], "--yes").returncode == 0
     assert {".claude.json", ".claude/settings.json"} <= set(snapshot(home))
     entry = json.loads(blocks("json")[0])["mcpServers"]["postit"]
     arguments = [word.replace("/path/to/postit.py", str(SCRIPT)) for word in entry["args"]]
@@ -51,8 +52,8 @@ def test_the_tour(home, tmp_path, spawn):
 
     shop = repository(tmp_path / "shop", "git@example.com:acme/shop.git")
     put(shop, {"docs/adr/0007-queue.md": "# 7. Queue\n\nBackground jobs wait in RabbitMQ.\n"})
-    run("install", "claude-code", "--full", "--yes")
-    run("install", "claude-code", "--repo-notes", "auto", "--yes")
+    run_process("install", "claude-code", "--full", "--yes")
+    run_process("install", "claude-code", "--repo-notes", "auto", "--yes")
     entry = json.loads((home / ".claude.json").read_bytes())["mcpServers"]["postit"]
     server = spawn([entry["command"], *entry["args"]], cwd=shop)
     server.rpc("initialize", clientInfo={"name": "claude-code"})
@@ -68,7 +69,7 @@ def test_the_tour(home, tmp_path, spawn):
     ran = {"tool_name": "Bash", "tool_input": {"command": command.removeprefix("$ ")}}
     assert heard("PostToolUseFailure", **ran, error=error) == quotation
     steps = re.findall(r"\$ postit (.*)\n([^$]*)", blocks("console")[0])
-    assert steps and [(line, run(*shlex.split(line)).out) for line, _ in steps] == steps
+    assert steps and [(line, run_process(*shlex.split(line)).out) for line, _ in steps] == steps
 
 
 def test_the_client_table():

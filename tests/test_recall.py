@@ -5,6 +5,7 @@ import os
 import re
 import time
 
+import pytest
 from harness import put, tool_call
 
 NOTES = {
@@ -186,20 +187,21 @@ def test_the_brief_fits_at_any_size_and_counts_the_rest(serve, root):
     assert index.count("\n  ") + sum(map(int, re.findall(r"(\d+) in ", rest))) == 401
 
 
-def test_the_wire_is_compact(server, root):
+def test_the_wire_is_compact(stdio, root):
     put(root, {"n.md": "x"})
-    server.send(tool_call("postit.brief"))
-    line = server.stdout.get()
+    stdio.send(tool_call("postit.brief"))
+    line = stdio.stdout.get()
     assert line == json.dumps(json.loads(line), separators=(",", ":")).encode() + b"\n"
 
 
-def test_an_outline_among_many_notes_of_one_name_takes_linear_work(serve, root):
+@pytest.mark.slow
+def test_an_outline_among_many_notes_of_one_name_takes_linear_work(serve_process, root):
     put(root, {f"t{number}/index.md": "[[t7/index]]" for number in range(2000)})
     counting = (
         "import atexit, itertools\nsteps = itertools.count()\n"
         "sys.setprofile(lambda *event: next(steps))\n"
         "atexit.register(lambda: print(next(steps), file=sys.stderr))"
     )
-    server = serve("--log", "off", prelude=counting)
+    server = serve_process("--log", "off", prelude=counting)
     assert len(server.value("ls", name="t7/index")["note_mode"]["backlinks"]) == 1999
     assert int(server.finish()) < 2000 * 1500

@@ -20,7 +20,6 @@ import pytest
 from harness import (
     PNG,
     REPO,
-    THINNING,
     put,
     run,
     snapshot,
@@ -158,12 +157,12 @@ def texts_read_alike(server, other, names):
     return {text for history in histories for _, _, text in history}
 
 
-def test_two_servers_write_one_folder_and_read_all_its_history(serve, root):
+def test_two_servers_write_one_folder_and_read_all_its_history(serve, root, thinning):
     rng = random.Random(1)
     writers = [serve(), serve()]
     names = ["a", "b", "c", "d"]
     written = set()
-    for number in range(250 // THINNING):
+    for number in range(250 // thinning):
         written.add(write_at_random(rng, root, writers, names, number))
     for name in names:
         writers[0].result("postit_create", name=name, body="")
@@ -196,7 +195,9 @@ def moment_after_a_write(server):
     return f"{mark['mtime'] + 1e-5:.6f}"
 
 
-def test_two_servers_move_topics_between_rollbacks_and_lose_no_version(server, serve, root):
+def test_two_servers_move_topics_between_rollbacks_and_lose_no_version(
+    server, serve, root, thinning
+):
     rng = random.Random(1)
     writers = [server, serve()]
     topics = ["s", "t", "u"]
@@ -210,7 +211,7 @@ def test_two_servers_move_topics_between_rollbacks_and_lose_no_version(server, s
             if number % 3 == 0:
                 change_a_topic_at_random(rng, root, rng.choice(writers), topics)
 
-    for turn in range(max(8 // THINNING, 2)):
+    for turn in range(max(8 // thinning, 2)):
         write_and_move(f"kept {turn}")
         moment = moment_after_a_write(server)
         write_and_move(f"undone {turn}")

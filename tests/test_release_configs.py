@@ -7,12 +7,13 @@ import re
 import pytest
 from harness import (
     SCRIPT,
+    WINDOWS,
     context_from,
-    posix_only,
     put,
     repository,
-    run,
     run_handler,
+    run_process,
+    slow_except,
     snapshot,
 )
 
@@ -25,15 +26,13 @@ NOTES = {  # the answer is in view only with all of --root, --suffixes and --pro
 }
 WITH_HOOKS = ["claude-code", "codex", "copilot", "cursor", "devin", "gemini", "qwen", "vscode"]
 CLIENTS = [*WITH_HOOKS, "opencode", "windsurf", "zed"]
+QUICK = [("user", "claude-code"), ("project", "cursor")]
 SETUPS = [("user", "claude-desktop"), *itertools.product(["user", "project"], CLIENTS)]
-SETUPS_WITH_HOOKS = [
-    # On Windows, only Claude Code's hooks run with no shell.
-    pytest.param(
-        scope, client, marks=[] if client == "claude-code" else posix_only("a POSIX shell")
-    )
-    for scope, client in SETUPS
-    if client in WITH_HOOKS or (scope, client) == ("project", "windsurf")
-]
+SETUPS_WITH_HOOKS = [*itertools.product(["user", "project"], WITH_HOOKS), ("project", "windsurf")]
+
+
+def for_each(setups):
+    return pytest.mark.parametrize("setup", slow_except(setups, *QUICK), ids="-".join)
 
 
 def members(value):
@@ -66,7 +65,9 @@ class Configs:
             put(self.folder, {name: text.replace(old, new)})
 
     def run(self, verb, *options):
-        done = run(verb, self.client, "--scope", self.scope, "--yes", *options, cwd=self.app)
+        done = run_process(
+            verb, self.client, "--scope", self.scope, "--yes", *options, cwd=self.app
+        )
         assert done.returncode == 0, done.err
 
     def texts(self):
@@ -109,16 +110,16 @@ class Configs:
 
 
 @pytest.fixture
-def configs(scope, client, home, root, tmp_path):
+def configs(setup, home, root, tmp_path):
     put(root, NOTES)
-    return Configs(scope, client, home, repository(tmp_path / "app"), root)
+    return Configs(*setup, home, repository(tmp_path / "app"), root)
 
 
 def flags_after(script, command):
     return command[command.index(str(script)) + 1 :]
 
 
-@pytest.mark.parametrize("scope, client", SETUPS)
+@for_each(SETUPS)
 def test_an_entry_starts_a_server(configs, spawn):
     configs.install()
     server = spawn(configs.entry_command(), cwd=configs.app)
@@ -128,8 +129,10 @@ def test_an_entry_starts_a_server(configs, spawn):
 
 
 @pytest.mark.parametrize("state", ["installed", "upgraded"])
-@pytest.mark.parametrize("scope, client", SETUPS_WITH_HOOKS)
+@for_each(SETUPS_WITH_HOOKS)
 def test_the_hooks_give_the_front_page_and_the_answering_note(configs, state):
+    if WINDOWS and configs.client != "claude-code":
+        pytest.skip("only Claude Code's hooks run with no shell")
     configs.install()
     if state == "upgraded":
         configs.run("install", "--full")
@@ -138,7 +141,7 @@ def test_the_hooks_give_the_front_page_and_the_answering_note(configs, state):
     assert "6543" in answer and "1111" not in answer
 
 
-@pytest.mark.parametrize("scope, client", SETUPS)
+@for_each(SETUPS)
 def test_an_upgrade_keeps_the_flags_and_leaves_one_handler_for_each_event(configs, tmp_path):
     old_script = tmp_path / "outdated/postit.py"
     configs.install()
@@ -152,7 +155,7 @@ def test_an_upgrade_keeps_the_flags_and_leaves_one_handler_for_each_event(config
     assert [name for name, text in configs.texts().items() if "outdated" in text] == []
 
 
-@pytest.mark.parametrize("scope, client", SETUPS)
+@for_each(SETUPS)
 def test_uninstall_removes_all_of_it(configs):
     configs.install()
     assert configs.entry_command()

@@ -15,6 +15,7 @@ from harness import (
     repository,
     run,
     run_handler,
+    run_process,
     snapshot,
 )
 
@@ -114,7 +115,9 @@ def test_which_folders_are_served(root, checkout):
 
 def test_without_the_flag_the_checkout_is_not_read(serve, root, checkout):
     def opened(*flags):
-        done = run("recall", QUESTION, "--root", root, *flags, cwd=checkout, prelude=REPORT_OPENED)
+        done = run_process(
+            "recall", QUESTION, "--root", root, *flags, cwd=checkout, prelude=REPORT_OPENED
+        )
         return set(re.findall(r"0007-queue|README\.md|AGENTS\.md|\.gitmodules", done.err))
 
     put(checkout, {"AGENTS.md": PRIVATE, ".gitmodules": ""})
@@ -295,8 +298,8 @@ def test_only_and_dir_leave_them_out(server, serve, checkout):
 
 def test_a_server_on_http_refuses_the_flag(root, checkout):
     flags = ["--root", root, "--repo-notes", "auto"]
-    assert run(*flags, cwd=checkout).returncode == 0
-    done = run(*flags, "--transport", "http", "--port", 0, cwd=checkout)
+    assert run_process(*flags, cwd=checkout).returncode == 0
+    done = run_process(*flags, "--transport", "http", "--port", 0, cwd=checkout)
     assert done.returncode == 2 and "--repo-notes" in done.err
 
 
@@ -330,9 +333,9 @@ def test_install_adds_the_flag_to_the_entry_and_the_hooks(spawn, root, checkout,
         entry = json.loads((home / ".claude.json").read_bytes())["mcpServers"]["postit"]
         return [entry["command"], *entry["args"]]
 
-    full = run("install", "claude-code", "--full", "--yes", "--root", root, cwd=home)
+    full = run_process("install", "claude-code", "--full", "--yes", "--root", root, cwd=home)
     assert "--repo-notes" in full.out and "--repo-notes" not in command()
-    added = run("install", "claude-code", "--yes", "--repo-notes", "docs/adr", cwd=home)
+    added = run_process("install", "claude-code", "--yes", "--repo-notes", "docs/adr", cwd=home)
     assert added.returncode == 0, added.err
     assert spawn(command(), cwd=checkout).paths("recall", query=QUESTION) == [QUEUE, OWN]
     hooks = json.loads((home / ".claude/settings.json").read_bytes())["hooks"]
@@ -354,8 +357,10 @@ def test_a_folder_past_the_limit_is_skipped_and_named(root, checkout, folders):
     put(checkout, {f"docs/solutions/{n % folders}/{n}.md": FACT for n in range(60)})
     limited = f"postit.MAX_REPOSITORY_FILES = 20\npostit.Checkout.most_files = 21\n{REPORT_OPENED}"
     flags = "--root", root, "--repo-notes", "auto"
-    done = run("recall", QUESTION, *flags, cwd=checkout, prelude=limited)
+    done = run_process("recall", QUESTION, *flags, cwd=checkout, prelude=limited)
     assert offered(done.out) == [QUEUE] and "docs/solutions (it has more than 20 files" in done.out
     assert not re.search(r"solutions.*\.md", done.err)
-    done = run("hook", *flags, stdin=json.dumps(START).encode(), cwd=checkout, prelude=limited)
+    done = run_process(
+        "hook", *flags, stdin=json.dumps(START).encode(), cwd=checkout, prelude=limited
+    )
     assert "0007-queue" in context_from(done)

@@ -13,7 +13,6 @@ from harness import (
     MODERN,
     PATIENCE,
     PNG,
-    THINNING,
     command_line,
     posix_only,
     put,
@@ -251,7 +250,7 @@ def test_a_record_from_elsewhere_cannot_lead_a_rollback_out_of_the_root(root, tm
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
-def test_random_work_rolls_back_to_any_moment_and_forth_again(serve, root, seed):
+def test_random_work_rolls_back_to_any_moment_and_forth_again(serve, root, seed, thinning):
     def place():
         return f"{rng.choice(topics)}/{rng.choice('abc')}"
 
@@ -261,11 +260,11 @@ def test_random_work_rolls_back_to_any_moment_and_forth_again(serve, root, seed)
         return json.loads(done.out)["undo"]
 
     rng = random.Random(seed)
-    server = serve("--log", "off")
+    server = serve()
     topics = ["t", "u", "t/v", "w"]
     put(root, {"t/p.png": PNG, "t/a.md": "[[b]] ![](p.png)"})
     moments = []
-    for number in range(120 // THINNING):
+    for number in range(120 // thinning):
         if number % 8 == 0:
             moments.append((now(), notes(root)))
         text = f"{number} [[{place()}]]\n"

@@ -7,8 +7,6 @@ For a long run, on a RAM disk:
     ROLLBACK_SEEDS=2000 pytest tests/test_rollback_model.py --basetemp /dev/shm/postit
 """
 
-import contextlib
-import io
 import json
 import os
 import posixpath
@@ -19,11 +17,11 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import pytest
-from harness import PNG, THINNING, put, snapshot, texts_in_history
+from harness import PNG, put, run, snapshot, texts_in_history
 
 import postit
 
-SEEDS = int(os.environ.get("ROLLBACK_SEEDS", 12 // THINNING))
+SEEDS = int(os.environ.get("ROLLBACK_SEEDS", 12))
 TOPICS = ["a", "b", "r", "a/sub", "drafts"]
 NOTE_NAMES = ["n", "m", "secret"]
 PICTURE_NAMES = ["c.png", "c.png", "d.png"]
@@ -112,14 +110,10 @@ def take_moment():
 
 
 def command(root, *words):
-    """Run a command in this process, and return its JSON value."""
-    output = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True)
-    errors = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True)
-    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
-        status = postit.main(["--root", str(root), *map(str, words), "--json", "--yes"])
-    printed = output.buffer.getvalue() + errors.buffer.getvalue()
-    assert status == 0, f"{words[0]} fails\n{printed.decode()}"
-    return json.loads(output.buffer.getvalue())
+    """A command's JSON value."""
+    done = run("--root", root, *words, "--json", "--yes")
+    assert done.returncode == 0, f"{words[0]} fails\n{done.out}{done.err}"
+    return json.loads(done.out)
 
 
 def call(memory, tool, **arguments):

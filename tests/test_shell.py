@@ -7,7 +7,7 @@ import os
 import subprocess
 
 import pytest
-from harness import PATIENCE, command_line, posix_only, put, repository, run, snapshot
+from harness import PATIENCE, command_line, posix_only, put, repository, run, run_process, snapshot
 
 from postit import main
 
@@ -17,7 +17,10 @@ def postit(root):
     return lambda *args, **options: run("--root", root, *args, **options)
 
 
-def test_a_day_at_the_terminal(postit, root):
+def test_a_day_at_the_terminal(root):
+    def postit(*args, **options):
+        return run_process("--root", root, *args, **options)
+
     assert postit("topic-create", "work", "Day job").returncode == 0
     postit("create", "work/deploy", stdin="# Déploy\r\nport 6543\r\n".encode())
     postit("append", "work/deploy", "- a list item")
@@ -36,7 +39,7 @@ def test_a_day_at_the_terminal(postit, root):
 
 
 def test_exit_codes(postit, root):
-    failed = postit("read", "nope")
+    failed = run_process("--root", root, "read", "nope")
     assert (failed.returncode, failed.out) == (1, "") and "not_found" in failed.err
     assert "--parents" in postit("create", "a/b", "text").err
     assert json.loads(postit("--json", "read", "nope").err)["code"] == "not_found"
@@ -125,7 +128,7 @@ def test_head_gives_no_traceback(root):
 
 
 @posix_only("ptys")
-def test_control_characters_do_not_reach_a_terminal(postit, root):
+def test_control_characters_do_not_reach_a_terminal(root):
     put(root, {"n.md": "a\x1b]0;title\x07\x9b\rb\n"})
     screen, terminal = os.openpty()
     subprocess.run(command_line("--root", root, "read", "n"), stdout=terminal, timeout=PATIENCE)
@@ -133,7 +136,7 @@ def test_control_characters_do_not_reach_a_terminal(postit, root):
     os.close(screen)
     os.close(terminal)
     assert shown.endswith(rb"a\x1b]0;title\x07\x9b\rb" + b"\r\n")
-    assert "\x1b]0;title\x07" in postit("read", "n").out
+    assert "\x1b]0;title\x07" in run_process("--root", root, "read", "n").out
 
 
 def test_help(postit):

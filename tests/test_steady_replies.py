@@ -7,7 +7,7 @@ import re
 import threading
 
 import pytest
-from harness import context_from, put, run
+from harness import context_from, put, run_process
 
 import postit
 
@@ -48,18 +48,20 @@ def test_a_move_reports_the_note_it_cannot_read_though_another_call_runs(root, m
 # --- The age of the process ------------------------------------------------------------
 
 
-def test_a_near_copy_gets_the_same_receipt_as_a_first_create_and_as_a_tenth(serve, tmp_path):
+def test_a_near_copy_gets_the_same_receipt_as_a_first_create_and_as_a_tenth(
+    serve_process, tmp_path
+):
     """Its longest words are its own, so they do not lead to the note that it repeats."""
     original = " ".join(f"w{number}x" for number in range(60))
     own_words = " ".join(f"afterthought{number}x" for number in range(12))
 
     def receipt(root, is_restarted):
         put(root, {"original.md": original})
-        server = serve(root=root)
+        server = serve_process(root=root)
         for number in range(9):
             server.text("create", name=f"filler{number}", body=f"Remark {number} on garden tools.")
         if is_restarted:
-            server = serve(root=root)
+            server = serve_process(root=root)
         return server.text("create", name="second", body=f"{original} {own_words}")
 
     as_tenth = receipt(tmp_path / "old", is_restarted=False)
@@ -98,7 +100,9 @@ def test_a_prompts_hook_costs_about_the_same_on_either_side_of_the_cache_limit(r
 
     def cost(limit):
         prelude = f"postit.MAX_CACHED = {limit}\n{COST_METER}"
-        done = run("hook", "--root", root, stdin=json.dumps(event).encode(), prelude=prelude)
+        done = run_process(
+            "hook", "--root", root, stdin=json.dumps(event).encode(), prelude=prelude
+        )
         assert "6543" in context_from(done)
         return json.loads(done.err.splitlines()[-1])
 
@@ -152,9 +156,9 @@ PATTERNS = ["color", "colou?r", r"ops-\d{4} is (open|done)", r"\d{2,}", "^a.b", 
 
 
 @pytest.mark.parametrize("change", PARSER_CHANGES)
-def test_regex_search_is_right_whatever_becomes_of_the_private_parser(serve, root, change):
+def test_regex_search_is_right_whatever_becomes_of_the_private_parser(serve_process, root, change):
     put(root, {f"{name}.md": text for name, text in SEARCHED.items()})
-    server = serve(prelude=WITH_ANOTHER_PARSER.format(change=PARSER_CHANGES[change]))
+    server = serve_process(prelude=WITH_ANOTHER_PARSER.format(change=PARSER_CHANGES[change]))
     for pattern in PATTERNS:
         matching = [name for name, text in SEARCHED.items() if re.search(pattern, text, re.I)]
         assert server.paths("search", pattern=pattern, scope="body") == matching, pattern

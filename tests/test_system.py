@@ -6,7 +6,7 @@ import sys
 import time
 
 import pytest
-from harness import PATIENCE, logs, posix_only, run, snapshot
+from harness import PATIENCE, logs, posix_only, run, run_process, snapshot
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 TRACE = """
@@ -22,21 +22,29 @@ postit.Commit._apply = traced("apply", postit.Commit._apply, lambda self, change
 
 
 @linux_only
-def test_text_and_record_reach_the_disk_before_the_rename_and_the_rename_after(serve, server, root):
+def test_text_and_record_reach_the_disk_before_the_rename_and_the_rename_after(
+    serve_process, server, root
+):
     server.value("create", name="n", body="1")
-    traced = serve("--log", "off", prelude=TRACE)
+    traced = serve_process("--log", "off", prelude=TRACE)
     traced.value("append", name="n", content="2")
     traced.value("rename", name="n", new_name="m")
     assert traced.finish().splitlines() == [
         *["fsync .tmp", "fsync .jsonl", "apply append", "fsync folder"],
         *["fsync .jsonl", "fsync folder", "apply rename", "fsync folder", "fsync .jsonl"],
     ]
-    assert run("--root", root, "prune", "--keep", 1, prelude=TRACE).err.count("fsync folder") == 1
-    assert "fsync .tmp" in run("--root", root, "export", root.parent / "e.zip", prelude=TRACE).err
+    assert (
+        run_process("--root", root, "prune", "--keep", 1, prelude=TRACE).err.count("fsync folder")
+        == 1
+    )
+    assert (
+        "fsync .tmp"
+        in run_process("--root", root, "export", root.parent / "e.zip", prelude=TRACE).err
+    )
 
 
 @linux_only
-def test_macos_by_substitution(serve, root):
+def test_macos_by_substitution(serve_process, root):
     for host in "home.local", "cafe.lan":
         prelude = (
             "import fcntl, select, subprocess, types\nsys.platform = 'darwin'\ndel select.poll\n"
@@ -44,7 +52,7 @@ def test_macos_by_substitution(serve, root):
             "fcntl.F_FULLFSYNC = 51\n"
             "fcntl.fcntl = lambda descriptor, command: os.write(2, b'%d\\n' % command)"
         )
-        server = serve("--log", "off", prelude=prelude)
+        server = serve_process("--log", "off", prelude=prelude)
         server.value("topic_write", dir="/", description=host)
         full_syncs = server.finish().split()
     assert full_syncs == ["51", "51"]  # before the rename, and after it
@@ -52,13 +60,13 @@ def test_macos_by_substitution(serve, root):
 
 
 @posix_only("flock")
-def test_a_file_system_without_locks_is_named(serve, root):
+def test_a_file_system_without_locks_is_named(serve_process, root):
     prelude = (
         "import errno, fcntl\n"
         "def flock(*arguments): raise OSError(errno.ENOLCK, 'No locks available')\n"
         "fcntl.flock = flock"
     )
-    error = serve(prelude=prelude).error("create", name="n", body="")
+    error = serve_process(prelude=prelude).error("create", name="n", body="")
     assert f"file system of {root}" in error and "No locks" in error
     assert snapshot(root, own_files=False) == {}
 
@@ -84,10 +92,10 @@ def test_a_root_that_disappears_is_an_error_and_is_not_made_again(server, root, 
     assert server.paths("recent") == ["n"]
 
 
-def test_a_clock_that_jumped_ahead_does_not_stick(serve, root):
+def test_a_clock_that_jumped_ahead_does_not_stick(serve_process, root):
     prelude = "import time\nnow, jumps = time.time_ns, [41 * 10**17]\n"
     prelude += "time.time_ns = lambda: jumps.pop() if jumps else now()"
-    server = serve(prelude=prelude)
+    server = serve_process(prelude=prelude)
     server.value("create", name="n", body="1")
     server.value("create", name="other", body="")
     server.value("append", name="n", content="2")

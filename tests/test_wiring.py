@@ -14,8 +14,9 @@ from harness import (
     posix_only,
     put,
     repository,
-    run,
     run_handler,
+    run_process,
+    slow_except,
     snapshot,
 )
 
@@ -46,7 +47,7 @@ def files(home):
 
 
 def wiring(cwd=None):
-    done = run("doctor", "--json", cwd=cwd)
+    done = run_process("doctor", "--json", cwd=cwd)
     assert done.returncode == 0
     return {(one["client"], one["scope"]): one for one in json.loads(done.out)["clients"]}
 
@@ -56,7 +57,7 @@ def wiring(cwd=None):
 def test_both_hooks_work_from_an_awkward_path(client, home, tmp_path):
     root = tmp_path / """it's "my" $HOME ${HOME} `id` notes"""
     app = repository(tmp_path / "app")
-    assert run("install", client, "--full", "--yes", "--root", root).returncode == 0
+    assert run_process("install", client, "--full", "--yes", "--root", root).returncode == 0
     [start] = handlers(home, client)
     [recall] = handlers(home, client, 2)
     event = {"hook_event_name": HOOKS[client][1], "cwd": str(app)}
@@ -66,7 +67,7 @@ def test_both_hooks_work_from_an_awkward_path(client, home, tmp_path):
     assert "6543" in context_from(run_handler(recall, event))
 
 
-@pytest.mark.parametrize("client", HOOKS)
+@pytest.mark.parametrize("client", slow_except(HOOKS, "claude-code", "cursor"))
 def test_a_second_run_changes_nothing_and_uninstall_gives_the_bytes_back(client, home):
     file, start, _ = HOOKS[client]
     theirs = {"command": "date"}
@@ -75,31 +76,31 @@ def test_a_second_run_changes_nothing_and_uninstall_gives_the_bytes_back(client,
     put(home, {file: b"\xef\xbb\xbf" + json.dumps(config).encode() + b"\r\n"})
     original = (home / file).read_bytes()
     for options in ["--hook"], ["--full"]:
-        run("install", client, "--yes", "--root", home / "it's $HOME", *options)
+        run_process("install", client, "--yes", "--root", home / "it's $HOME", *options)
     assert handlers(home, client)[0] == theirs and len(handlers(home, client)) == 2
     before = snapshot(home)
     for options in ["--full"], [], ["--full", "--root", home / "it's $HOME"]:
-        assert "Nothing to change" in run("install", client, "--yes", *options).out
+        assert "Nothing to change" in run_process("install", client, "--yes", *options).out
     assert snapshot(home) == before
-    run("uninstall", client, "--yes")
+    run_process("uninstall", client, "--yes")
     assert (home / file).read_bytes() == original
     assert not [name for name, data in files(home).items() if b"postit" in data]
 
 
 def test_uninstall_keeps_later_changes_and_removes_a_hook_file_of_its_own(home):
-    run("install", "claude-code", "--full", "--yes")
-    run("install", "cursor", "--full", "--yes")
+    run_process("install", "claude-code", "--full", "--yes")
+    run_process("install", "cursor", "--full", "--yes")
     settings = home / ".claude/settings.json"
     settings.write_text(json.dumps({**json.loads(settings.read_bytes()), "model": "x"}))
     for client in "claude-code", "cursor":
-        run("uninstall", client, "--yes")
+        run_process("uninstall", client, "--yes")
     assert json.loads(settings.read_bytes()) == {"model": "x"}
     assert not (home / ".cursor/hooks.json").exists()
 
 
 def test_what_allow_and_project_write(home, spawn):
     for client in "claude-code", "codex", "gemini", "cursor", "opencode":
-        run("install", client, "--full", "--yes")
+        run_process("install", client, "--full", "--yes")
     settings = json.loads((home / ".claude/settings.json").read_bytes())
     assert settings["permissions"] == {"allow": ["mcp__postit"]}
     tools = spawn(entry(home / ".claude.json")).rpc("tools/list")["result"]["tools"]
@@ -111,7 +112,7 @@ def test_what_allow_and_project_write(home, spawn):
     assert b'"trust": true' in (home / ".gemini/settings.json").read_bytes()
     assert entry(home / ".cursor/mcp.json")[-2:] == ["--project", "${workspaceFolder}"]
     assert b'"auto"' in (home / ".config/opencode/opencode.json").read_bytes()
-    done = run("install", "claude-desktop", "--full", "--yes")
+    done = run_process("install", "claude-desktop", "--full", "--yes")
     assert done.returncode == 0 and "Cannot be set up for claude-desktop" in done.out
 
 
@@ -120,13 +121,13 @@ def test_an_entry_and_a_hook_of_another_copy_are_upgraded_with_their_flags(home,
     put(home, {"postit.py": SCRIPT.read_bytes()})
     old = [sys.executable, home / "postit.py", "--root", root, "--only", "work"]
     subprocess.run([*old, "install", "claude-code", "--hook", "--yes"], check=True)
-    run("install", "claude-code", "--full", "--yes")
+    run_process("install", "claude-code", "--full", "--yes")
     flags = ["--root", str(root), "--only", "work", "--project", "auto", "--always-load"]
     assert entry(home / ".claude.json")[6:] == flags
     [start] = handlers(home, "claude-code")
     text = context_from(run_handler(start, START))
     assert "Seen." in text and "SECRET" not in text
-    run("install", "claude-code", "--yes", "--root", root)
+    run_process("install", "claude-code", "--yes", "--root", root)
     assert entry(home / ".claude.json")[6:] == flags[:2] + flags[4:]
     assert "SECRET" in context_from(run_handler(handlers(home, "claude-code")[0], START))
 
@@ -140,10 +141,10 @@ def test_an_entry_and_a_hook_of_another_copy_are_upgraded_with_their_flags(home,
     ],
 )
 def test_an_editor_that_runs_claude_codes_hooks_gets_one_brief(home, editor, event, env):
-    run("install", "claude-code", "--full", "--yes")
+    run_process("install", "claude-code", "--full", "--yes")
     [claudes] = handlers(home, "claude-code")
     assert context_from(run_handler(claudes, event, env))
-    run("install", editor, "--full", "--yes")
+    run_process("install", editor, "--full", "--yes")
     assert context_from(run_handler(claudes, event, env)) is None
     assert context_from(run_handler(claudes, START))
 
@@ -151,7 +152,7 @@ def test_an_editor_that_runs_claude_codes_hooks_gets_one_brief(home, editor, eve
 def test_a_projects_hook_silences_the_users(home, tmp_path):
     app = repository(tmp_path / "app")
     for scope in "user", "project":
-        run("install", "claude-code", "--hook", "--yes", "--scope", scope, cwd=app)
+        run_process("install", "claude-code", "--hook", "--yes", "--scope", scope, cwd=app)
     event = {**START, "cwd": str(app)}
     heard = [context_from(run_handler(handlers(at, "claude-code")[0], event)) for at in (home, app)]
     assert [bool(text) for text in heard] == [False, True]
@@ -163,7 +164,7 @@ def test_a_projects_hook_silences_the_users(home, tmp_path):
 def test_a_broken_hook_file_stops_all_and_gives_the_text_to_paste(home):
     put(home, {".codex/hooks.json": '{"hooks": {"SessionStart": 5}}'})
     before = snapshot(home)
-    done = run("install", "codex", "--full", "--yes")
+    done = run_process("install", "codex", "--full", "--yes")
     assert done.returncode == 1 and "UserPromptSubmit" in done.err and snapshot(home) == before
     assert "config.toml is left alone too" in done.err and "[mcp_servers.postit]" in done.err
 
@@ -189,10 +190,11 @@ def test_it_starts_by_import_under_any_name_and_a_moved_file_blocks_nothing(home
     assert run_handler(handlers(home, "claude-code")[0], START).returncode == 1
     dead = wiring()["claude-code", "user"]
     assert "memory-1.1" in dead["states"]["entry"] and dead["fix"] == "postit install claude-code"
-    run("install", "claude-code", "--yes")
+    run_process("install", "claude-code", "--yes")
     assert wiring()["claude-code", "user"]["ok"]
 
 
+@pytest.mark.slow
 @posix_only("symlinks for ordinary users")
 def test_a_python_that_outlives_an_upgrade_is_chosen(home, tmp_path):
     versioned = tmp_path / "3.12.4/bin/python3"
@@ -209,16 +211,21 @@ def test_a_python_that_outlives_an_upgrade_is_chosen(home, tmp_path):
     versioned.unlink()
     assert wiring()["cursor", "user"]["ok"]
     if entry(home / ".gemini/settings.json")[0] == str(versioned):  # no stable one was to be had
-        assert "does not start" in run("doctor").out and not wiring()["gemini", "user"]["ok"]
+        assert (
+            "does not start" in run_process("doctor").out and not wiring()["gemini", "user"]["ok"]
+        )
 
 
+@pytest.mark.slow
 def test_the_doctors_last_line_is_no_all_clear_for_a_dead_entry(tmp_path):
     put(tmp_path, {"old/postit.py": SCRIPT.read_bytes()})
     script = tmp_path / "old/postit.py"
     subprocess.run([sys.executable, script, "install", "cursor", "--full", "--yes"], check=True)
-    assert run("doctor").out.endswith("are sound.\n")
+    assert run_process("doctor").out.endswith("are sound.\n")
     script.unlink()
-    assert run("doctor").out.endswith("postit does not start in cursor: see the fix above.\n")
+    assert run_process("doctor").out.endswith(
+        "postit does not start in cursor: see the fix above.\n"
+    )
 
 
 def test_the_doctor_runs_nothing_from_a_project_and_nothing_unusual(home, tmp_path):
@@ -249,26 +256,29 @@ MSIX = "AppData/Local/Packages/Claude_x1/LocalCache/Roaming/Claude/claude_deskto
 )
 def test_the_config_that_a_client_really_reads(home, client, file, env):
     put(home, {file: "{}"})
-    run("install", client, "--yes", env={name: str(home / at) for name, at in env.items()})
+    run_process("install", client, "--yes", env={name: str(home / at) for name, at in env.items()})
     written = files(home).keys() - {".copilot/mcp-config.json"}  # which VS Code reads too
     assert written == {file} and b"postit.py" in (home / file).read_bytes()
 
 
 def test_each_vs_code_profile_gets_an_entry_and_keeps_its_own_flags(home):
-    user = home / json.loads(run("install", "vscode", "--yes", "--json").out)["files"][0]
+    user = home / json.loads(run_process("install", "vscode", "--yes", "--json").out)["files"][0]
     confined = {"servers": {"postit": {"command": "postit", "args": ["--only", "work"]}}}
     put(user.parent, {"profiles/a/mcp.json": json.dumps(confined), "profiles/b": None})
-    run("install", "vscode", "--yes", "--project", "auto")
+    run_process("install", "vscode", "--yes", "--project", "auto")
     for profile, flags in ("a", ["--only", "work"]), ("b", []):
         config = json.loads((user.parent / f"profiles/{profile}/mcp.json").read_bytes())
         assert config["servers"]["postit"]["args"][5:] == [*flags, "--project", "auto"]
 
 
 def test_the_doctor_takes_the_home_folder_for_no_project(home):
-    run("install", "claude-code", "--full", "--yes")
+    run_process("install", "claude-code", "--full", "--yes")
     assert list(wiring(cwd=home)) == [("claude-code", "user")]
 
 
 def test_a_new_project_keeps_the_other_flags_and_says_so(root):
-    run("install", "zed", "--yes", "--root", root, "--project", "auto")
-    assert f"Kept flags: --root {root}\n" in run("install", "zed", "--yes", "--project", "shop").out
+    run_process("install", "zed", "--yes", "--root", root, "--project", "auto")
+    assert (
+        f"Kept flags: --root {root}\n"
+        in run_process("install", "zed", "--yes", "--project", "shop").out
+    )
