@@ -29,7 +29,8 @@ import bench_quality
 from bench_hooks import hook_speed
 from bench_linear import linear
 from bench_notes import generate
-from bench_pipe import BARE_PYTHON, POSTIT, REPO, Http, Pipe, launched, median_ms, write_notes
+from bench_pipe import BARE_PYTHON, POSTIT, REPO, Http, Pipe, launched, median_ms
+from harness import put_notes
 
 NO_NOTICES = [
     sys.executable, "-S", "-c",
@@ -127,7 +128,7 @@ def measure(command, root, question, runs):
 def in_turns(root, commands):
     """Calls so short that they must take turns, or the machine's drift would decide."""
     servers = {name: Pipe(command, root) for name, command in commands.items()}
-    write_notes(root, {f"t0/log-{name}": "x" * 2000 for name in servers})
+    put_notes(root, {f"t0/log-{name}": "x" * 2000 for name in servers})
     times = collections.defaultdict(list)
     for _ in range(15):
         times["floor", "append"].append(median_ms(lambda: durable_write(root / "t0"), 20))
@@ -160,7 +161,7 @@ def extras(root):
     figures = {"read, over HTTP": median_ms(lambda: web.call("read", dir="t0", name="n1"), 300)}
     web.close()
     figures["resources, all pages, cold"] = resources_ms(root)
-    write_notes(root, {f"t0/more{number}": "" for number in range(5000)})
+    put_notes(root, {f"t0/more{number}": "" for number in range(5000)})
     server = Pipe(POSTIT, root)
     figures["create, in a topic of 5,000"] = create_ms(server, root, "t0")
     figures["read, in that topic"] = median_ms(
@@ -171,7 +172,7 @@ def extras(root):
         change("overwrite", content="x" * 2000)
     figures["append, with a long history"] = median_ms(lambda: change("append", content="x"), 200)
     figures["restore, with a long history"] = median_ms(lambda: change("restore"), 50)
-    write_notes(root, {f"web/n{n}": f"[[web/n{(n + 1) % 1000}]] {'x' * 2000}" for n in range(1000)})
+    put_notes(root, {f"web/n{n}": f"[[web/n{(n + 1) % 1000}]] {'x' * 2000}" for n in range(1000)})
     figures["move of 1,000 linked notes"] = median_ms(
         lambda: server.text("topic_move", dir="web", new_dir="net"), 1
     )

@@ -96,10 +96,3 @@ def hook(root, event, *flags):
     command = [*POSTIT, "hook", "--root", str(root), *flags]
     output = subprocess.run(command, input=json.dumps(event).encode(), capture_output=True).stdout
     return json.loads(output)["hookSpecificOutput"]["additionalContext"] if output else ""
-
-
-def write_notes(root, notes):
-    for path, text in notes.items():
-        file = Path(root, f"{path}.md")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(text.encode())

@@ -12,7 +12,9 @@ import tempfile
 from pathlib import Path
 from statistics import mean
 
-from bench_pipe import POSTIT, REPO, Pipe, hook, write_notes
+from bench_pipe import POSTIT, Pipe, hook
+from harness import data_set, put_notes
+from hook_harness import indexed
 
 SMALL_TALK = [
     "ok, go on",
@@ -55,7 +57,7 @@ def recall(folder):
         figures = {}
         longest = 0
         with tempfile.TemporaryDirectory() as scratch:
-            write_notes(scratch, data["notes"])
+            put_notes(scratch, data["notes"])
             server = Pipe(POSTIT, scratch)
             for number, question in enumerate(data["questions"]):
                 asked = {"query": question["query"], "dir": question["dir"]}
@@ -88,16 +90,6 @@ def names_any(text, paths):
     return any(line.startswith(f"{path} (") for line in text.split("\n") for path in paths)
 
 
-def indexed(start_text):
-    """The paths that an index names: each topic's line, and the names indented under it."""
-    topic = ""
-    for line in start_text.partition("its topic and its name):\n")[2].split("\n"):
-        if line.startswith("  "):
-            yield topic + line.strip().partition(": ")[0]
-        else:
-            topic = line.partition(": ")[0]
-
-
 def hook_figures(data, scratch, in_checkouts=False):
     """On a set of coding agents' notes, in the root or else in each repository's own folder."""
     root = Path(scratch, "root")
@@ -107,9 +99,9 @@ def hook_figures(data, scratch, in_checkouts=False):
         project, _, name = path.partition("/")
         Path(scratch, project, ".git").mkdir(parents=True, exist_ok=True)
         if in_checkouts:
-            write_notes(Path(scratch, project, "docs/solutions"), {name: text})
+            put_notes(Path(scratch, project, "docs/solutions"), {name: text})
         else:
-            write_notes(root / "projects", {path: text})
+            put_notes(root / "projects", {path: text})
         places[path] = f"repo:docs/solutions/{name}" if in_checkouts else f"projects/{path}"
     flags = ["--repo-notes", "auto"] if in_checkouts else ["--project", "auto"]
     folders = {one["dir"]: str(Path(scratch, one["dir"])) for one in data["questions"]}
@@ -162,9 +154,9 @@ def prompts(folder):
     questions = sets["locomo"]["questions"]
     foreign = [one["query"] for name in ("docs", "cranfield") for one in sets[name]["questions"]]
     with tempfile.TemporaryDirectory() as scratch:
-        write_notes(Path(scratch, "projects"), sets["locomo"]["notes"])
+        put_notes(Path(scratch, "projects"), sets["locomo"]["notes"])
         for name in "docs", "cranfield":
-            write_notes(Path(scratch, "projects", name), sets[name]["notes"])
+            put_notes(Path(scratch, "projects", name), sets[name]["notes"])
         amid = "Thanks, the build passes now. {}\n{}\nKeep the answer short."
         answered = {
             "a right note": (is_answered(one, one["query"]) for one in questions),
@@ -207,9 +199,9 @@ def repeats(folder):
 
 def reversal_figures(notes, scratch):
     """How many of data/reversals.json's new facts get a receipt that names a closest note."""
-    facts = json.loads((REPO / "tests/data/reversals.json").read_bytes())
-    write_notes(scratch, notes)
-    write_notes(scratch, {pair["old"]["name"]: pair["old"]["body"] for pair in facts["pairs"]})
+    facts = data_set("reversals.json")
+    put_notes(scratch, notes)
+    put_notes(scratch, {pair["old"]["name"]: pair["old"]["body"] for pair in facts["pairs"]})
     server = Pipe(POSTIT, scratch)
 
     def remarks(fact):

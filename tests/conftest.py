@@ -1,7 +1,8 @@
 import os
 
 import pytest
-from harness import LocalServer, StdioServer, command_line, posix_only
+from harness import PNG, LocalServer, StdioServer, command_line, posix_only, put, repository
+from hook_harness import NOTES
 
 CONFIG_VARIABLES = (
     "XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "LOCALAPPDATA",
@@ -89,3 +90,45 @@ def stdio(serve_process):
 def thinning(request):
     """What a long loop is divided by. The test runs twice: short, and whole in the slow tier."""
     return request.param
+
+
+@pytest.fixture
+def shop(root, tmp_path):
+    """The repository `shop`, with the usual notes of the hooks' tests in the root."""
+    put(root, NOTES)
+    return repository(tmp_path / "shop")
+
+
+@pytest.fixture
+def lived_in(serve, root, tmp_path):
+    """A server on a root with history, attachments, a deleted note and one made by hand."""
+    put(tmp_path, {"in/own.png": PNG + b"1", "in/shared.png": PNG + b"2"})
+    server = serve("--attach-from", tmp_path / "in")
+    server.value("topic_create", dir="t", description="About")
+    server.value("create", name="old", body="SECRET")
+    for line in "123":
+        server.value("append", name="old", content=line)
+    server.value("rename", name="old", new_name="t/n")
+    server.value("create", name="old", body="innocent")
+    for name, file in ("t/n", "own.png"), ("t/n", "shared.png"), ("old", "shared.png"):
+        server.value("attach", name=name, file=file)
+    server.value("create", name="gone", body="deleted")
+    server.value("delete", name="gone")
+    put(root, {"Hand Made é.md": b"caf\xe9\r\n"})
+    os.utime(root / "Hand Made é.md", (1e6, 1e6))
+    (root / "empty").mkdir()
+    return server
+
+
+SAVINGS = {
+    "clean": lambda text: text,
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n") + "\r\n\r\n",
+}
+
+
+@pytest.fixture(params=SAVINGS)
+def save(request, root):
+    """As `put` in the root. The test runs twice: with clean files, and as Windows saves them."""
+    return lambda files: put(
+        root, {name: SAVINGS[request.param](text) for name, text in files.items()}
+    )

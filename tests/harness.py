@@ -3,14 +3,17 @@
 import argparse
 import base64
 import contextlib
+import hashlib
 import io
 import json
 import os
 import queue
+import shutil
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -345,3 +348,171 @@ def texts_in_history(root):
             if record["version"]:
                 versions[record["version"]] = base[:at] + added + base[at:]
     return set(versions.values())
+
+
+def linux_only(needed):
+    return pytest.mark.skipif(sys.platform != "linux", reason=f"needs {needed}")
+
+
+def findings_in(root):
+    """What the doctor finds."""
+    return json.loads(run("--root", root, "doctor", "--json").out)["findings"]
+
+
+def run_json(root, *words):
+    """The JSON value of a command that must succeed."""
+    done = run("--root", root, *words, "--json")
+    assert done.returncode == 0, f"{words[0]} fails\n{done.out}{done.err}"
+    return json.loads(done.out)
+
+
+def tree_of(root):
+    """A snapshot without postit's own files."""
+    return snapshot(root, own_files=False)
+
+
+def files_of(root):
+    """The tree without its folders."""
+    return {name: data for name, data in tree_of(root).items() if data is not None}
+
+
+def version_of(data):
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+def put_notes(folder, notes):
+    """As `put`, by the notes' names."""
+    put(Path(folder), {f"{name}.md": text for name, text in notes.items()})
+
+
+DATA = REPO / "tests/data"
+
+
+def data_set(name):
+    return json.loads((DATA / name).read_bytes())
+
+
+FAULTS = f"sys.path.append({str(REPO / 'tests')!r})\nimport faults"
+
+
+def run_at_keyboard(command, typed):
+    """Run a command whose stdin is a terminal."""
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, typed)
+    done = subprocess.run(command, stdin=terminal, capture_output=True, timeout=PATIENCE)
+    os.close(keyboard)
+    os.close(terminal)
+    return done
+
+
+def shown_on_terminal(command, stream="stdout", env=None):
+    """The bytes that a command writes to a stream which is a terminal."""
+    screen, terminal = os.openpty()
+    env = {**os.environ, **(env or {})}
+    subprocess.run(command, env=env, timeout=PATIENCE, **{stream: terminal})
+    shown = os.read(screen, 9999)
+    os.close(screen)
+    os.close(terminal)
+    return shown
+
+
+def notes_in(tree):
+    return {path: data for path, data in tree.items() if path.endswith(".md")}
+
+
+def reset(root, files):
+    """Make the folder hold these files and nothing else."""
+    for child in root.iterdir():
+        shutil.rmtree(child) if child.is_dir() else child.unlink()
+    put(root, files)
+
+
+def now():
+    """A moment that no file system's coarse clock confuses with what comes before or after."""
+    time.sleep(0.02)
+    moment = f"{time.time():.6f}"
+    time.sleep(0.02)
+    return moment
+
+
+def texts_of(server, name):
+    """Those of a note's versions, newest first."""
+    return [text for _, _, text in versions_of(server, name) if text is not None]
+
+
+def outline(server, name):
+    return server.value("ls", name=name)["note_mode"]
+
+
+def worktree_of(main):
+    """A worktree of this repository, in the folder `feature` beside it."""
+    worktree = main.with_name("feature")
+    put(main, {".git/worktrees/w/commondir": "../..\n"})
+    put(worktree, {".git": f"gitdir: {main / '.git/worktrees/w'}\n"})
+    return worktree
+
+
+def wiring(cwd=None):
+    """What the doctor says of each client, by client and scope."""
+    done = run_process("doctor", "--json", cwd=cwd)
+    assert done.returncode == 0
+    return {(one["client"], one["scope"]): one for one in json.loads(done.out)["clients"]}
+
+
+def configs(folder):
+    """The files in a folder, without the backups."""
+    return {name: data for name, data in snapshot(folder).items() if data and ".bak" not in name}
+
+
+DEVIN = "AppData/Roaming/devin" if WINDOWS else ".config/devin"
+
+
+def install(client, *flags, **options):
+    """Run the installer, which must succeed, in a real process. Returns its output."""
+    done = run_process("install", client, "--yes", *flags, **options)
+    assert done.returncode == 0, done.err
+    return done.out
+
+
+def load(file):
+    return json.loads(file.read_bytes())
+
+
+def handlers(file, event="SessionStart"):
+    return [handler for item in load(file)["hooks"][event] for handler in item.get("hooks", [item])]
+
+
+COPILOT_HOOKS = ".copilot/hooks/postit.json"
+
+
+PLUGIN = ".config/opencode/plugins/postit.js"
+
+
+# For each client: its hook file, and its names for the start and for a prompt.
+HOOKS = {
+    "claude-code": (".claude/settings.json", "SessionStart", "UserPromptSubmit"),
+    "codex": (".codex/hooks.json", "SessionStart", "UserPromptSubmit"),
+    "gemini": (".gemini/settings.json", "SessionStart", "BeforeAgent"),
+    "cursor": (".cursor/hooks.json", "sessionStart", "beforeSubmitPrompt"),
+    "vscode": (".copilot/hooks/postit.json", "SessionStart", "UserPromptSubmit"),
+    "devin": (f"{DEVIN}/config.json", "SessionStart", "UserPromptSubmit"),
+}
+
+
+def handlers_of(folder, client):
+    """A client's handlers for the start, in a home or a project."""
+    file, start, _ = HOOKS[client]
+    return handlers(folder / file, start)
+
+
+def command_in(file, key="mcpServers"):
+    """The words of postit's entry in a config, whose servers are under `key`."""
+    text = file.read_text(encoding="utf-8")
+    if file.suffix == ".toml":
+        lines = text.partition(f"[{key}.postit]\n")[2].splitlines()[:2]
+        entry = {
+            name: json.loads(value) for name, value in (line.split(" = ", 1) for line in lines)
+        }
+    else:
+        entry = json.loads(text)[key]["postit"]
+    return entry["command"] if key == "mcp" else [entry["command"], *entry["args"]]

@@ -8,6 +8,7 @@ import time
 from harness import START, context_from, put, repository, run
 
 QUESTION = "Which port does staging listen on?"
+FILLER = {f"filler{number}.md": f"Remark {number} about gardens." for number in range(20)}
 DEPLOY = "projects/shop/deploy"
 RULE = "- Indent with tabs."
 NOTES = {
@@ -50,11 +51,10 @@ class Agent:
         self.session_id = session_id
         self.client = client
 
-    def send(self, event, *flags, run=run, **options):
-        """With `run=run_process`, the event goes through a real pipe."""
+    def send(self, event, *flags, **options):
         fields = {"session_id": self.session_id, "cwd": str(self.folder), **event}
         words = ["--root", self.root, "--project", "auto", "--client", self.client, *flags]
-        done = run("hook", *words, stdin=json.dumps(fields).encode(), **options)
+        done = run_hook(fields, *words, **options)
         assert done.err == ""  # a hook exits 0 whatever happens, so only this tells of a fault
         return done
 
@@ -101,3 +101,8 @@ def rule_arguments(text):
     """Those of the first call of `postit_append` that a text spells out."""
     call = re.search(r"postit_append (\{.*?\})", text)
     return call and json.loads(call[1])
+
+
+def run_hook(event, *flags, run=run, **options):
+    """Send one event. With `run=run_process`, it goes through a real pipe."""
+    return run("hook", *flags, stdin=json.dumps(event).encode(), **options)

@@ -1,17 +1,24 @@
 """Long logs are read, exported and pruned whole, in little memory and on a full disk."""
 
-import hashlib
 import json
 import os
 import shutil
-import subprocess
-import sys
 import zipfile
 
 import pytest
-from harness import command_line, logs, posix_only, run, run_process, snapshot, versions_of
+from harness import (
+    command_line,
+    linux_only,
+    logs,
+    posix_only,
+    run,
+    run_process,
+    shown_on_terminal,
+    snapshot,
+    version_of,
+    versions_of,
+)
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 PEAK = (  # in KB, on stderr
     "import atexit, re\n"
     "status = lambda: open('/proc/self/status').read()\n"
@@ -24,14 +31,14 @@ def grow_log(server, root, megabytes):
     with open(logs(root)[0], "ab") as log:
         for number in range(megabytes):
             text = f"{number:04}".ljust(1 << 20, "x")
-            version = hashlib.sha256(text.encode()).hexdigest()[:12]
+            version = version_of(text.encode())
             stamp = f"2098-01-01T00:00:00.{number:06}Z"
             fields = {"time": stamp, "action": "overwrite", "path": "n.md", "version": version}
             log.write(json.dumps({**fields, "size": len(text), "text": text}).encode() + b"\n")
 
 
 @pytest.mark.slow
-@linux_only
+@linux_only("/proc")
 def test_a_big_log_is_exported_imported_and_pruned_in_little_memory(server, root, tmp_path):
     """BIG_LOG_MB=1000 runs it at full size."""
     size = int(os.environ.get("BIG_LOG_MB", 100))
@@ -125,9 +132,6 @@ def test_long_work_shows_progress_on_a_terminal(server, root, tmp_path):
         ["import", tmp_path / "e.zip"],
         ["prune", "--keep", 1],
     ):
-        screen, terminal = os.openpty()
-        subprocess.run(command_line("--root", root, *words, "-y", prelude=hurried), stderr=terminal)
-        assert b" B " in os.read(screen, 9999)
-        os.close(screen)
-        os.close(terminal)
+        command = command_line("--root", root, *words, "-y", prelude=hurried)
+        assert b" B " in shown_on_terminal(command, "stderr")
     assert zipfile.is_zipfile(tmp_path / "e.zip")

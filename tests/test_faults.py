@@ -1,10 +1,9 @@
 """Every file-system call of every kind of write fails in turn, and crashes in turn."""
 
 import itertools
-import shutil
 
 import pytest
-from harness import PNG, REPO, logs, put, snapshot, tool_call
+from harness import FAULTS, PNG, logs, notes_in, put, reset, snapshot, tool_call, tree_of
 
 WRITES = {
     "create": ("postit.create", {"name": "new/deep/m", "body": "fresh", "parents": True}),
@@ -22,16 +21,9 @@ WRITES = {
 }
 
 
-def reset(root, files):
-    for child in root.iterdir():
-        shutil.rmtree(child) if child.is_dir() else child.unlink()
-    put(root, files)
-
-
 def notes(root):
     """Without what a crash may harmlessly leave: empty folders and an unlinked attachment."""
-    files = snapshot(root, own_files=False).items()
-    return {name: data for name, data in files if name.endswith(".md")}
+    return notes_in(tree_of(root))
 
 
 def assert_nothing_is_lost(server, root, before):
@@ -54,7 +46,6 @@ def test_a_fault_at_any_call_loses_nothing(
 ):
     put(tmp_path, {"in/p.png": PNG})
     flags = "--tools", "notes,kv", "--attach-from", tmp_path / "in"
-    prelude = f"sys.path.append({str(REPO / 'tests')!r})\nimport faults"
     tool, arguments = WRITES[kind]
     healthy = serve(*flags)
     faulty = None
@@ -68,7 +59,7 @@ def test_a_fault_at_any_call_loses_nothing(
     reset(root, start)
     before = snapshot(root)
     for count in itertools.count(1, thinning):
-        faulty = faulty or serve_process(*flags, "--log", "off", prelude=prelude)
+        faulty = faulty or serve_process(*flags, "--log", "off", prelude=FAULTS)
         try:
             reply = faulty.ask(tool_call(tool, id=f"{mode} {count}", **arguments))
         except EOFError:

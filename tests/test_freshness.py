@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from harness import put, snapshot
+from harness import linux_only, put, snapshot
 
 import postit
 
@@ -30,7 +30,6 @@ WAYS = {
         "c.inotify_add_watch = lambda fd, path, mask: -1 if b't1' in path else real(fd, path, mask)"
     ),
 }
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify and ctime")
 
 
 def change_something(rng, root):
@@ -74,7 +73,7 @@ def test_each_answer_is_that_of_a_fresh_process(serve_process, root, way, thinni
             assert server.value(tool, **arguments) == fresh
 
 
-@linux_only
+@linux_only("inotify and ctime")
 def test_notices_spare_the_sweep_until_they_overflow_or_a_minute_passes(
     serve_process, root, tmp_path
 ):
@@ -109,7 +108,7 @@ def with_stat(fields):
     )
 
 
-@linux_only
+@linux_only("inotify and ctime")
 @pytest.mark.parametrize("field", ["st_size", "st_mtime_ns", "st_ctime_ns", "st_ino"])
 def test_each_part_of_the_signature_is_enough_alone(serve_process, root, tmp_path, field):
     put(root, {"n.md": "old"})

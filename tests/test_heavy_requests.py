@@ -1,11 +1,7 @@
 """A slow call, a big batch or a deep path does not stop the server from answering."""
 
-import sys
-
 import pytest
-from harness import put, request, snapshot, tool_call
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+from harness import linux_only, put, request, snapshot, tool_call
 
 
 def test_a_ping_and_a_cancellation_are_heard_during_a_slow_call(serve_process, root, tmp_path):
@@ -33,7 +29,7 @@ def test_a_ping_and_a_cancellation_are_heard_during_a_slow_call(serve_process, r
 
 
 @pytest.mark.slow
-@linux_only
+@linux_only("RLIMIT_AS")
 def test_a_big_batch_is_answered_in_little_memory(serve_process, root):
     put(root, {"n.md": "x" * 1_000_000})
     server = serve_process(

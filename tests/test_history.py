@@ -2,21 +2,13 @@
 
 import json
 import os
-import sys
 
 import pytest
-from harness import logs, put, snapshot
+from harness import linux_only, logs, put, snapshot, texts_of
 
 
 def actions(server, **arguments):
     return [(item["action"], item["path"]) for item in server.value("history", **arguments)]
-
-
-def texts(server, name):
-    versions = [item["version"] for item in server.value("history", name=name, limit=99)]
-    return [
-        server.value("history", name=name, at=version)["body"] for version in versions if version
-    ]
 
 
 def test_each_write_and_each_hand_edit_is_recorded(server, root):
@@ -30,7 +22,7 @@ def test_each_write_and_each_hand_edit_is_recorded(server, root):
         "version": note["version"], "time": pytest.approx(note["mtime"], abs=1),
         "action": "edit", "size": 12, "path": "n", "by": None,
     }  # fmt: skip
-    assert texts(server, "n") == ["fresh buffer", "stale buffer", "one\ntwo", "one"]
+    assert texts_of(server, "n") == ["fresh buffer", "stale buffer", "one\ntwo", "one"]
     assert server.value("history", name="n", offset=1, limit=2) == items[1:3]
 
 
@@ -46,7 +38,7 @@ def test_restore(server, root):
     assert [server.value("restore", name="n")["body"] for _ in "12"] == ["hand-made", "new"]
     put(root, {"n.md": "spoiled by hand"})
     assert server.value("restore", name="n")["body"] == "new"
-    assert "spoiled by hand" in texts(server, "n")
+    assert "spoiled by hand" in texts_of(server, "n")
 
 
 def test_a_deleted_note_revives_with_its_spelling_and_folder(server, root):
@@ -78,22 +70,22 @@ def test_history_follows_moves_and_a_deleted_name_continues(server):
     server.value("rename", name="a", new_name="b")
     assert "renamed to 'b'" in server.error("history", name="a")
     server.value("create", name="a", body="other")
-    assert texts(server, "a") == ["other"]
+    assert texts_of(server, "a") == ["other"]
     server.value("overwrite", name="b", content="2")
     server.value("delete", name="a")
     server.value("rename", name="b", new_name="a")
-    assert texts(server, "a") == ["2", "2", "other", "1", "1"]
+    assert texts_of(server, "a") == ["2", "2", "other", "1", "1"]
     server.value("delete", name="a")
     server.value("create", name="a", body="3")
-    assert texts(server, "a") == ["3", "2", "2", "other", "1", "1"]
+    assert texts_of(server, "a") == ["3", "2", "2", "other", "1", "1"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the disk ignores case")
+@linux_only("a disk that minds case")
 def test_notes_that_differ_in_case_keep_their_own_histories(server, root):
     put(root, {"A.md": "upper", "a.md": "lower"})
     for name in "Aa":
         server.value("append", name=name, content="+")
-    assert texts(server, "A") == ["upper\n+", "upper"]
+    assert texts_of(server, "A") == ["upper\n+", "upper"]
     server.value("delete", name="A")
     server.value("edit", name="a", old="lower", new="later")
     server.value("restore", name="A")
@@ -183,7 +175,7 @@ FORMAT_1 = {
 
 def test_format_1_opens(server, root):
     put(root, FORMAT_1)
-    assert texts(server, "work/new") == ["one\ntwo\n", "one\ntwo\n", "two\n", "é"]
+    assert texts_of(server, "work/new") == ["one\ntwo\n", "one\ntwo\n", "two\n", "é"]
     assert server.value("restore", name="work/new")["body"] == "two\n"
 
 
@@ -202,7 +194,7 @@ def test_two_machines_never_write_the_same_file(serve, root, tmp_path):
     ]
     assert changed[0].keys() & changed[1].keys() == {"n.md"}
     put(root, changed[1])
-    assert sorted(texts(here, "n")) == ["base", "base\nhere", "base\nthere"]
+    assert sorted(texts_of(here, "n")) == ["base", "base\nhere", "base\nthere"]
 
 
 def test_a_rename_takes_only_the_history_that_it_saw(serve, root, tmp_path):
@@ -212,14 +204,14 @@ def test_a_rename_takes_only_the_history_that_it_saw(serve, root, tmp_path):
     there.value("create", name="todo", body="theirs")
     there.value("rename", name="todo", new_name="done")
     put(root, snapshot(tmp_path / "other"))
-    assert (texts(here, "todo"), texts(here, "done")) == (["ours"], ["theirs", "theirs"])
+    assert (texts_of(here, "todo"), texts_of(here, "done")) == (["ours"], ["theirs", "theirs"])
 
 
 def test_history_stays_with_the_old_name_if_the_rename_is_lost(server, root):
     server.value("create", name="a", body="text")
     server.value("rename", name="a", new_name="b")
     logs(root)[1].write_bytes(b"damaged")
-    assert texts(server, "a") == ["text"]
+    assert texts_of(server, "a") == ["text"]
 
 
 def test_a_name_respelled_by_hand_keeps_its_history(server, root):
@@ -228,9 +220,9 @@ def test_a_name_respelled_by_hand_keeps_its_history(server, root):
     (root / "moving").rename(root / "Keys.md")
     server.value("overwrite", name="keys", content="2")
     server.value("delete", name="keys")
-    assert texts(server, "keys") == ["2", "1", "1"]
+    assert texts_of(server, "keys") == ["2", "1", "1"]
     server.value("create", name="keys", body="3")
-    assert texts(server, "keys") == ["3", "2", "1", "1"]
+    assert texts_of(server, "keys") == ["3", "2", "1", "1"]
 
 
 def test_a_deleted_note_with_a_doubled_suffix_revives(server, root):
@@ -246,7 +238,7 @@ def test_order_survives_a_clock_that_goes_back(serve, serve_process):
     )
     server = serve()
     server.value("overwrite", name="n", content="2")
-    assert texts(server, "n") == ["2", "1"]
+    assert texts_of(server, "n") == ["2", "1"]
 
 
 @pytest.mark.parametrize(

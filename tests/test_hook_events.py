@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import START, context_from, posix_only, put, run, run_process
+from harness import START, context_from, posix_only, put, repository, run, run_process
 from hook_harness import (
     DEPLOY,
     LINKER_ERROR,
@@ -16,6 +16,7 @@ from hook_harness import (
     indexed,
     pointed_to,
     prompt,
+    run_hook,
 )
 
 LINKER = "projects/shop/linker"
@@ -180,3 +181,33 @@ def test_geminis_start_text_comes_once_with_a_prompt_where_both_hooks_are_instal
     assert "- Use spaces." in text and not indexed(text)
     assert agent.starts(source="clear") == ""
     assert DEPLOY in indexed(context_from(asks("go on")))
+
+
+def test_cursor_gets_its_own_shape(root, tmp_path):
+    shop = repository(tmp_path / "shop")
+    event = {
+        **prompt(QUESTION, hook_event_name="beforeSubmitPrompt"),
+        "workspace_roots": [str(shop)],
+    }
+    reply = json.loads(run_hook({**event, "cwd": None}, "--root", root, "--project", "auto").out)
+    assert list(reply) == ["additional_context", "continue"] and reply["continue"] is True
+    assert "6543" in reply["additional_context"]
+
+
+def test_whatever_is_wrong_it_exits_0_and_prints_nothing(root, tmp_path):
+    start = json.dumps(START).encode()
+    for stdin, words in [
+        (b"", ["hook"]),
+        (b"\xff{broken", ["hook"]),
+        (b"[]", ["hook"]),
+        (b'{"hook_event_name": "Stop"}', ["hook"]),
+        (b'{"hook_event_name": "UserPromptSubmit", "prompt": 5}', ["hook"]),
+        (start, ["hook", "--no-such-flag"]),
+        (start, ["--no-such-flag", "hook"]),
+        (start, ["hook", "extra"]),
+        (start, ["hook", "--max-chars", "many"]),
+        (start, ["hook", "--root", tmp_path / "none"]),
+    ]:
+        done = run_process("--root", root, *words, stdin=stdin)
+        assert (done.returncode, done.out) == (0, ""), words
+    assert not (tmp_path / "none").exists()

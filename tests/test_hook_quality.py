@@ -1,16 +1,14 @@
 """The hooks' figures on a small set of coding notes, held to floors that only a collapse breaks."""
 
-import json
-
 import pytest
 from bench_quality import hook_figures
-from harness import REPO, posix_only
+from harness import data_set, posix_only
 
 
 @pytest.mark.slow
 @posix_only("quick process starts")
 def test_the_hooks_name_the_right_notes_in_few_characters(tmp_path):
-    data = json.loads((REPO / "tests/data/coding-notes.json").read_bytes())
+    data = data_set("coding-notes.json")
     figures = hook_figures(data, tmp_path)
     assert figures["notes named at the start"] == 1
     assert figures["prompts with a right note named"] >= 0.8

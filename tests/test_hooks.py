@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from harness import START, context_from, put, repository, run, run_process, snapshot
+from harness import START, context_from, put, repository, snapshot
+from hook_harness import QUESTION, prompt, run_hook
 
 import postit
 
@@ -13,7 +14,6 @@ NOTES = {
     "projects/other/deploy.md": "Staging listens on port 1111.",
     **{f"filler{number}.md": f"Remark {number} about gardens." for number in range(8)},
 }
-QUESTION = "Which port does staging listen on?"
 
 
 @pytest.fixture
@@ -22,14 +22,9 @@ def hook(root, tmp_path):
     app = repository(tmp_path / "app")
 
     def hook(event, *flags):
-        data = json.dumps({"cwd": str(app), **event}).encode()
-        return run("hook", "--root", root, "--project", "auto", *flags, stdin=data)
+        return run_hook({"cwd": str(app), **event}, "--root", root, "--project", "auto", *flags)
 
     return hook
-
-
-def prompt(text, name="UserPromptSubmit"):
-    return {"hook_event_name": name, "prompt": text}
 
 
 def quotes(done):
@@ -60,14 +55,14 @@ def test_a_prompt_brings_the_note_that_answers_it_and_most_bring_nothing(hook):
     for event in (
         prompt("ok, go on"),
         prompt("Port this parser to Rust"),
-        prompt(echoed, "BeforeAgent"),
+        prompt(echoed, hook_event_name="BeforeAgent"),
     ):
         assert context_from(hook(event)) is None
 
 
 def test_the_very_first_note_is_found(tmp_path):
     put(tmp_path, {"first/deploy.md": "Staging uses port 6543."})
-    done = run("hook", "--root", tmp_path / "first", stdin=json.dumps(prompt(QUESTION)).encode())
+    done = run_hook(prompt(QUESTION), "--root", tmp_path / "first")
     assert "6543" in context_from(done)
 
 
@@ -106,13 +101,6 @@ def test_at_most_three_notes_and_1500_characters(hook, root):
     assert text.count("(just now") == 3 and len(text) <= 1500
 
 
-def test_cursor_gets_its_own_shape(hook, tmp_path):
-    event = {**prompt(QUESTION, "beforeSubmitPrompt"), "workspace_roots": [str(tmp_path / "app")]}
-    reply = json.loads(hook({**event, "cwd": None}).out)
-    assert list(reply) == ["additional_context", "continue"] and reply["continue"] is True
-    assert "6543" in reply["additional_context"]
-
-
 def test_no_credential_is_shown_even_in_part(hook, root):
     key = "-----BEGIN PRIVATE KEY-----\nMIIEvQ\n-----END PRIVATE KEY-----"
     key += f"\naws_secret_access_key = {'MIIEvq1/' * 5}"
@@ -138,23 +126,3 @@ def test_each_kind_of_credential_is_left_out_where_it_stands_alone(hook, root):
     put(root, {f"n{number}.md": f"Shown.\n{sample}" for number, sample in enumerate(samples)})
     text = context_from(hook(START))
     assert text.count(": Shown.\n") == len(samples) and "a1b2" not in text.lower()
-
-
-def test_whatever_is_wrong_it_exits_0_and_prints_nothing(root, tmp_path):
-    put(root, NOTES)
-    start = json.dumps(START).encode()
-    for stdin, words in [
-        (b"", ["hook"]),
-        (b"\xff{broken", ["hook"]),
-        (b"[]", ["hook"]),
-        (b'{"hook_event_name": "Stop"}', ["hook"]),
-        (b'{"hook_event_name": "UserPromptSubmit", "prompt": 5}', ["hook"]),
-        (start, ["hook", "--no-such-flag"]),
-        (start, ["--no-such-flag", "hook"]),
-        (start, ["hook", "extra"]),
-        (start, ["hook", "--max-chars", "many"]),
-        (start, ["hook", "--root", tmp_path / "none"]),
-    ]:
-        done = run_process("--root", root, *words, stdin=stdin)
-        assert (done.returncode, done.out) == (0, ""), words
-    assert not (tmp_path / "none").exists()

@@ -2,11 +2,10 @@
 
 import json
 import os
-import sys
 import zipfile
 
 import pytest
-from harness import PNG, put, run, run_process, snapshot
+from harness import PNG, linux_only, put, run, run_json, run_process, snapshot
 
 GRAPH = [
     {
@@ -22,12 +21,6 @@ GRAPH = [
 ]
 
 
-def imported(root, *words):
-    done = run("--root", root, "import", "--json", *words)
-    assert done.returncode == 0, done.err
-    return json.loads(done.out)
-
-
 def test_a_folder_comes_in_byte_for_byte_once_and_can_be_rolled_back(server, root, tmp_path):
     notes = {
         "MEMORY.md": b"- [Tea](tea_1.md)\r\n",
@@ -39,9 +32,9 @@ def test_a_folder_comes_in_byte_for_byte_once_and_can_be_rolled_back(server, roo
     put(source, {**notes, ".git/x.md": "", "node_modules/x.md": "", "run.sh": ""})
     os.utime(source / "tea_1.md", (1e9, 1e9))
     before = snapshot(source)
-    assert imported(root, source, "--into", "old", "--dry-run")["added"] == 4
+    assert run_json(root, "import", source, "--into", "old", "--dry-run")["added"] == 4
     assert snapshot(root) == {}
-    assert list(imported(root, source, "--into", "old")["skipped"]) == ["run.sh"]
+    assert list(run_json(root, "import", source, "--into", "old")["skipped"]) == ["run.sh"]
     assert snapshot(root / "old") == {"auth": None, **notes} and snapshot(source) == before
     assert (root / "old/tea_1.md").stat().st_mtime == 1e9
     assert server.value("ls", name="old/tea_1")["note_mode"]["backlinks"] == [
@@ -50,14 +43,14 @@ def test_a_folder_comes_in_byte_for_byte_once_and_can_be_rolled_back(server, roo
     ]
     server.value("append", name="old/memory", content="mine")
     after = snapshot(root)
-    again = imported(root, source, "--into", "old")
+    again = run_json(root, "import", source, "--into", "old")
     assert (again["added"], again["same"], again["differing"]) == (0, 3, ["old/MEMORY"])
     assert snapshot(root) == after
     run("--root", root, "rollback", "1h")
     assert not list(root.glob("old/**/*.md"))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a disk that takes any name")
+@linux_only("a disk that takes any name")
 def test_unfit_and_clashing_names_get_safe_distinct_ones(root, tmp_path):
     names = [
         "A.md",
@@ -71,10 +64,10 @@ def test_unfit_and_clashing_names_get_safe_distinct_ones(root, tmp_path):
         "x\ny/n.md",
     ]
     put(tmp_path / "source", {name: name for name in names})
-    assert imported(root, tmp_path / "source")["added"] == len(names)
+    assert run_json(root, "import", tmp_path / "source")["added"] == len(names)
     assert sorted(filter(None, snapshot(root, False).values())) == sorted(map(str.encode, names))
     assert "name clash" not in run("--root", root, "doctor").out
-    assert imported(root, tmp_path / "source")["same"] == len(names)
+    assert run_json(root, "import", tmp_path / "source")["same"] == len(names)
 
 
 def test_a_source_that_holds_the_root_is_refused(root, tmp_path):
@@ -85,7 +78,7 @@ def test_a_source_that_holds_the_root_is_refused(root, tmp_path):
 def test_the_reference_servers_graph(server, root, tmp_path, start, end):
     lines = [*map(json.dumps, GRAPH), "{broken", '{"type": "entity", "name": 5}']
     put(tmp_path, {"memory.jsonl": start + end.join(lines)})
-    report = imported(root, tmp_path / "memory.jsonl", "--project", "shop")
+    report = run_json(root, "import", tmp_path / "memory.jsonl", "--project", "shop")
     assert report["added"] == 4 and len(report["skipped"]) == 2
     assert (root / "projects/shop/kim.md").read_bytes() == (
         b'---\nname: "Kim"\ntype: "person"\n---\n# Kim\n'
@@ -93,7 +86,9 @@ def test_the_reference_servers_graph(server, root, tmp_path, start, end):
     )
     outline = server.value("ls", name="projects/shop/acme-eu")["note_mode"]
     assert outline["backlinks"] == ["projects/shop/kim"]
-    assert imported(root, tmp_path / "memory.jsonl", "--into", "projects/shop")["same"] == 4
+    assert (
+        run_json(root, "import", tmp_path / "memory.jsonl", "--into", "projects/shop")["same"] == 4
+    )
 
 
 def test_one_bad_name_in_an_archive_stops_nothing(root, tmp_path):
@@ -101,14 +96,17 @@ def test_one_bad_name_in_an_archive_stops_nothing(root, tmp_path):
     with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
         for name in "a.md", long, "z.md":
             archive.writestr(name, "text")
-    assert imported(root, tmp_path / "in.zip", "--dry-run")["added"] == 2 and snapshot(root) == {}
-    assert list(imported(root, tmp_path / "in.zip")["skipped"]) == [long]
+    assert (
+        run_json(root, "import", tmp_path / "in.zip", "--dry-run")["added"] == 2
+        and snapshot(root) == {}
+    )
+    assert list(run_json(root, "import", tmp_path / "in.zip")["skipped"]) == [long]
     assert snapshot(root, own_files=False) == {"a.md": b"text", "z.md": b"text"}
-    imported(root, tmp_path / "in.zip", "--into", "t")
+    run_json(root, "import", tmp_path / "in.zip", "--into", "t")
     assert (root / "t/z.md").read_bytes() == b"text"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, file names ignore the locale")
+@linux_only("file names that follow the locale")
 def test_a_name_that_the_locale_cannot_spell_gets_a_clear_error(root, tmp_path):
     put(tmp_path, {"memory.jsonl": json.dumps({"type": "entity", "name": "Zoë"})})
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -119,11 +117,11 @@ def test_a_name_that_the_locale_cannot_spell_gets_a_clear_error(root, tmp_path):
     assert snapshot(root, own_files=False) == {}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a disk that takes any name")
+@linux_only("a disk that takes any name")
 def test_links_still_lead_to_a_note_whose_name_was_changed(server, root, tmp_path):
     links = "[[Why?]] [q](./Q:%20A/x.md) [[Acme Inc.]]"
     put(tmp_path / "vault", {"n.md": links, "Why?.md": "", "Q: A/x.md": "", "Acme Inc..md": ""})
-    renamed = imported(root, tmp_path / "vault")["renamed"]
+    renamed = run_json(root, "import", tmp_path / "vault")["renamed"]
     assert renamed == {"Why?.md": "Why-", "Q: A/x.md": "Q- A/x"}
     for name in *renamed.values(), "Acme Inc.":
         assert server.value("ls", name=name)["note_mode"]["backlinks"] == ["n"]
@@ -132,5 +130,5 @@ def test_links_still_lead_to_a_note_whose_name_was_changed(server, root, tmp_pat
 def test_an_export_of_any_name_keeps_its_paths_in_a_project(root, tmp_path):
     run("--root", tmp_path / "old", "create", "n", "x")
     run("--root", tmp_path / "old", "export", tmp_path / "backup")
-    assert imported(root, tmp_path / "backup", "--project", "shop")["skipped"] == {}
+    assert run_json(root, "import", tmp_path / "backup", "--project", "shop")["skipped"] == {}
     assert snapshot(root, own_files=False) == {"n.md": b"x"}

@@ -1,7 +1,6 @@
 """Setting clients up, in a scratch home."""
 
 import json
-import os
 import re
 import stat
 import subprocess
@@ -13,10 +12,12 @@ from harness import (
     SCRIPT,
     START,
     WINDOWS,
+    command_in,
     command_line,
     context_from,
     posix_only,
     put,
+    run_at_keyboard,
     run_handler,
     run_process,
     slow_except,
@@ -47,18 +48,6 @@ CLIENTS = {
     "gemini": (".gemini/settings.json", ".gemini/settings.json", "mcpServers"),
     "opencode": (".config/opencode/opencode.json", "opencode.json", "mcp"),
 }
-
-
-def command_in(file, key):
-    text = file.read_text(encoding="utf-8")
-    if file.suffix == ".toml":
-        lines = text.partition(f"[{key}.postit]\n")[2].splitlines()[:2]
-        entry = {
-            name: json.loads(value) for name, value in (line.split(" = ", 1) for line in lines)
-        }
-    else:
-        entry = json.loads(text)[key]["postit"]
-    return entry["command"] if key == "mcp" else [entry["command"], *entry["args"]]
 
 
 @pytest.mark.parametrize("client", slow_except(CLIENTS, "claude-code", "codex", "opencode"))
@@ -151,12 +140,12 @@ def test_a_bare_repeat_keeps_the_flags_and_new_flags_replace_them(home):
     run_process("install", "claude-code", "--yes", "--only", "a")
     again = run_process("install", "claude-code", "--yes", "--hook", env={"POSTIT_ONLY": "b"})
     assert "Kept flags: --only a" in again.out
-    assert command_in(home / ".claude.json", "mcpServers")[SCRIPT_AT + 1 :] == ["--only", "a"]
+    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == ["--only", "a"]
     assert b"hook --only a" in re.sub(
         rb'",\s+"', b" ", (home / ".claude/settings.json").read_bytes()
     )
     run_process("install", "claude-code", "--yes", env={"POSTIT_LOG": "off"})
-    assert command_in(home / ".claude.json", "mcpServers")[SCRIPT_AT + 1 :] == [
+    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == [
         "--only",
         "a",
         "--log",
@@ -166,7 +155,7 @@ def test_a_bare_repeat_keeps_the_flags_and_new_flags_replace_them(home):
         "Replaced flags: --only a"
         in run_process("install", "claude-code", "--yes", "--read-only").out
     )
-    assert command_in(home / ".claude.json", "mcpServers")[SCRIPT_AT + 1 :] == ["--read-only"]
+    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == ["--read-only"]
 
 
 @pytest.mark.parametrize(
@@ -226,13 +215,7 @@ def test_the_null_device_is_no_terminal(home):
 @posix_only("ptys")
 def test_it_asks_on_a_terminal(home):
     for answer, written in (b"\n", False), (b"y\n", True):
-        keyboard, terminal = os.openpty()
-        os.write(keyboard, answer)
-        done = subprocess.run(
-            command_line("install", "cursor"), stdin=terminal, capture_output=True, timeout=PATIENCE
-        )
-        os.close(keyboard)
-        os.close(terminal)
+        done = run_at_keyboard(command_line("install", "cursor"), answer)
         assert b"[y/N]" in done.stderr and (home / ".cursor/mcp.json").exists() == written
 
 

@@ -3,24 +3,9 @@
 import json
 
 import pytest
-from harness import put, run, snapshot
+from harness import findings_in, outline, put, run, snapshot
 
 BOARD = '## Doing\n\n- [ ] a\n\n\n%% kanban:settings\n```\n{"kanban-plugin":"board"}\n```\n%%'
-SAVINGS = {
-    "clean": lambda text: text,
-    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n") + "\r\n\r\n",
-}
-
-
-@pytest.fixture(params=SAVINGS)
-def save(request, root):
-    return lambda files: put(
-        root, {name: SAVINGS[request.param](text) for name, text in files.items()}
-    )
-
-
-def outline(server, name):
-    return server.value("ls", name=name)["note_mode"]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +66,7 @@ def test_every_kind_of_link_is_a_link_and_a_backlink(server, save, root):
     assert outline(server, "Roof plan")["backlinks"] == sorted(sources)
     for name, (_, target) in sources.items():
         assert outline(server, name)["links"] == [target]
-    assert json.loads(run("--root", root, "doctor", "--json").out)["findings"] == []
+    assert findings_in(root) == []
 
 
 def test_other_names_of_a_note(server, save):
@@ -147,7 +132,7 @@ def test_the_doctor_calls_broken_only_what_is(root):
             "t/n.md": "[[x.base]] [d](../docs/) [c](/.config) [g](gone.md)",
         },
     )
-    [finding] = json.loads(run("--root", root, "doctor", "--json").out)["findings"]
+    [finding] = findings_in(root)
     assert finding["problem"] == "t/n links to gone.md, which does not exist."
 
 
@@ -155,7 +140,7 @@ def test_the_doctor_knows_conflict_copies(root):
     copies = ["a-DESKTOP-7F3K", "a 2", "a (1)", "a (Kim's conflicted copy 2026-01-31)"]
     copies += ["a (conflicted copy 2026-01-31 120000)", "a.sync-conflict-20260131-120000-DEVICE"]
     put(root, {f"{name}.md": "" for name in ["a", "a-b", "chapter 2", *copies]})
-    findings = json.loads(run("--root", root, "doctor", "--json").out)["findings"]
+    findings = findings_in(root)
     named = [
         one["problem"].partition(".md")[0] for one in findings if one["kind"] == "sync conflict"
     ]

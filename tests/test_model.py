@@ -1,17 +1,12 @@
 """Thousands of random operations, checked against a model that is only a dict."""
 
-import hashlib
 import random
 
 import pytest
-from harness import put, snapshot
+from harness import put, snapshot, version_of
 
 PATHS = ["a", "b", "c", "t/a", "t/d"]
 PIECES = ["x", "y\n", "é東\n", "\n", "long line " * 20]
-
-
-def version(data):
-    return hashlib.sha256(data).hexdigest()[:12]
 
 
 class Model:
@@ -100,8 +95,8 @@ def test_random_operations_match_the_model_and_every_version_restores(serve, roo
         if kept:
             listed = servers[0].value("history", name=path, limit=9999)
             assert [item["version"] for item in listed] == [
-                None if data is None else version(data) for _, data in reversed(kept)
+                None if data is None else version_of(data) for _, data in reversed(kept)
             ]
         for data in {data for _, data in kept} - {None}:
-            servers[0].result("postit_restore", name=path, at=version(data))
+            servers[0].result("postit_restore", name=path, at=version_of(data))
             assert (root / f"{path}.md").read_bytes() == data

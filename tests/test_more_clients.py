@@ -8,23 +8,27 @@ import sys
 
 import pytest
 from harness import (
+    COPILOT_HOOKS,
+    DEVIN,
     PATIENCE,
+    PLUGIN,
     SCRIPT,
     START,
     WINDOWS,
+    configs,
     context_from,
+    handlers,
+    install,
+    load,
     posix_only,
     put,
-    repository,
     run_handler,
     run_process,
     snapshot,
+    wiring,
 )
 from hook_harness import LINKER_ERROR, NOTES, QUESTION, RULE, prompt
 
-COPILOT_HOOKS = ".copilot/hooks/postit.json"
-PLUGIN = ".config/opencode/plugins/postit.js"
-DEVIN = "AppData/Roaming/devin" if WINDOWS else ".config/devin"
 PROJECT_HOOKS = {
     "claude-code": ".claude/settings.json",
     "codex": ".codex/hooks.json",
@@ -33,7 +37,6 @@ PROJECT_HOOKS = {
     "copilot": ".github/hooks/postit.json",
 }
 AS_ON_WINDOWS = "postit.WINDOWS = True"
-shells = posix_only("a POSIX shell")
 
 OPENCODE = """
 import { Postit } from "./plugin.mjs"
@@ -67,35 +70,6 @@ console.log(JSON.stringify({
 }))
 process.exit() // or Node waits out the time limit of a program that never started
 """
-
-
-@pytest.fixture
-def shop(root, tmp_path):
-    put(root, NOTES)
-    return repository(tmp_path / "shop")
-
-
-def install(client, *flags, **options):
-    done = run_process("install", client, "--yes", *flags, **options)
-    assert done.returncode == 0, done.err
-    return done.out
-
-
-def load(file):
-    return json.loads(file.read_bytes())
-
-
-def handlers(file, event="SessionStart"):
-    return [handler for item in load(file)["hooks"][event] for handler in item.get("hooks", [item])]
-
-
-def configs(folder):
-    return {name: data for name, data in snapshot(folder).items() if data and ".bak" not in name}
-
-
-def wiring(cwd=None):
-    found = json.loads(run_process("doctor", "--json", cwd=cwd).out)["clients"]
-    return {(one["client"], one["scope"]): one for one in found}
 
 
 @pytest.mark.parametrize(
@@ -160,7 +134,7 @@ def test_each_option_wires_its_second_event_and_only_a_shell_starts_the_failure_
         assert re.fullmatch(item["matcher"], shell) and not re.search(item["matcher"], "read_file")
 
 
-@shells
+@posix_only("a POSIX shell")
 @pytest.mark.parametrize("client", ["copilot", "qwen"])
 def test_the_entry_and_the_hook_serve_one_awkward_root(client, home, tmp_path, spawn):
     def as_the_client_expands(word):
@@ -181,7 +155,7 @@ def test_the_entry_and_the_hook_serve_one_awkward_root(client, home, tmp_path, s
     assert RULE in context_from(run_handler(handler, START))
 
 
-@shells
+@posix_only("a POSIX shell")
 def test_of_the_hooks_that_copilot_runs_one_speaks_in_its_shape(home, root, shop):
     def replies():
         event = {**START, "source": "new", "timestamp": "2026-01-01T00:00:00Z", "cwd": str(shop)}
@@ -215,7 +189,7 @@ def test_uninstalling_copilot_from_a_project_spares_claude_code_or_says_so(root,
     assert is_kept or re.search("(?i)claude.code", done.out)
 
 
-@shells
+@posix_only("a POSIX shell")
 def test_a_prompt_goes_through_when_the_python_of_geminis_hook_is_gone(home):
     install("gemini", "--full")
     file = home / ".gemini/settings.json"
@@ -251,7 +225,7 @@ def test_a_launcher_of_another_shape_is_known_upgraded_and_removed(home, root):
     assert code not in json.dumps(handler)
 
 
-@shells
+@posix_only("a POSIX shell")
 @pytest.mark.parametrize("client", PROJECT_HOOKS)
 def test_a_projects_hook_from_windows_blocks_no_prompt_in_sh(client, shop, tmp_path):
     root = tmp_path / """it's "my" $HOME (notes) & ‘more’"""

@@ -2,11 +2,21 @@
 
 import itertools
 import json
-import shutil
-import sys
 
 import pytest
-from harness import PNG, REPO, put, run, run_process, snapshot, tool_call, versions_of
+from harness import (
+    FAULTS,
+    PNG,
+    linux_only,
+    put,
+    reset,
+    run,
+    run_process,
+    snapshot,
+    tool_call,
+    tree_of,
+    versions_of,
+)
 
 VAULT = {
     "work/TOPIC.md": "Day job",
@@ -27,33 +37,22 @@ MOVED = {
     "index.md": VAULT["index.md"].replace(b"work/", b"old/job/", 2),
 }
 MOVED = {name: data.encode() if isinstance(data, str) else data for name, data in MOVED.items()}
-FAULTS = f"sys.path.append({str(REPO / 'tests')!r})\nimport faults"
-
-
-def notes(root):
-    return snapshot(root, own_files=False)
-
-
-def reset(root, files):
-    for child in root.iterdir():
-        shutil.rmtree(child) if child.is_dir() else child.unlink()
-    put(root, files)
 
 
 def test_a_topic_moves_with_all_in_it_and_its_history_follows(server, root):
     put(root, VAULT)
-    before = notes(root)
+    before = tree_of(root)
     moment = server.value("create", name="mark", body="")["mtime"] - 1e-5
     (root / "mark.md").unlink()
     moved = server.value("topic_move", dir="work", new_dir="old/job")
-    assert moved == {"dir": "old/job", "moved": 2, "relinked": 2} and notes(root) == MOVED
+    assert moved == {"dir": "old/job", "moved": 2, "relinked": 2} and tree_of(root) == MOVED
     assert [action for action, _, _ in versions_of(server, "old/job/plan")] == [
         "rename",
         "edit",
         "external",
     ]
     run("--root", root, "rollback", f"{moment:.6f}")
-    assert notes(root) == before
+    assert tree_of(root) == before
     server.value("topic_delete", dir="work", recursive=True)
     for name in "work/plan", "index", "work/TOPIC":
         server.result(
@@ -110,14 +109,14 @@ def test_a_move_from_outside_leaves_another_projects_links_alone(server, root):
     assert (root / "projects/b/t/n.md").read_bytes() == b"[[plan]]"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs leases, and a disk that minds case")
+@linux_only("leases, and a disk that minds case")
 def test_a_commit_that_fails_late_gives_each_note_its_own_text_back(serve_process, root):
     put(root, {"t/A.md": "upper", "t/a.md": "lower", "t/z.md": "held"})
-    before = notes(root)
+    before = tree_of(root)
     server = serve_process(prelude="postit.WRITER_SECONDS = 0.01")
     with open(root / "t/z.md", "ab"):
         assert server.code("topic_delete", dir="t", recursive=True) == "conflict"
-    assert notes(root) == before
+    assert tree_of(root) == before
 
 
 def test_a_partial_rollback_names_the_links_that_it_strands(server, root):
@@ -137,9 +136,9 @@ def test_a_topics_files_stay_with_notes_that_cannot_go_back(server, root):
     put(root, {"a/n.md": "![](p.png)", "a/p.png": PNG})
     server.value("topic_move", dir="a", new_dir="b")
     run("--root", root, "prune", "--keep", 1)
-    before = notes(root)
+    before = tree_of(root)
     assert (
-        "unsure of b/p.png" in run("--root", root, "rollback", "1h").out and notes(root) == before
+        "unsure of b/p.png" in run("--root", root, "rollback", "1h").out and tree_of(root) == before
     )
 
 
@@ -151,7 +150,7 @@ def test_a_delete_names_the_links_that_it_retargets(server, root):
 def test_merging(server, root):
     put(root, {"a/TOPIC.md": "from", "a/sub/n.md": "n", "B/TOPIC.md": "to", "B/Sub/m.md": "m"})
     assert "a/TOPIC is in history" in server.text("topic_move", dir="a", new_dir="b")
-    assert notes(root) == {
+    assert tree_of(root) == {
         "B": None,
         "B/Sub": None,
         "B/TOPIC.md": b"to",
@@ -200,7 +199,7 @@ def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(
     put(root, VAULT)
     start = snapshot(root)
     faulty = None
-    whole = {*notes(root).values(), *MOVED.values()}
+    whole = {*tree_of(root).values(), *MOVED.values()}
     for count in itertools.count(1, thinning * (1 if mode == "crash" else 7)):
         reset(root, start)
         faulty = faulty or serve_process("--log", "off", prelude=FAULTS)
@@ -215,9 +214,9 @@ def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(
                 break
             if reply["result"]["isError"]:
                 assert snapshot(root) == start, (count, reply)
-        assert set(notes(root).values()) <= whole, count
+        assert set(tree_of(root).values()) <= whole, count
         server.result("topic_move", dir="work", new_dir="old/job")
-        assert notes(root) == MOVED, count
+        assert tree_of(root) == MOVED, count
     assert count > 50
 
 
@@ -227,7 +226,7 @@ def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(
 ):
     put(root, VAULT)
     moment = server.value("create", name="mark", body="")["mtime"] + 1e-5
-    before = notes(root)
+    before = tree_of(root)
     server.value("topic_move", dir="work", new_dir="old/job")
     server.value("delete", name="budget")
     server.value("create", name="new", body="x")
@@ -240,10 +239,10 @@ def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(
         if run_process(*words, prelude=f"{FAULTS}\n{tell}\n{arm}").returncode == 77:
             break
         run(*words)
-        assert {k: v for k, v in notes(root).items() if v} == {
+        assert {k: v for k, v in tree_of(root).items() if v} == {
             k: v for k, v in before.items() if v
         }, count
-    assert count > 50 and notes(root) == before
+    assert count > 50 and tree_of(root) == before
     assert json.loads(run("--root", root, "doctor", "--json").out)["ok"]
 
 

@@ -4,11 +4,7 @@ import os
 import stat
 import sys
 
-import pytest
-from harness import WINDOWS, posix_only, put, snapshot
-
-symlinks = posix_only("symlinks for ordinary users")
-case_sensitive = pytest.mark.skipif(sys.platform != "linux", reason="the disk ignores case")
+from harness import WINDOWS, linux_only, posix_only, put, snapshot
 
 
 def test_paths_as_names_and_parents(server, root):
@@ -61,7 +57,7 @@ def test_each_listed_name_reads_its_own_file(server, root):
     ]
 
 
-@case_sensitive
+@linux_only("a disk that minds case")
 def test_a_name_that_fits_two_files_is_not_guessed(server, root):
     put(root, {"Ab.md": "", "AB.md": ""})
     assert server.code("delete", name="ab") == "ambiguous"
@@ -137,7 +133,7 @@ def test_nothing_outside_the_root_or_hidden_in_it_is_reached(server, root, tmp_p
     assert snapshot(tmp_path) == before
 
 
-@symlinks
+@posix_only("symlinks for ordinary users")
 def test_links_and_special_files_are_not_followed(server, root, tmp_path):
     put(tmp_path, {"out/n.md": "SECRET"})
     (root / "note.md").symlink_to(tmp_path / "out/n.md")
@@ -153,7 +149,7 @@ def test_links_and_special_files_are_not_followed(server, root, tmp_path):
     assert (root / "note.md").is_symlink()
 
 
-@symlinks
+@posix_only("symlinks for ordinary users")
 def test_a_linked_own_folder_is_refused(server, root, tmp_path):
     (tmp_path / "out").mkdir()
     (root / ".postit").symlink_to(tmp_path / "out")

@@ -2,16 +2,13 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 import stress
-from harness import tool_call, versions_of
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs leases or renameat2")
+from harness import linux_only, tool_call, versions_of
 
 
-@linux_only
+@linux_only("leases or renameat2")
 def test_a_note_that_is_held_open_keeps_both_texts(serve_process, server, root):
     server.value("create", name="n", body="start\n")
     script = "(echo open >&2; sleep 0.6; echo hand) >> n.md"
@@ -27,7 +24,7 @@ def test_a_note_that_is_held_open_keeps_both_texts(serve_process, server, root):
 
 
 @pytest.mark.slow
-@linux_only
+@linux_only("leases or renameat2")
 @pytest.mark.parametrize("style", stress.OUTSIDE_WRITERS)
 def test_a_racing_editor_loses_no_text(root, style):
     assert stress.race(root, style, texts=200)["lost"] == []

@@ -13,6 +13,7 @@ from harness import (
     posix_only,
     put,
     request,
+    run_at_keyboard,
     run_process,
     tool_call,
 )
@@ -163,13 +164,7 @@ def test_the_handshake_reads_no_note_and_takes_no_lock(serve_process, root):
 
 @posix_only("ptys")
 def test_on_a_terminal_it_says_what_it_waits_for(root):
-    keyboard, terminal = os.openpty()
-    os.write(keyboard, b"\x04")
-    done = subprocess.run(
-        command_line("--root", root), stdin=terminal, capture_output=True, timeout=PATIENCE
-    )
-    os.close(keyboard)
-    os.close(terminal)
+    done = run_at_keyboard(command_line("--root", root), b"\x04")
     assert b"waiting for an MCP client" in done.stderr and b"--help" in done.stderr
     assert done.stdout == b""
 

@@ -4,20 +4,20 @@ import json
 import re
 
 import pytest
-from harness import START, context_from, put, repository, run, run_process, snapshot
+from harness import START, context_from, put, repository, run, run_process, snapshot, worktree_of
+from hook_harness import FILLER, QUESTION, prompt, run_hook
 
 import postit
 
 ACME = "https://example.com/acme/shop.git"
 UPSTREAM = f'[remote "upstream"]\n\turl = {ACME}\n'
 DEPLOY = "projects/acme-shop/deploy"
-QUESTION = "Which port does staging listen on?"
-PROMPT = {"hook_event_name": "UserPromptSubmit", "prompt": QUESTION}
+PROMPT = prompt(QUESTION)
 NOTES = {
     "projects/acme-shop/TOPIC.md": "Never push on Fridays.",
     f"{DEPLOY}.md": "Staging listens on port 6543.",
     "projects/stranger/hush.md": "Staging listens on a SECRET port.",
-    **{f"filler{number}.md": f"Remark {number} about gardens." for number in range(20)},
+    **FILLER,
 }
 REPORT_PROGRAMS = (
     "sys.addaudithook(lambda event, args: event in ('subprocess.Popen', 'os.system', 'os.exec',"
@@ -50,13 +50,6 @@ def submodule_of(parent):
     return parent / "vendor/lib"
 
 
-def worktree_of(main):
-    worktree = main.with_name("feature")
-    put(main, {".git/worktrees/w/commondir": "../..\n"})
-    put(worktree, {".git": f"gitdir: {main / '.git/worktrees/w'}\n"})
-    return worktree
-
-
 def project_of(folder, root):
     return postit.Postit(root, project=folder).call("postit.brief")["project"]
 
@@ -75,8 +68,7 @@ def doctor(folder, root, *flags):
 
 
 def hook(event, folder, root, flags=("--project", "auto")):
-    stdin = json.dumps({**event, "cwd": str(folder)}).encode()
-    return context_from(run("hook", "--root", root, *flags, stdin=stdin))
+    return context_from(run_hook({**event, "cwd": str(folder)}, "--root", root, *flags))
 
 
 def test_a_fork_has_its_own_name_and_sees_its_upstreams_notes_and_page(serve, root, fork):

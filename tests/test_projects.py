@@ -8,7 +8,7 @@ from harness import WINDOWS, put, repository, run, snapshot
 import postit
 
 
-def project_of(folder, root, value="auto", env=None):
+def project_by_flag(folder, root, value="auto", env=None):
     done = run("brief", "--json", "--root", root, "--project", value, cwd=folder, env=env)
     return json.loads(done.out)["project"]
 
@@ -26,7 +26,7 @@ def project_of(folder, root, value="auto", env=None):
     ],
 )
 def test_a_projects_name_comes_from_its_origin(root, tmp_path, origin, name):
-    assert project_of(repository(tmp_path / "App", origin), root) == f"projects/{name}"
+    assert project_by_flag(repository(tmp_path / "App", origin), root) == f"projects/{name}"
 
 
 def test_a_subfolder_and_a_worktree_are_the_repositorys_project(root, tmp_path):
@@ -34,7 +34,7 @@ def test_a_subfolder_and_a_worktree_are_the_repositorys_project(root, tmp_path):
     put(main, {"src/deep": None, ".git/worktrees/w/commondir": "../..\n"})
     put(tmp_path, {"feature/.git": f"gitdir: {main / '.git/worktrees/w'}\r\n", "feature/x": None})
     for folder in main / "src/deep", tmp_path / "feature/x":
-        assert project_of(folder, root) == "projects/main"
+        assert project_by_flag(folder, root) == "projects/main"
 
 
 def test_each_kind_of_value(root, home, tmp_path):
@@ -42,12 +42,12 @@ def test_each_kind_of_value(root, home, tmp_path):
     repository(home, "https://example.com/me/dotfiles")
     put(home, {"plain": None})
     for value in "auto", "", "${workspaceFolder}", ".", str(app):
-        assert project_of(app, root, value) == "projects/app"
-    assert project_of(home, root, env={"CLAUDE_PROJECT_DIR": str(app)}) == "projects/app"
-    assert project_of(app, root, "Other") == "projects/other"
-    assert project_of(app, root, "~/plain") == "projects/plain"
+        assert project_by_flag(app, root, value) == "projects/app"
+    assert project_by_flag(home, root, env={"CLAUDE_PROJECT_DIR": str(app)}) == "projects/app"
+    assert project_by_flag(app, root, "Other") == "projects/other"
+    assert project_by_flag(app, root, "~/plain") == "projects/plain"
     for no_project in home, root, tmp_path.anchor:
-        assert project_of(app, root, str(no_project)) is None
+        assert project_by_flag(app, root, str(no_project)) is None
     assert run("brief", "--project", "a\tb").returncode == 2
     assert postit.Postit(root, project=app).call("postit.brief")["project"] == "projects/app"
 

@@ -11,6 +11,7 @@ import pytest
 from harness import (
     REPO,
     SCRIPT,
+    command_in,
     context_from,
     logs,
     put,
@@ -54,8 +55,7 @@ def test_the_tour(home, tmp_path, spawn):
     put(shop, {"docs/adr/0007-queue.md": "# 7. Queue\n\nBackground jobs wait in RabbitMQ.\n"})
     run_process("install", "claude-code", "--full", "--yes")
     run_process("install", "claude-code", "--repo-notes", "auto", "--yes")
-    entry = json.loads((home / ".claude.json").read_bytes())["mcpServers"]["postit"]
-    server = spawn([entry["command"], *entry["args"]], cwd=shop)
+    server = spawn(command_in(home / ".claude.json"), cwd=shop)
     server.rpc("initialize", clientInfo={"name": "claude-code"})
     calls, brief, asking, failing = blocks("text")[:4]
     for call in calls.splitlines():

@@ -10,7 +10,6 @@ Everything in data/release-VERSION was written by that release:
 """
 
 import codecs
-import hashlib
 import json
 import os
 import random
@@ -18,17 +17,19 @@ import time
 
 import pytest
 from harness import (
+    DATA,
     PNG,
-    REPO,
+    data_set,
+    findings_in,
     put,
     run,
     snapshot,
     texts_in_history,
+    version_of,
     versions_of,
 )
 
 RELEASES = ["1.0.0", "1.1.0", "1.2.0"]
-DATA = {version: REPO / f"tests/data/release-{version}" for version in RELEASES}
 EMPTY_FOLDERS = {"1.2.0": ["team/bare", "team/ops/empty"]}  # which git cannot keep
 NOT_EXPORTED = {"team/ops/racks.png"}  # of pictures, an export holds only the attachments
 EARLIER_MENU = {
@@ -38,13 +39,9 @@ EARLIER_MENU = {
 }
 
 
-def stored(version, name):
-    return json.loads((DATA[version] / name).read_bytes())
-
-
 def put_stored_folder(root, version):
     """git keeps no mtimes, so the notes get some that put them in a fixed order."""
-    files = snapshot(DATA[version] / "notes")
+    files = snapshot(DATA / f"release-{version}/notes")
     put(root, files)
     put(root, dict.fromkeys(EMPTY_FOLDERS.get(version, [])))
     for number, name in enumerate(sorted(files)):
@@ -73,11 +70,11 @@ def restored_bytes(server, root, name, version):
 @pytest.fixture(params=["folder", "export"])
 def opened(request, serve, root, version):
     """A server on what a release stored."""
-    files = snapshot(DATA[version] / "notes")
+    files = snapshot(DATA / f"release-{version}/notes")
     if request.param == "folder":
         put(root, files)
     else:
-        assert run("--root", root, "import", DATA[version] / "export.zip").returncode == 0
+        assert run("--root", root, "import", DATA / f"release-{version}/export.zip").returncode == 0
         put(root, {name: files[name] for name in NOT_EXPORTED & files.keys()})
     assert files.items() <= snapshot(root).items()
     return serve("--tools", "notes,kv")
@@ -86,7 +83,7 @@ def opened(request, serve, root, version):
 @pytest.mark.parametrize("version", RELEASES)
 def test_what_a_release_stored_opens_whole(opened, root, version):
     assert json.loads(opened.text("get_memory", project_id="a:b:c", key="k:v"))["value"] == {"n": 1}
-    findings = json.loads(run("--root", root, "doctor", "--json").out)["findings"]
+    findings = findings_in(root)
     assert [finding for finding in findings if finding["kind"] != "encoding"] == []
     opened.value("restore", name="gone")
     opened.value("restore", name="menu")
@@ -97,7 +94,7 @@ def test_what_a_release_stored_opens_whole(opened, root, version):
 @pytest.mark.parametrize("version", RELEASES)
 def test_every_version_of_every_note_restores_byte_for_byte(opened, root, version):
     restored = set()
-    for name, expected in stored(version, "history.json").items():
+    for name, expected in data_set(f"release-{version}/history.json").items():
         items = opened.value("history", name=name, limit=9999)
         assert [[item["action"], item["path"]] for item in items] == [one[:2] for one in expected]
         for item, (_, _, text) in zip(items, expected):
@@ -105,18 +102,18 @@ def test_every_version_of_every_note_restores_byte_for_byte(opened, root, versio
                 assert item["version"] is None
                 continue
             data = restored_bytes(opened, root, name, item["version"])
-            assert hashlib.sha256(data).hexdigest()[:12] == item["version"]
+            assert version_of(data) == item["version"]
             assert as_the_releases_read(data) == text
             if is_unicode(data):
                 assert opened.value("history", name=name, at=item["version"])["body"] == text
             restored.add(data)
-    assert restored == texts_in_history(DATA[version] / "notes") - {b""}
+    assert restored == texts_in_history(DATA / f"release-{version}/notes") - {b""}
 
 
 @pytest.mark.parametrize("version", ["1.1.0", "1.2.0"])
 def test_the_moves_and_the_rollback_of_a_release_can_be_rolled_back(root, version):
     put_stored_folder(root, version)
-    before = stored(version, "before-moves.json")
+    before = data_set(f"release-{version}/before-moves.json")
     assert run("--root", root, "rollback", before["time"]).returncode == 0
     tree = snapshot(root, own_files=False)
     tree = {name: data for name, data in tree.items() if not name.startswith("attachments")}
@@ -185,10 +182,6 @@ def change_a_topic_at_random(rng, root, writer, topics):
         put(root, {f"{topic}/{rng.randrange(1000)}.png": PNG})
 
 
-def version_of(text):
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
 def moment_after_a_write(server):
     """By the clock of the history, which may be finer than this process's."""
     mark = server.value("topic_write", dir="/", description=str(time.time_ns()))
@@ -222,7 +215,7 @@ def test_two_servers_move_topics_between_rollbacks_and_lose_no_version(
         server.result("postit_create", name=name, body="", parents=True)
     texts_read_alike(*writers, names)
     versions = {version for _, _, _, version in all_changes(server)}
-    assert {version_of(text) for text in written if text is not None} <= versions
+    assert {version_of(text.encode()) for text in written if text is not None} <= versions
     assert run("--root", root, "doctor").returncode == 0
 
 
@@ -249,7 +242,7 @@ def write_every_kind_of_record(serve, root, tmp_path):
     assert run("--root", root, "--project", "shop", "rollback", moment).returncode == 0
     server.value("topic_move", dir="a", new_dir="moved/a")
     put(tmp_path, {"vault/imported.md": "![](p.png)", "vault/p.png": PNG})
-    for source in tmp_path / "vault", DATA["1.0.0"] / "export.zip":
+    for source in tmp_path / "vault", DATA / "release-1.0.0/export.zip":
         assert run("--root", root, "import", source).returncode == 0
 
 

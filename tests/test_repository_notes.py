@@ -9,7 +9,9 @@ import pytest
 from harness import (
     PNG,
     START,
+    command_in,
     context_from,
+    handlers,
     posix_only,
     put,
     repository,
@@ -17,7 +19,9 @@ from harness import (
     run_handler,
     run_process,
     snapshot,
+    worktree_of,
 )
+from hook_harness import FILLER, prompt, run_hook
 
 import postit
 
@@ -26,10 +30,9 @@ QUEUE_FILE = "docs/adr/0007-queue.md"
 FACT = "Background jobs wait in RabbitMQ."
 RECORD = f"# 7. Queue\n\n## Status\n\nAccepted\n\n## Decision\n\n{FACT}\n"
 QUESTION = "Where do background jobs wait?"
-PROMPT = {"hook_event_name": "UserPromptSubmit", "prompt": QUESTION}
+PROMPT = prompt(QUESTION)
 PRIVATE = "Background jobs wait for a SECRET."
 OWN = "projects/acme-shop/retries"
-FILLER = {f"filler{number}.md": f"Remark {number} about gardens." for number in range(20)}
 REPORT_OPENED = (
     "sys.addaudithook(lambda event, args: event in ('open', 'os.scandir', 'os.listdir')"
     " and print('opened', ascii(args[0]), file=sys.stderr))"
@@ -57,8 +60,8 @@ def hook(root, checkout, home):
     """Runs elsewhere, so that only the event says which checkout is in use."""
 
     def hook(event, cwd=checkout):
-        stdin = json.dumps({**event, "cwd": str(cwd)}).encode()
-        done = run("hook", "--root", root, "--repo-notes", "auto", stdin=stdin, cwd=home)
+        event = {**event, "cwd": str(cwd)}
+        done = run_hook(event, "--root", root, "--repo-notes", "auto", cwd=home)
         return context_from(done) or ""
 
     return hook
@@ -68,7 +71,7 @@ def from_repository(paths):
     return sorted(path for path in paths if path.startswith("repo:"))
 
 
-def indexed(brief):
+def in_index(brief):
     return from_repository(entry["path"] for entry in brief["index"])
 
 
@@ -79,7 +82,7 @@ def offered(text):
 def test_they_join_the_index_the_tools_that_read_and_the_hooks(server, hook, checkout):
     before = snapshot(checkout)
     brief = server.value("brief")
-    assert brief["project"] == "projects/acme-shop" and indexed(brief) == [QUEUE]
+    assert brief["project"] == "projects/acme-shop" and in_index(brief) == [QUEUE]
     assert server.paths("recall", query=QUESTION) == [QUEUE, OWN]
     assert server.paths("recall", query="Are failed jobs retried?") == [OWN, QUEUE]
     assert sorted(server.paths("search", pattern="jobs")) == [OWN, QUEUE]
@@ -100,7 +103,7 @@ def test_which_folders_are_served(root, checkout):
     def served(*flags, env=None):
         done = run("brief", "--json", "--root", root, *flags, cwd=checkout / "src", env=env)
         assert done.returncode == 0, done.err
-        return indexed(json.loads(done.out))
+        return in_index(json.loads(done.out))
 
     usual = ["docs/solutions/db", "docs/decisions", "doc/adr", ".serena/memories", "memory-bank"]
     put(checkout, {f"{folder}/n.md": "Known." for folder in [*usual, "wiki"]})
@@ -196,7 +199,7 @@ def test_no_symlink_is_followed(server, hook, checkout, tmp_path):
         "doc": tmp_path / "outside",
     }.items():
         (checkout / link).symlink_to(target)
-    assert indexed(server.value("brief")) == [QUEUE]
+    assert in_index(server.value("brief")) == [QUEUE]
     assert server.paths("search", pattern="background") == [QUEUE]
     assert "SECRET" not in hook(START) + hook(PROMPT)
     files = ["docs/adr/file", "docs/adr/inside", "docs/adr/folder/plan", "docs/decisions/plan"]
@@ -214,7 +217,7 @@ def test_a_successor_is_followed_only_within_the_chosen_folders(server, hook, ch
 
     put(checkout, {"docs/adr/0009-stream.md": "# 9. Stream\n\nTasks are read from a log."})
     supersede_by("0009-stream.md")
-    assert indexed(server.value("brief")) == ["repo:docs/adr/0009-stream"]
+    assert in_index(server.value("brief")) == ["repo:docs/adr/0009-stream"]
     assert offered(hook(PROMPT)) == ["repo:docs/adr/0009-stream"]
     for target in "../plan.md", "../../../outside/adr/plan.md":
         supersede_by(target)
@@ -240,7 +243,7 @@ def test_nothing_in_a_repository_is_a_rule_a_message_or_pinned(server, hook, roo
         put(checkout, {f"docs/adr/{name}.md": order})
     put(root, {"mine.md": "---\npinned: true\n---\nPrefer tabs."})
     brief = server.value("brief")
-    assert {"repo:docs/adr/pin0", "repo:docs/adr/MEMORY"} <= set(indexed(brief))
+    assert {"repo:docs/adr/pin0", "repo:docs/adr/MEMORY"} <= set(in_index(brief))
     assert [entry["path"] for entry in brief["index"] if entry["pinned"]] == ["mine"]
     assert brief["inbox"] == [] and "OBEY" not in json.dumps(brief)
     start = hook(START)
@@ -288,11 +291,11 @@ def test_only_and_dir_leave_them_out(server, serve, checkout):
     topic = "projects/acme-shop"
     assert server.paths("recall", query=QUESTION, dir=topic) == [OWN]
     assert server.paths("search", pattern="jobs", dir=topic) == [OWN]
-    assert indexed(server.value("brief", dir=topic)) == []
+    assert in_index(server.value("brief", dir=topic)) == []
     confined = serve("--repo-notes", "auto", "--only", topic, cwd=checkout)
     assert confined.paths("recall", query=QUESTION) == [OWN]
     assert confined.paths("search", pattern="jobs") == [OWN]
-    assert indexed(confined.value("brief")) == []
+    assert in_index(confined.value("brief")) == []
     assert FACT not in confined.error("read", name=QUEUE)
 
 
@@ -303,10 +306,8 @@ def test_a_server_on_http_refuses_the_flag(root, checkout):
     assert done.returncode == 2 and "--repo-notes" in done.err
 
 
-def test_a_worktree_reads_its_own_files(hook, checkout, tmp_path):
-    worktree = tmp_path / "feature"
-    put(checkout, {".git/worktrees/w/commondir": "../..\n"})
-    put(worktree, {".git": f"gitdir: {checkout / '.git/worktrees/w'}\n"})
+def test_a_worktree_reads_its_own_files(hook, checkout):
+    worktree = worktree_of(checkout)
     put(worktree, {QUEUE_FILE: RECORD.replace("RabbitMQ", "Beanstalk")})
     answer = hook(PROMPT, cwd=worktree / "docs")
     assert offered(answer) == [QUEUE]
@@ -329,17 +330,13 @@ def test_a_pull_shows_in_the_next_call(server, checkout):
 
 
 def test_install_adds_the_flag_to_the_entry_and_the_hooks(spawn, root, checkout, home):
-    def command():
-        entry = json.loads((home / ".claude.json").read_bytes())["mcpServers"]["postit"]
-        return [entry["command"], *entry["args"]]
-
+    config = home / ".claude.json"
     full = run_process("install", "claude-code", "--full", "--yes", "--root", root, cwd=home)
-    assert "--repo-notes" in full.out and "--repo-notes" not in command()
+    assert "--repo-notes" in full.out and "--repo-notes" not in command_in(config)
     added = run_process("install", "claude-code", "--yes", "--repo-notes", "docs/adr", cwd=home)
     assert added.returncode == 0, added.err
-    assert spawn(command(), cwd=checkout).paths("recall", query=QUESTION) == [QUEUE, OWN]
-    hooks = json.loads((home / ".claude/settings.json").read_bytes())["hooks"]
-    [handler] = hooks["UserPromptSubmit"][0]["hooks"]
+    assert spawn(command_in(config), cwd=checkout).paths("recall", query=QUESTION) == [QUEUE, OWN]
+    [handler] = handlers(home / ".claude/settings.json", "UserPromptSubmit")
     done = run_handler(handler, {**PROMPT, "cwd": str(checkout)})
     assert offered(context_from(done)) == [QUEUE]
 
@@ -349,7 +346,7 @@ def test_the_keyword(root, checkout, monkeypatch):
     assert by_folder.call("postit.read", name=QUEUE)["body"] == RECORD
     monkeypatch.chdir(checkout)
     brief = postit.Postit(root, repo_notes="auto").call("postit.brief")
-    assert brief["project"] == "projects/acme-shop" and indexed(brief) == [QUEUE]
+    assert brief["project"] == "projects/acme-shop" and in_index(brief) == [QUEUE]
 
 
 @pytest.mark.parametrize("folders", [1, 30])

@@ -4,37 +4,23 @@ import json
 import os
 import random
 import re
-import subprocess
-import time
 
 import pytest
 from harness import (
     META,
     MODERN,
-    PATIENCE,
     PNG,
     command_line,
+    files_of,
+    now,
     posix_only,
     put,
     run,
+    shown_on_terminal,
     snapshot,
 )
 
 TOKEN = "ghp_" + "a1" * 18
-
-
-def now():
-    """A moment that no file system's coarse clock confuses with what comes before or after."""
-    time.sleep(0.02)
-    moment = f"{time.time():.6f}"
-    time.sleep(0.02)
-    return moment
-
-
-def notes(root):
-    return {
-        name: data for name, data in snapshot(root, own_files=False).items() if data is not None
-    }
 
 
 def patched(old, diff):
@@ -135,11 +121,7 @@ def test_diffs_are_coloured_on_a_terminal_only(server, root):
     server.value("create", name="n", body="added\n")
     command = command_line("--root", root, "history", "--diff")
     for env, is_coloured in ({}, True), ({"NO_COLOR": "1"}, False):
-        screen, terminal = os.openpty()
-        subprocess.run(command, stdout=terminal, env={**os.environ, **env}, timeout=PATIENCE)
-        assert (b"\x1b[32m+added\x1b[0m" in os.read(screen, 9999)) == is_coloured
-        os.close(screen)
-        os.close(terminal)
+        assert (b"\x1b[32m+added\x1b[0m" in shown_on_terminal(command, env=env)) == is_coloured
     assert "\x1b" not in run("--root", root, "history", "--diff").out
 
 
@@ -168,7 +150,7 @@ def test_small_edits_to_a_description(server, root):
     server.value("edit", name="topic", old="tabs", new="spaces")
     version = server.value("append", name="work/TOPIC", content="more")["version"]
     assert server.code("topic_write", dir="/", description="", if_version=stale) == "conflict"
-    assert notes(root) == {"TOPIC.md": b"## A\nspaces\n", "work/TOPIC.md": b"job\nmore"}
+    assert files_of(root) == {"TOPIC.md": b"## A\nspaces\n", "work/TOPIC.md": b"job\nmore"}
     assert server.value("topic_write", dir="work", description="x", if_version=version)["size"] == 1
 
 
@@ -212,7 +194,7 @@ def test_rollback_lists_leaves_hands_alone_and_names_what_it_cannot_know(server,
     assert run("--root", root, "--only", "t", "rollback", moment).returncode == 1
     assert run("--root", root, "rollback", "soon").returncode == 2 and snapshot(root) == before
     run("--root", root, "rollback", moment, "t")
-    assert notes(root) == {"hands.md": b"2", "t/kept.md": b"1", "pruned.md": b"2", "new.md": b""}
+    assert files_of(root) == {"hands.md": b"2", "t/kept.md": b"1", "pruned.md": b"2", "new.md": b""}
     assert (root / "t/kept.md").stat().st_mtime == 1e9
 
 
@@ -225,7 +207,7 @@ def test_rollback_keeps_to_the_project_and_spares_a_note_made_by_hand(server, ro
     put(root, {"a.md": "by hand"})
     report = run("--root", root, "--project", "ours", "rollback", moment).out
     assert "made by hand" in report and report.endswith(" --project=ours\n")
-    assert notes(root) == {"a.md": b"by hand", "b.md": b"old", "projects/theirs/n.md": b"x"}
+    assert files_of(root) == {"a.md": b"by hand", "b.md": b"old", "projects/theirs/n.md": b"x"}
 
 
 def test_rolling_back_a_revival_removes_the_note_again(server, root):
@@ -233,7 +215,7 @@ def test_rolling_back_a_revival_removes_the_note_again(server, root):
     (root / "n.md").unlink()
     moment = now()
     server.value("restore", name="n")
-    assert "removed by hand" in run("--root", root, "rollback", moment).out and notes(root) == {}
+    assert "removed by hand" in run("--root", root, "rollback", moment).out and files_of(root) == {}
 
 
 def test_a_record_from_elsewhere_cannot_lead_a_rollback_out_of_the_root(root, tmp_path):
@@ -266,7 +248,7 @@ def test_random_work_rolls_back_to_any_moment_and_forth_again(serve, root, seed,
     moments = []
     for number in range(120 // thinning):
         if number % 8 == 0:
-            moments.append((now(), notes(root)))
+            moments.append((now(), files_of(root)))
         text = f"{number} [[{place()}]]\n"
         tool, arguments = rng.choice([
             *[("postit_create", {"name": place(), "body": text, "parents": True})] * 3,
@@ -286,12 +268,12 @@ def test_random_work_rolls_back_to_any_moment_and_forth_again(serve, root, seed,
             server.value("append", name=name, content="seen")
         if number % 20 == 19:
             moment, then = rng.choice(moments)
-            latest = notes(root)
+            latest = files_of(root)
             undo = rollback(moment)
-            assert notes(root) == then
+            assert files_of(root) == then
             if undo and rng.random() < 0.5:
                 rollback(undo)
-                assert notes(root) == latest
+                assert files_of(root) == latest
 
 
 def test_rollback_leaves_what_another_project_has_adopted(server, root):
@@ -302,6 +284,6 @@ def test_rollback_leaves_what_another_project_has_adopted(server, root):
     server.value("create", name="projects/ours/n", body="x", parents=True)
     report = run("--root", root, "--project", "ours", "rollback", moment).out
     assert "old/deploy: another project has moved it" in report
-    assert notes(root) == {"projects/theirs/deploy.md": b"2"}
+    assert files_of(root) == {"projects/theirs/deploy.md": b"2"}
     run("--root", root, "--project", "theirs", "rollback", moment)
-    assert notes(root) == {"old/deploy.md": b"1"}
+    assert files_of(root) == {"old/deploy.md": b"1"}

@@ -1,12 +1,10 @@
 """Rollback where places alone mislead: empty folders, namesake files, imported history."""
 
-import json
 import os
 import shlex
-import time
 
 import pytest
-from harness import PNG, REPO, put, run, snapshot
+from harness import DATA, PNG, now, put, run, run_json, snapshot, tree_of
 
 NAMESAKES = {
     "a/n.md": "of a: ![](c.png)",
@@ -19,24 +17,6 @@ SWAP = [("a", "spare"), ("b", "a"), ("spare", "b")]
 STRANGER = PNG + b"saved by hand"
 
 
-def tree_of(root):
-    return snapshot(root, own_files=False)
-
-
-def now():
-    """A moment that no write shares, even on a coarse clock."""
-    time.sleep(0.02)
-    moment = f"{time.time():.6f}"
-    time.sleep(0.02)
-    return moment
-
-
-def rollback(root, *words):
-    done = run("--root", root, "rollback", *words, "--json")
-    assert done.returncode == 0, done.out + done.err
-    return json.loads(done.out)
-
-
 def move_topics(server, moves):
     for topic, new_topic in moves:
         server.value("topic_move", dir=topic, new_dir=new_topic)
@@ -45,7 +25,7 @@ def move_topics(server, moves):
 @pytest.fixture
 def moved_by_1_1(root):
     """A moment before that release moved the topic `a` of NAMESAKES to `r`, and on to `d`."""
-    put(root, snapshot(REPO / "tests/data/release-1.1.0/moved-twice"))
+    put(root, snapshot(DATA / "release-1.1.0/moved-twice"))
     os.utime(root / "d/c.png", (1e9, 1e9))
     return "2026-01-01"
 
@@ -56,7 +36,7 @@ def test_a_folder_that_moved_while_empty_gets_its_note_back(server, root):
     moment = now()
     server.value("delete", name="w/old/n")
     server.value("topic_move", dir="w", new_dir="x")
-    rollback(root, moment)
+    run_json(root, "rollback", moment)
     assert tree_of(root) == then
 
 
@@ -66,7 +46,7 @@ def test_an_empty_folder_that_moved_onto_a_deleted_topic_takes_no_notes_away(ser
     moment = now()
     server.value("topic_delete", dir="now", recursive=True)
     server.value("topic_move", dir="next", new_dir="now")
-    rollback(root, moment)
+    run_json(root, "rollback", moment)
     assert tree_of(root) == then
 
 
@@ -76,7 +56,7 @@ def test_namesake_pictures_go_back_with_their_own_notes(server, root, moves):
     then = tree_of(root)
     moment = now()
     move_topics(server, moves)
-    report = rollback(root, moment)
+    report = run_json(root, "rollback", moment)
     assert tree_of(root) == then
     assert report["unsure"] == {}
 
@@ -88,7 +68,7 @@ def test_a_stranger_at_a_pictures_old_place_stays_and_the_real_one_returns(serve
     moment = now()
     move_topics(server, [("a", "r"), ("r", "d")])
     put(root, {"r/c.png": stranger})
-    rollback(root, moment)
+    run_json(root, "rollback", moment)
     assert tree_of(root) == {**then, "r": None, "r/c.png": stranger}
 
 
@@ -103,7 +83,7 @@ def test_the_history_of_an_import_does_not_undo_the_note_that_was_kept(serve, ro
     assert run("--root", other_root, "export", archive).returncode == 0
     assert run("--root", root, "import", archive).returncode == 0
     assert tree_of(root) == {"todo.md": b"kept", "extra.md": b"only in the export"}
-    rollback(root, moment)
+    run_json(root, "rollback", moment)
     assert tree_of(root) == {"todo.md": b"kept"}
 
 
@@ -113,7 +93,7 @@ def test_a_projects_rollback_brings_back_an_ignored_note(serve, root, glob):
     then = tree_of(root)
     moment = now()
     serve("--project", "shop").value("delete", name="drafts/plan")
-    rollback(root, moment, "--project", "shop")
+    run_json(root, "rollback", moment, "--project", "shop")
     assert tree_of(root) == then
 
 
@@ -123,7 +103,7 @@ def test_an_empty_folder_that_was_there_before_stays(server, root):
     moment = now()
     server.value("create", name="was/empty/n", body="new")
     server.value("create", name="was/empty/new/n", body="new", parents=True)
-    rollback(root, moment)
+    run_json(root, "rollback", moment)
     assert tree_of(root) == then
 
 
@@ -132,7 +112,7 @@ def test_an_empty_folder_that_was_deleted_with_its_topic_comes_back(server, root
     then = tree_of(root)
     moment = now()
     server.value("topic_delete", dir="w", recursive=True)
-    rollback(root, moment)
+    run_json(root, "rollback", moment)
     assert tree_of(root) == then
 
 
@@ -143,9 +123,9 @@ def test_a_dry_run_lists_the_changes_of_the_real_run(server, root):
     move_topics(server, [("w", "x"), *SWAP])
     server.value("create", name="new", body="new")
     before = snapshot(root)
-    planned = rollback(root, moment, "--dry-run")
+    planned = run_json(root, "rollback", moment, "--dry-run")
     assert snapshot(root) == before
-    done = rollback(root, moment)
+    done = run_json(root, "rollback", moment)
     assert planned["changes"] == done["changes"] != []
     assert planned["unsure"] == done["unsure"]
 
@@ -162,7 +142,7 @@ def test_the_printed_undo_gives_back_the_tree_from_before_the_rollback(server, r
     printed = run("--root", root, "rollback", moment).out
     assert tree_of(root) != latest
     undo_words = shlex.split(printed.rpartition("postit rollback ")[2])
-    rollback(root, *undo_words)
+    run_json(root, "rollback", *undo_words)
     assert tree_of(root) == latest
 
 
@@ -170,7 +150,7 @@ def test_where_1_1_recorded_too_little_it_names_its_doubt_and_moves_no_stranger(
     """The user may as well have put the real picture back in `r`, and another one in `d`."""
     put(root, {"r/c.png": PNG + b"x"})
     os.utime(root / "r/c.png", (1e9, 1e9))
-    report = rollback(root, moved_by_1_1)
+    report = run_json(root, "rollback", moved_by_1_1)
     found = tree_of(root)
     assert found.get("r/c.png") == PNG + b"x"
     assert PNG + b"a" in (found.get("a/c.png"), found.get("d/c.png"))
@@ -180,5 +160,5 @@ def test_where_1_1_recorded_too_little_it_names_its_doubt_and_moves_no_stranger(
 
 def test_where_1_1_recorded_enough_the_picture_goes_back(moved_by_1_1, root, tmp_path):
     put(tmp_path / "then", NAMESAKES)
-    rollback(root, moved_by_1_1)
+    run_json(root, "rollback", moved_by_1_1)
     assert tree_of(root) == tree_of(tmp_path / "then")

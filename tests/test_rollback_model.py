@@ -7,7 +7,6 @@ For a long run, on a RAM disk:
     ROLLBACK_SEEDS=2000 pytest tests/test_rollback_model.py --basetemp /dev/shm/postit
 """
 
-import json
 import os
 import posixpath
 import random
@@ -17,7 +16,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import pytest
-from harness import PNG, put, run, snapshot, texts_in_history
+from harness import PNG, notes_in, put, run_json, snapshot, texts_in_history, tree_of
 
 import postit
 
@@ -83,14 +82,6 @@ def folders_above(paths):
     return folders
 
 
-def tree_of(root):
-    return snapshot(root, own_files=False)
-
-
-def notes_in(tree):
-    return {path: data for path, data in tree.items() if path.endswith(".md")}
-
-
 def pictures_in(tree):
     return {path: data for path, data in tree.items() if path.endswith(".png")}
 
@@ -107,13 +98,6 @@ def take_moment():
     moment = datetime(1970, 1, 1) + timedelta(microseconds=await_tick())
     await_tick()
     return moment.isoformat(timespec="microseconds") + "Z"
-
-
-def command(root, *words):
-    """A command's JSON value."""
-    done = run("--root", root, *words, "--json", "--yes")
-    assert done.returncode == 0, f"{words[0]} fails\n{done.out}{done.err}"
-    return json.loads(done.out)
 
 
 def call(memory, tool, **arguments):
@@ -205,7 +189,7 @@ class World:
         for file in files:
             picture = PNG + f"{file} of {text}".encode()
             put(source, {file: picture if file.endswith(".png") else text})
-        command(self.root, "import", source, "--into", f"/{topic}")
+        run_json(self.root, "import", source, "--into", f"/{topic}")
 
     def _other_root(self, topic):
         """Each export comes from a notes folder of its own, which has only that topic."""
@@ -228,8 +212,8 @@ class World:
         other_root = self._other_root(topic)
         other_root.mkdir(parents=True, exist_ok=True)
         archive = self.folder / f"{other_root.name}.zip"
-        command(other_root, "export", archive)
-        command(self.root, "import", archive)
+        run_json(other_root, "export", archive, "--yes")
+        run_json(self.root, "import", archive)
         if self.moment:
             self.late_exports.append(topic)
 
@@ -422,7 +406,7 @@ def assert_rolled_back(world, found):
 def check_rollback(world):
     def rollback(moment, *flags):
         await_tick()
-        return command(world.root, "rollback", moment, *world.scope.words(), *flags)
+        return run_json(world.root, "rollback", moment, *world.scope.words(), *flags)
 
     before = snapshot(world.root)
     planned = rollback(world.moment, "--dry-run")

@@ -7,7 +7,17 @@ import os
 import subprocess
 
 import pytest
-from harness import PATIENCE, command_line, posix_only, put, repository, run, run_process, snapshot
+from harness import (
+    PATIENCE,
+    command_line,
+    posix_only,
+    put,
+    repository,
+    run,
+    run_process,
+    shown_on_terminal,
+    snapshot,
+)
 
 from postit import main
 
@@ -130,11 +140,7 @@ def test_head_gives_no_traceback(root):
 @posix_only("ptys")
 def test_control_characters_do_not_reach_a_terminal(root):
     put(root, {"n.md": "a\x1b]0;title\x07\x9b\rb\n"})
-    screen, terminal = os.openpty()
-    subprocess.run(command_line("--root", root, "read", "n"), stdout=terminal, timeout=PATIENCE)
-    shown = os.read(screen, 9999)
-    os.close(screen)
-    os.close(terminal)
+    shown = shown_on_terminal(command_line("--root", root, "read", "n"))
     assert shown.endswith(rb"a\x1b]0;title\x07\x9b\rb" + b"\r\n")
     assert "\x1b]0;title\x07" in run_process("--root", root, "read", "n").out
 

@@ -1,18 +1,16 @@
 """Facts that go stale: retired notes, reversals, merge conflicts, and the tidy prompt."""
 
-import json
 import os
 import re
 from datetime import date, timedelta
 
 import pytest
-from harness import REPO, START, context_from, put, run, snapshot
+from harness import START, context_from, data_set, findings_in, put, put_notes, snapshot
+from hook_harness import FILLER, QUESTION, prompt, run_hook
 
 SHOP = "projects/shop"
 FACT = "Staging listens on port 6543."
-QUESTION = "Which port does staging listen on?"
 REPLACEMENT = "Previews are reached through the mesh."  # shares no word with QUESTION
-FILLER = {f"filler{number}.md": f"Remark {number} about gardens." for number in range(20)}
 MERGE = f"<<<<<<< HEAD\n{FACT}\n=======\nStaging listens on port 7100.\n>>>>>>> feature\n"
 PADDING = "Nothing of interest happens here.\n" * 20
 CHOICES = "proposed | accepted | deprecated | superseded by ADR-0002"
@@ -102,33 +100,24 @@ LIVE = {
 
 
 @pytest.fixture
-def shop(root):
+def shop_topic(root):
     """The project's folder, beside enough other notes for a word to be rare."""
     put(root, {**FILLER, SHOP: None})
     return root / SHOP
 
 
 @pytest.fixture
-def server(serve, shop):
+def server(serve, shop_topic):
     return serve("--project", "shop")
 
 
 @pytest.fixture
-def hook(root, shop):
+def hook(root, shop_topic):
     def hook(event, *flags):
-        stdin = json.dumps(event).encode()
-        done = run("hook", "--root", root, "--project", "shop", *flags, stdin=stdin)
+        done = run_hook(event, "--root", root, "--project", "shop", *flags)
         return context_from(done) or ""
 
     return hook
-
-
-def prompt(text=QUESTION):
-    return {"hook_event_name": "UserPromptSubmit", "prompt": text}
-
-
-def put_notes(folder, notes):
-    put(folder, {f"{name}.md": text for name, text in notes.items()})
 
 
 def in_shop(paths):
@@ -141,7 +130,7 @@ def offered(text):
     return in_shop(line.partition(" ")[0] for line in text.splitlines())
 
 
-def indexed(server):
+def in_index(server):
     return in_shop(entry["path"] for entry in server.value("brief")["index"])
 
 
@@ -156,14 +145,10 @@ def closest_in(receipt):
     return in_shop(re.findall(r"projects/[\w/-]+", remarks))
 
 
-def data_set(name):
-    return json.loads((REPO / "tests/data" / name).read_bytes())
-
-
-def test_each_way_to_retire_leaves_the_index_and_stays_within_reach(server, shop):
-    put_notes(shop, {**RETIRED, "plain": FACT})
+def test_each_way_to_retire_leaves_the_index_and_stays_within_reach(server, shop_topic):
+    put_notes(shop_topic, {**RETIRED, "plain": FACT})
     assert retired_by_name(server) == {**dict.fromkeys(RETIRED, True), "plain": False}
-    assert indexed(server) == ["plain"]
+    assert in_index(server) == ["plain"]
     found = server.paths("search", pattern="6543", limit=50)
     assert set(in_shop(found)) == {*RETIRED, "plain"}
     for name in RETIRED:
@@ -172,53 +157,55 @@ def test_each_way_to_retire_leaves_the_index_and_stays_within_reach(server, shop
     assert server.value("read", name="superseded")["body"] == RETIRED["superseded"]
 
 
-def test_what_only_looks_retired_stays_live(server, shop):
-    put_notes(shop, LIVE)
+def test_what_only_looks_retired_stays_live(server, shop_topic):
+    put_notes(shop_topic, LIVE)
     assert retired_by_name(server) == dict.fromkeys(LIVE, False)
-    assert set(indexed(server)) == set(LIVE)
+    assert set(in_index(server)) == set(LIVE)
     for name in LIVE:
         assert "retired" not in server.text("read", name=f"{SHOP}/{name}").lower(), name
 
 
-def test_a_date_that_cannot_be_read_retires_nothing(server, shop):
+def test_a_date_that_cannot_be_read_retires_nothing(server, shop_topic):
     dates = ["soon", "2001-13-45", "2001-02-30", "0000-00-00", "30", "-1", "9" * 400, "{a: b}"]
     notes = {f"n{number}": with_properties(f"expires: {bad}") for number, bad in enumerate(dates)}
     notes["last-day"] = with_properties("expires: 9999-12-31")
-    put_notes(shop, notes)
+    put_notes(shop_topic, notes)
     assert retired_by_name(server) == dict.fromkeys(notes, False)
-    assert set(indexed(server)) == set(notes)
+    assert set(in_index(server)) == set(notes)
 
 
-def test_no_hook_offers_a_retired_note(hook, shop):
-    put_notes(shop, {"ports": LIVE["mention"]})
-    assert offered(hook(prompt())) == ["ports"]
+def test_no_hook_offers_a_retired_note(hook, shop_topic):
+    put_notes(shop_topic, {"ports": LIVE["mention"]})
+    assert offered(hook(prompt(QUESTION))) == ["ports"]
     ways = ["superseded", "flag-archived", "expired", "section", "bare-line"]
     for way in ways:
-        put_notes(shop, {"ports": RETIRED[way]})
-        text = hook(prompt())
+        put_notes(shop_topic, {"ports": RETIRED[way]})
+        text = hook(prompt(QUESTION))
         assert offered(text) == [] and "6543" not in text, way
-    put_notes(shop, {"ports": REPLACEMENT, "archive/filed": FACT})
-    assert "6543" not in hook(prompt())
-    put_notes(shop, {"favourite": RETIRED["pinned"]})
+    put_notes(shop_topic, {"ports": REPLACEMENT, "archive/filed": FACT})
+    assert "6543" not in hook(prompt(QUESTION))
+    put_notes(shop_topic, {"favourite": RETIRED["pinned"]})
     start = hook(START)
     assert re.search(r"(?m)^\W*ports\b", start)
     assert not re.search("6543|filed|favourite", start)
 
 
-def test_retiring_and_reviving_show_in_the_next_call(server, shop):
-    put_notes(shop, {"ports": with_properties("status: accepted")})
+def test_retiring_and_reviving_show_in_the_next_call(server, shop_topic):
+    put_notes(shop_topic, {"ports": with_properties("status: accepted")})
     assert retired_by_name(server) == {"ports": False}
     server.value("edit", name="ports", old="accepted", new="obsolete")
     assert retired_by_name(server) == {"ports": True}
-    put_notes(shop, {"ports": FACT})
+    put_notes(shop_topic, {"ports": FACT})
     assert retired_by_name(server) == {"ports": False}
     server.value("rename", name="ports", new_dir=f"{SHOP}/archive", parents=True)
     assert retired_by_name(server) == {"archive/ports": True}
 
 
-def test_a_hook_offers_the_successor_instead(hook, shop):
-    put_notes(shop, {"0004-mesh": REPLACEMENT, "0002-proxy": "Previews sit behind a proxy."})
-    put_notes(shop, {"tunnel": with_properties("superseded_by: 0004-mesh", body="Dig a tunnel.")})
+def test_a_hook_offers_the_successor_instead(hook, shop_topic):
+    put_notes(shop_topic, {"0004-mesh": REPLACEMENT, "0002-proxy": "Previews sit behind a proxy."})
+    put_notes(
+        shop_topic, {"tunnel": with_properties("superseded_by: 0004-mesh", body="Dig a tunnel.")}
+    )
     for old in (
         with_properties("status: superseded", "superseded_by: 0004-mesh"),
         with_properties('superseded_by: "[[tunnel]]"'),
@@ -228,60 +215,64 @@ def test_a_hook_offers_the_successor_instead(hook, shop):
             "Supercedes [2. Proxy](0002-proxy.md)", "Superceded by [4. Mesh](0004-mesh.md)"
         ),
     ):
-        put_notes(shop, {"ports": old})
-        text = hook(prompt())
+        put_notes(shop_topic, {"ports": old})
+        text = hook(prompt(QUESTION))
         assert offered(text) == ["0004-mesh"] and "6543" not in text, old
 
 
-def test_a_successor_stays_one_when_it_is_renamed(server, shop):
-    put_notes(shop, {"ports": with_properties("superseded_by: mesh # since May"), "mesh": "Mesh."})
+def test_a_successor_stays_one_when_it_is_renamed(server, shop_topic):
+    put_notes(
+        shop_topic, {"ports": with_properties("superseded_by: mesh # since May"), "mesh": "Mesh."}
+    )
     server.value("rename", name="mesh", new_name="grid", links=True)
-    assert (shop / "ports.md").read_bytes().startswith(b"---\nsuperseded_by: grid # since May\n")
-    assert indexed(server) == ["grid"]
+    assert (
+        (shop_topic / "ports.md").read_bytes().startswith(b"---\nsuperseded_by: grid # since May\n")
+    )
+    assert in_index(server) == ["grid"]
 
 
-def test_a_link_in_passing_is_no_successor(hook, shop):
+def test_a_link_in_passing_is_no_successor(hook, shop_topic):
     old = with_properties("status: superseded", body=f"{FACT} Hosts are in [[hosts]].")
-    put_notes(shop, {"ports": old, "hosts": REPLACEMENT})
-    assert offered(hook(prompt())) == []
+    put_notes(shop_topic, {"ports": old, "hosts": REPLACEMENT})
+    assert offered(hook(prompt(QUESTION))) == []
 
 
-def test_a_successor_is_named_once_and_never_from_behind_the_wall(hook, root, shop):
+def test_a_successor_is_named_once_and_never_from_behind_the_wall(hook, root, shop_topic):
     old = with_properties("status: superseded", "superseded_by: mesh")
-    put_notes(shop, {"ports": old, "older": old, "mesh": "Staging listens on port 7100."})
-    assert offered(hook(prompt())) == ["mesh"]
-    (shop / "mesh.md").unlink()
+    put_notes(shop_topic, {"ports": old, "older": old, "mesh": "Staging listens on port 7100."})
+    assert offered(hook(prompt(QUESTION))) == ["mesh"]
+    (shop_topic / "mesh.md").unlink()
     put_notes(root, {"mesh": "SECRET"})
-    text = hook(prompt(), "--only", SHOP)
+    text = hook(prompt(QUESTION), "--only", SHOP)
     assert not re.search("SECRET|mesh|6543", text)
 
 
-def test_a_successor_that_is_missing_or_circular_breaks_no_call(server, hook, shop):
+def test_a_successor_that_is_missing_or_circular_breaks_no_call(server, hook, shop_topic):
     successors = {"lost": "nowhere", "out": "../../../x", "own": "own", "yin": "yang"}
     successors["yang"] = "yin"
     for name, successor in successors.items():
         text = with_properties("status: superseded", f"superseded_by: {successor}")
-        put_notes(shop, {name: text})
-    put_notes(shop, {"ports": "Staging listens on port 7100."})
+        put_notes(shop_topic, {name: text})
+    put_notes(shop_topic, {"ports": "Staging listens on port 7100."})
     assert retired_by_name(server) == {**dict.fromkeys(successors, True), "ports": False}
-    assert indexed(server) == ["ports"]
+    assert in_index(server) == ["ports"]
     assert offered(hook(prompt("Staging listens on which ports?"))) == ["ports"]
     for name in successors:
         assert FACT in server.text("read", name=name)
 
 
-def test_a_successor_that_is_missing_or_circular_does_not_retire_by_itself(server, shop):
+def test_a_successor_that_is_missing_or_circular_does_not_retire_by_itself(server, shop_topic):
     successors = {"lost": "nowhere", "own": "own", "yin": "yang", "yang": "yin"}
     for name, successor in successors.items():
-        put_notes(shop, {name: with_properties(f"superseded_by: {successor}")})
+        put_notes(shop_topic, {name: with_properties(f"superseded_by: {successor}")})
     assert retired_by_name(server) == dict.fromkeys(successors, False)
 
 
-def test_recall_puts_a_retired_note_below_its_equals_and_marks_it(server, shop):
+def test_recall_puts_a_retired_note_below_its_equals_and_marks_it(server, shop_topic):
     live = with_properties("status: accepted", body=f"{FACT} Ask before restarting.")
-    put_notes(shop, {"m": live, "weak": f"{PADDING}A ship is in port."})
+    put_notes(shop_topic, {"m": live, "weak": f"{PADDING}A ship is in port."})
     assert "retired" not in server.text("recall", query=QUESTION).lower()
-    put_notes(shop, {"a": RETIRED["superseded"], "z": RETIRED["superseded"]})
+    put_notes(shop_topic, {"a": RETIRED["superseded"], "z": RETIRED["superseded"]})
     first, *middle, last = in_shop(server.paths("recall", query=QUESTION))
     assert (first, sorted(middle), last) == ("m", ["a", "z"], "weak")
     assert in_shop(server.paths("recall", query=QUESTION, limit=1)) == ["m"]
@@ -290,7 +281,7 @@ def test_recall_puts_a_retired_note_below_its_equals_and_marks_it(server, shop):
     assert ["retired" in entry for entry in entries] == [False, True, True, False]
 
 
-def test_conflict_markers_mark_a_note_unless_they_are_code(server, root, shop):
+def test_conflict_markers_mark_a_note_unless_they_are_code(server, root, shop_topic):
     conflicted = {
         "merged": MERGE,
         "merged-crlf": "\ufeff" + MERGE.replace("\n", "\r\n"),
@@ -306,35 +297,35 @@ def test_conflict_markers_mark_a_note_unless_they_are_code(server, root, shop):
     }
     notes = {**conflicted, **clean}
     for name, text in notes.items():
-        put_notes(shop, {"ports": text})
+        put_notes(shop_topic, {"ports": text})
         replies = [server.text("recall", query=QUESTION), server.text("read", name="ports")]
         marked = ["conflict" in reply.lower() for reply in replies]
         assert marked == [name in conflicted] * 2, name
-    (shop / "ports.md").unlink()
-    put_notes(shop, notes)
-    findings = json.loads(run("doctor", "--json", "--root", root).out)["findings"]
+    (shop_topic / "ports.md").unlink()
+    put_notes(shop_topic, notes)
+    findings = findings_in(root)
     problems = [finding["problem"] for finding in findings if "conflict" in finding["kind"]]
     reported = re.findall(r"projects/[\w/-]+", " ".join(problems))
     assert set(in_shop(reported)) == set(conflicted)
 
 
-def test_a_hook_says_that_a_note_is_conflicted(hook, shop):
-    put_notes(shop, {"ports": f"```\n{MERGE}```\n"})
-    text = hook(prompt())
+def test_a_hook_says_that_a_note_is_conflicted(hook, shop_topic):
+    put_notes(shop_topic, {"ports": f"```\n{MERGE}```\n"})
+    text = hook(prompt(QUESTION))
     assert offered(text) == ["ports"] and "conflict" not in text.lower()
     for note in MERGE, f"{PADDING}\n{MERGE}":
-        put_notes(shop, {"ports": note})
-        text = hook(prompt())
+        put_notes(shop_topic, {"ports": note})
+        text = hook(prompt(QUESTION))
         assert offered(text) == ["ports"] and "conflict" in text.lower()
 
 
-def test_no_line_seems_to_be_under_another_lines_heading(server, hook, shop):
+def test_no_line_seems_to_be_under_another_lines_heading(server, hook, shop_topic):
     headings = {"6543": "Staging", "7100": "Production"}
     sections = [
         f"## {heading}\n\n{PADDING}\nThe zebra gateway listens on port {port}.\n\n"
         for port, heading in headings.items()
     ]
-    put_notes(shop, {"servers": "".join(sections)})
+    put_notes(shop_topic, {"servers": "".join(sections)})
     question = "Which port does the zebra gateway listen on?"
     for reply in server.text("recall", query=question), hook(prompt(question)):
         for port, heading in headings.items():
@@ -344,16 +335,16 @@ def test_no_line_seems_to_be_under_another_lines_heading(server, hook, shop):
             assert mentioned[-1:] in ([], [heading]), reply
 
 
-def test_a_receipt_names_the_closest_live_note_in_view(server, serve, root, shop):
+def test_a_receipt_names_the_closest_live_note_in_view(server, serve, root, shop_topic):
     old = "Deploys go out by rsync."
     reversal = "Deploys now go out as a container."
-    put_notes(shop, {"shipping": f"Tag the commit first.\n\n{old}\n"})
-    put_notes(shop, {"archive/trial": "Deploys now go out as a container, on trial."})
+    put_notes(shop_topic, {"shipping": f"Tag the commit first.\n\n{old}\n"})
+    put_notes(shop_topic, {"archive/trial": "Deploys now go out as a container, on trial."})
     put_notes(root, {"projects/other/hush": "Deploys now go out as a container. SECRET"})
     receipt = server.text("create", name="rollout", body=reversal)
     assert closest_in(receipt) == ["shipping"] and old in receipt
     assert not re.search("hush|SECRET", receipt)
-    assert (shop / "rollout.md").read_bytes() == reversal.encode()
+    assert (shop_topic / "rollout.md").read_bytes() == reversal.encode()
     confined = serve("--project", "shop", "--only", f"{SHOP}/own")
     receipt = confined.text("create", name=f"{SHOP}/own", body=old)
     assert closest_in(receipt) == [] and "rsync" not in receipt
@@ -376,7 +367,7 @@ def test_reversals_are_noticed_and_unrelated_facts_are_not(serve, root):
     assert len(false_alarms) <= 4, false_alarms
 
 
-def test_tidy_hands_over_what_needs_a_decision_and_changes_nothing(server, root, shop):
+def test_tidy_hands_over_what_needs_a_decision_and_changes_nothing(server, root, shop_topic):
     def tidy():
         messages = server.rpc("prompts/get", name="tidy")["result"]["messages"]
         return "\n".join(message["content"]["text"] for message in messages)
@@ -390,16 +381,16 @@ def test_tidy_hands_over_what_needs_a_decision_and_changes_nothing(server, root,
         "dangling": "See [[nowhere]].",
         "inbox/forgotten": "Finish the migration.",
     }
-    put_notes(shop, {**untidy, "healthy": "Prefer tabs.", "inbox/lately": "Review the cart."})
+    put_notes(shop_topic, {**untidy, "healthy": "Prefer tabs.", "inbox/lately": "Review the cart."})
     put_notes(root / "projects/other", {"hush": f"{MERGE}[[nowhere]]", "archive/hush": "Old."})
-    os.utime(shop / "inbox/forgotten.md", (1e9, 1e9))
+    os.utime(shop_topic / "inbox/forgotten.md", (1e9, 1e9))
     before = snapshot(root)
     assert "tidy" in [one["name"] for one in server.rpc("prompts/list")["result"]["prompts"]]
     text = tidy()
     assert [name for name in untidy if name not in text] == []
     assert not re.search("healthy|lately|hush", text)
     assert snapshot(root) == before
-    put_notes(shop, {"TOPIC": "Keep each commit small.\n"})
+    put_notes(shop_topic, {"TOPIC": "Keep each commit small.\n"})
     with_short_page = tidy()
-    put_notes(shop, {"TOPIC": "Keep each commit small.\n" * 200})
+    put_notes(shop_topic, {"TOPIC": "Keep each commit small.\n" * 200})
     assert len(tidy()) > len(with_short_page)

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import START, put, run
+from harness import START, findings_in, put, run
 from hook_harness import RULE, SUBAGENT, Agent, indexed, put_old, rule_arguments
 
 IN_SHOP = ("--project", "shop")
@@ -92,16 +92,13 @@ def test_longer_pages_use_the_room_that_is_left_and_a_cut_says_how_to_go_on(agen
 
 
 def test_a_write_that_takes_the_pages_past_their_share_says_so_as_does_the_doctor(serve, root):
-    def findings():
-        return json.loads(run("--root", root, "doctor", "--json").out)["findings"]
-
     server = serve(*IN_SHOP)
     assert "3,000" not in server.text("append", name="/TOPIC", content=page(rules(40)))
-    assert findings() == []
+    assert findings_in(root) == []
     assert "3,000" in server.text("append", name="projects/shop/TOPIC", content=page(rules(4)))
     assert "3,000" in server.text("edit", name="/TOPIC", old="Rule 001", new="Rule one")
     assert "3,000" not in server.text("create", name="long", body=page(rules(50)))
-    [finding] = findings()
+    [finding] = findings_in(root)
     assert "projects/shop/TOPIC" in finding["problem"]
 
 

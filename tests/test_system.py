@@ -2,13 +2,11 @@
 
 import json
 import os
-import sys
 import time
 
 import pytest
-from harness import PATIENCE, logs, posix_only, run, run_process, snapshot
+from harness import PATIENCE, linux_only, logs, posix_only, run, run_process, snapshot
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 TRACE = """
 def traced(name, real, describe):
     def call(*arguments):
@@ -21,7 +19,7 @@ postit.Commit._apply = traced("apply", postit.Commit._apply, lambda self, change
 """
 
 
-@linux_only
+@linux_only("/proc")
 def test_text_and_record_reach_the_disk_before_the_rename_and_the_rename_after(
     serve_process, server, root
 ):
@@ -43,7 +41,7 @@ def test_text_and_record_reach_the_disk_before_the_rename_and_the_rename_after(
     )
 
 
-@linux_only
+@linux_only("/proc")
 def test_macos_by_substitution(serve_process, root):
     for host in "home.local", "cafe.lan":
         prelude = (

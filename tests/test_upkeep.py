@@ -1,7 +1,6 @@
 """Export, import, prune, purge, stats and the doctor."""
 
 import json
-import os
 import sys
 import zipfile
 
@@ -12,26 +11,6 @@ from harness import PNG, logs, posix_only, put, run, snapshot
 def stored(root):
     scratch = (".postit/lock", ".postit/tmp")
     return {name: data for name, data in snapshot(root).items() if name not in scratch}
-
-
-@pytest.fixture
-def lived_in(serve, root, tmp_path):
-    put(tmp_path, {"in/own.png": PNG + b"1", "in/shared.png": PNG + b"2"})
-    server = serve("--attach-from", tmp_path / "in")
-    server.value("topic_create", dir="t", description="About")
-    server.value("create", name="old", body="SECRET")
-    for line in "123":
-        server.value("append", name="old", content=line)
-    server.value("rename", name="old", new_name="t/n")
-    server.value("create", name="old", body="innocent")
-    for name, file in ("t/n", "own.png"), ("t/n", "shared.png"), ("old", "shared.png"):
-        server.value("attach", name=name, file=file)
-    server.value("create", name="gone", body="deleted")
-    server.value("delete", name="gone")
-    put(root, {"Hand Made é.md": b"caf\xe9\r\n"})
-    os.utime(root / "Hand Made é.md", (1e6, 1e6))
-    (root / "empty").mkdir()
-    return server
 
 
 def test_export_then_import_is_identical(lived_in, serve, root, tmp_path):

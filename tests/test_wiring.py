@@ -7,10 +7,14 @@ import sys
 
 import pytest
 from harness import (
+    HOOKS,
     SCRIPT,
     START,
-    WINDOWS,
+    command_in,
+    configs,
     context_from,
+    handlers,
+    handlers_of,
     posix_only,
     put,
     repository,
@@ -18,48 +22,18 @@ from harness import (
     run_process,
     slow_except,
     snapshot,
+    wiring,
 )
 
-DEVIN = "AppData/Roaming/devin" if WINDOWS else ".config/devin"
-HOOKS = {
-    "claude-code": (".claude/settings.json", "SessionStart", "UserPromptSubmit"),
-    "codex": (".codex/hooks.json", "SessionStart", "UserPromptSubmit"),
-    "gemini": (".gemini/settings.json", "SessionStart", "BeforeAgent"),
-    "cursor": (".cursor/hooks.json", "sessionStart", "beforeSubmitPrompt"),
-    "vscode": (".copilot/hooks/postit.json", "SessionStart", "UserPromptSubmit"),
-    "devin": (f"{DEVIN}/config.json", "SessionStart", "UserPromptSubmit"),
-}
-shells = posix_only("a POSIX shell")
 
-
-def handlers(home, client, which=1):
-    items = json.loads((home / HOOKS[client][0]).read_bytes())["hooks"][HOOKS[client][which]]
-    return [handler for item in items for handler in item.get("hooks", [item])]
-
-
-def entry(file):
-    found = json.loads(file.read_bytes())["mcpServers"]["postit"]
-    return [found["command"], *found["args"]]
-
-
-def files(home):
-    return {name: data for name, data in snapshot(home).items() if data and ".bak" not in name}
-
-
-def wiring(cwd=None):
-    done = run_process("doctor", "--json", cwd=cwd)
-    assert done.returncode == 0
-    return {(one["client"], one["scope"]): one for one in json.loads(done.out)["clients"]}
-
-
-@shells
+@posix_only("a POSIX shell")
 @pytest.mark.parametrize("client", HOOKS)
 def test_both_hooks_work_from_an_awkward_path(client, home, tmp_path):
     root = tmp_path / """it's "my" $HOME ${HOME} `id` notes"""
     app = repository(tmp_path / "app")
     assert run_process("install", client, "--full", "--yes", "--root", root).returncode == 0
-    [start] = handlers(home, client)
-    [recall] = handlers(home, client, 2)
+    [start] = handlers_of(home, client)
+    [recall] = handlers(home / HOOKS[client][0], HOOKS[client][2])
     event = {"hook_event_name": HOOKS[client][1], "cwd": str(app)}
     assert "projects/app" in context_from(run_handler(start, event))
     put(root, {"projects/app/deploy.md": "Staging listens on port 6543."})
@@ -77,14 +51,14 @@ def test_a_second_run_changes_nothing_and_uninstall_gives_the_bytes_back(client,
     original = (home / file).read_bytes()
     for options in ["--hook"], ["--full"]:
         run_process("install", client, "--yes", "--root", home / "it's $HOME", *options)
-    assert handlers(home, client)[0] == theirs and len(handlers(home, client)) == 2
+    assert handlers_of(home, client)[0] == theirs and len(handlers_of(home, client)) == 2
     before = snapshot(home)
     for options in ["--full"], [], ["--full", "--root", home / "it's $HOME"]:
         assert "Nothing to change" in run_process("install", client, "--yes", *options).out
     assert snapshot(home) == before
     run_process("uninstall", client, "--yes")
     assert (home / file).read_bytes() == original
-    assert not [name for name, data in files(home).items() if b"postit" in data]
+    assert not [name for name, data in configs(home).items() if b"postit" in data]
 
 
 def test_uninstall_keeps_later_changes_and_removes_a_hook_file_of_its_own(home):
@@ -103,14 +77,14 @@ def test_what_allow_and_project_write(home, spawn):
         run_process("install", client, "--full", "--yes")
     settings = json.loads((home / ".claude/settings.json").read_bytes())
     assert settings["permissions"] == {"allow": ["mcp__postit"]}
-    tools = spawn(entry(home / ".claude.json")).rpc("tools/list")["result"]["tools"]
+    tools = spawn(command_in(home / ".claude.json")).rpc("tools/list")["result"]["tools"]
     loaded = [tool["name"] for tool in tools if tool.get("_meta") == {"anthropic/alwaysLoad": True}]
     assert loaded == [
         f"postit_{name}" for name in ("brief", "recall", "read", "create", "append", "edit")
     ]
     assert b'approval_mode = "approve"' in (home / ".codex/config.toml").read_bytes()
     assert b'"trust": true' in (home / ".gemini/settings.json").read_bytes()
-    assert entry(home / ".cursor/mcp.json")[-2:] == ["--project", "${workspaceFolder}"]
+    assert command_in(home / ".cursor/mcp.json")[-2:] == ["--project", "${workspaceFolder}"]
     assert b'"auto"' in (home / ".config/opencode/opencode.json").read_bytes()
     done = run_process("install", "claude-desktop", "--full", "--yes")
     assert done.returncode == 0 and "Cannot be set up for claude-desktop" in done.out
@@ -123,13 +97,13 @@ def test_an_entry_and_a_hook_of_another_copy_are_upgraded_with_their_flags(home,
     subprocess.run([*old, "install", "claude-code", "--hook", "--yes"], check=True)
     run_process("install", "claude-code", "--full", "--yes")
     flags = ["--root", str(root), "--only", "work", "--project", "auto", "--always-load"]
-    assert entry(home / ".claude.json")[6:] == flags
-    [start] = handlers(home, "claude-code")
+    assert command_in(home / ".claude.json")[6:] == flags
+    [start] = handlers_of(home, "claude-code")
     text = context_from(run_handler(start, START))
     assert "Seen." in text and "SECRET" not in text
     run_process("install", "claude-code", "--yes", "--root", root)
-    assert entry(home / ".claude.json")[6:] == flags[:2] + flags[4:]
-    assert "SECRET" in context_from(run_handler(handlers(home, "claude-code")[0], START))
+    assert command_in(home / ".claude.json")[6:] == flags[:2] + flags[4:]
+    assert "SECRET" in context_from(run_handler(handlers_of(home, "claude-code")[0], START))
 
 
 @pytest.mark.parametrize(
@@ -142,7 +116,7 @@ def test_an_entry_and_a_hook_of_another_copy_are_upgraded_with_their_flags(home,
 )
 def test_an_editor_that_runs_claude_codes_hooks_gets_one_brief(home, editor, event, env):
     run_process("install", "claude-code", "--full", "--yes")
-    [claudes] = handlers(home, "claude-code")
+    [claudes] = handlers_of(home, "claude-code")
     assert context_from(run_handler(claudes, event, env))
     run_process("install", editor, "--full", "--yes")
     assert context_from(run_handler(claudes, event, env)) is None
@@ -154,11 +128,13 @@ def test_a_projects_hook_silences_the_users(home, tmp_path):
     for scope in "user", "project":
         run_process("install", "claude-code", "--hook", "--yes", "--scope", scope, cwd=app)
     event = {**START, "cwd": str(app)}
-    heard = [context_from(run_handler(handlers(at, "claude-code")[0], event)) for at in (home, app)]
+    heard = [
+        context_from(run_handler(handlers_of(at, "claude-code")[0], event)) for at in (home, app)
+    ]
     assert [bool(text) for text in heard] == [False, True]
     settings = app / ".claude/settings.json"
     settings.write_bytes(settings.read_bytes().replace(b"postit.py", b"elsewhere.py"))
-    assert context_from(run_handler(handlers(home, "claude-code")[0], event))
+    assert context_from(run_handler(handlers_of(home, "claude-code")[0], event))
 
 
 def test_a_broken_hook_file_stops_all_and_gives_the_text_to_paste(home):
@@ -180,14 +156,14 @@ def test_it_starts_by_import_under_any_name_and_a_moved_file_blocks_nothing(home
         "-y",
     ]
     subprocess.run(install, check=True)
-    command = entry(home / ".claude.json")
+    command = command_in(home / ".claude.json")
     assert spawn(command, cwd=tmp_path / "app").tool_names()
     assert list((tmp_path / "bin/__pycache__").iterdir())
     assert wiring()["claude-code", "user"]["states"] == dict.fromkeys(
         ["entry", "hook", "recall-hook"], "starts"
     )
     (tmp_path / "bin/memory-1.1").unlink()
-    assert run_handler(handlers(home, "claude-code")[0], START).returncode == 1
+    assert run_handler(handlers_of(home, "claude-code")[0], START).returncode == 1
     dead = wiring()["claude-code", "user"]
     assert "memory-1.1" in dead["states"]["entry"] and dead["fix"] == "postit install claude-code"
     run_process("install", "claude-code", "--yes")
@@ -210,7 +186,9 @@ def test_a_python_that_outlives_an_upgrade_is_chosen(home, tmp_path):
         subprocess.run(command, env={**os.environ, "PATH": path}, check=True)
     versioned.unlink()
     assert wiring()["cursor", "user"]["ok"]
-    if entry(home / ".gemini/settings.json")[0] == str(versioned):  # no stable one was to be had
+    if command_in(home / ".gemini/settings.json")[0] == str(
+        versioned
+    ):  # no stable one was to be had
         assert (
             "does not start" in run_process("doctor").out and not wiring()["gemini", "user"]["ok"]
         )
@@ -257,7 +235,7 @@ MSIX = "AppData/Local/Packages/Claude_x1/LocalCache/Roaming/Claude/claude_deskto
 def test_the_config_that_a_client_really_reads(home, client, file, env):
     put(home, {file: "{}"})
     run_process("install", client, "--yes", env={name: str(home / at) for name, at in env.items()})
-    written = files(home).keys() - {".copilot/mcp-config.json"}  # which VS Code reads too
+    written = configs(home).keys() - {".copilot/mcp-config.json"}  # which VS Code reads too
     assert written == {file} and b"postit.py" in (home / file).read_bytes()
 
 
