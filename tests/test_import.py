@@ -2,10 +2,22 @@
 
 import json
 import os
+import shutil
 import zipfile
 
 import pytest
-from harness import PNG, linux_only, put, run, run_json, run_process, snapshot
+from harness import (
+    PNG,
+    linux_only,
+    notes_in,
+    put,
+    put_notes,
+    run,
+    run_json,
+    run_process,
+    snapshot,
+    tree_of,
+)
 
 GRAPH = [
     {
@@ -132,3 +144,23 @@ def test_an_export_of_any_name_keeps_its_paths_in_a_project(root, tmp_path):
     run("--root", tmp_path / "old", "export", tmp_path / "backup")
     assert run_json(root, "import", tmp_path / "backup", "--project", "shop")["skipped"] == {}
     assert snapshot(root, own_files=False) == {"n.md": b"x"}
+
+
+@pytest.mark.parametrize("is_zipped", [False, True], ids=["folder", "zip"])
+def test_more_notes_than_one_batch_all_come_in_once(server, root, tmp_path, is_zipped):
+    """A batch is 200 notes. One topic gets its notes from both batches."""
+    source = tmp_path / "source"
+    put_notes(source, {f"t{number % 2}/n{number}": f"Note {number}." for number in range(230)})
+    put(root, {"t1/n99.md": "Ours."})
+    expected = {**tree_of(source), "t1/n99.md": b"Ours."}
+    if is_zipped:
+        source = shutil.make_archive(str(source), "zip", source)
+    assert run_json(root, "import", source, "--dry-run")["added"] == 229
+    report = run_json(root, "import", source)
+    assert (report["added"], report["differing"], report["skipped"]) == (229, ["t1/n99"], {})
+    assert tree_of(root) == expected
+    if not is_zipped:  # an archive brings its own history, or none
+        added = {name.removesuffix(".md") for name in notes_in(expected)} - {"t1/n99"}
+        assert sorted(server.paths("history", limit=999)) == sorted(added)
+    again = run_json(root, "import", source)
+    assert (again["added"], again["same"]) == (0, 229) and tree_of(root) == expected

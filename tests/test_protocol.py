@@ -3,7 +3,9 @@
 import json
 
 import pytest
-from harness import META, MODERN, put, request, tool_call
+from harness import META, MODERN, put, request, snapshot, tool_call
+
+import postit
 
 LEGACY = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"]
 LISTS = ["tools/list", "prompts/list", "resources/list", "resources/templates/list"]
@@ -194,3 +196,27 @@ def test_prompts_and_completion(server, root):
     assert complete(template, "path", "De") == ["dentist", "work/deploy"]
     assert complete({"type": "ref/prompt", "name": "resume"}, "dir", "w") == ["work", "work/ops"]
     assert complete({"type": "ref/prompt", "name": "nope"}, "dir", "") == []
+
+
+def test_handle_answers_a_batch_in_order_and_only_where_a_reply_is_due(root):
+    memory = postit.Postit(root)
+    notification = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+    replies = memory.handle([
+        tool_call("postit.create", id="first", name="n", body="a"),
+        notification,
+        3,
+        request("nonsense", id="unknown"),
+        tool_call("postit.append", id="last", name="n", content="b"),
+    ])  # fmt: skip
+    assert [reply.get("id") for reply in replies] == ["first", None, "unknown", "last"]
+    assert [reply.get("error", {}).get("code") for reply in replies] == [None, -32600, -32601, None]
+    assert (root / "n.md").read_bytes() == b"a\nb"
+    assert memory.handle([notification, notification]) is None
+
+
+def test_handle_refuses_an_empty_batch_and_one_past_the_limit(server, root):
+    pings = [request("ping", id=id) for id in range(1000)]
+    assert [reply["id"] for reply in server.ask(pings)] == list(range(1000))
+    for batch in [], [tool_call("postit_create", name="n", body=""), *pings]:
+        assert server.ask(batch)["error"]["code"] == -32600
+    assert snapshot(root) == {}

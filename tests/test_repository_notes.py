@@ -99,6 +99,52 @@ def test_they_join_the_index_the_tools_that_read_and_the_hooks(server, hook, che
     assert "SECRET" not in start + answer and snapshot(checkout) == before
 
 
+def test_a_dir_in_the_repository_narrows_each_tool_that_lists(server, checkout):
+    older = "repo:docs/adr/old/0001-cron"
+    put(checkout, {"docs/adr/old/0001-cron.md": "Background jobs ran from cron. #legacy"})
+    put(checkout, {"docs/solutions/stuck.md": "Background jobs wait for a restart."})
+    for dir, expected in ("repo:docs/adr", [QUEUE, older]), ("repo:docs/adr/old/", [older]):
+        assert server.paths("recall", query=QUESTION, dir=dir) == expected
+        assert server.paths("search", pattern="jo+bs", dir=dir) == expected
+        assert server.paths("recall", query=QUESTION, dir=dir, tag="legacy") == [older]
+        assert (
+            sorted(entry["path"] for entry in server.value("brief", dir=dir)["index"]) == expected
+        )
+        assert server.paths("recent", dir=dir) == []
+        assert server.code("history", dir=dir) == "forbidden"
+    assert server.paths("search", pattern="jobs", dir="repo:docs/adr", recursive=False) == [QUEUE]
+    items = server.value("ls", dir="repo:docs/adr", recursive=True)["items"]
+    assert [item["name"] for item in items] == ["0007-queue", "old", "old/0001-cron"]
+    assert f"\n{QUEUE} (" in server.text("ls", dir="repo:docs/adr")
+
+
+def test_a_dir_in_the_repository_serves_each_tool_that_opens_a_file(server, checkout):
+    put(checkout, {"docs/adr/TOPIC.md": "Decision records."})
+    queue = {"dir": "repo:docs/adr", "name": "0007-queue"}
+    note = server.value("read", **queue)
+    assert note == server.value("read", name=QUEUE)
+    assert (note["dir"], note["body"]) == ("repo:docs/adr", RECORD)
+    section = server.value("read_section", heading="Decision", **queue)
+    assert section["body"] == f"## Decision\n\n{FACT}\n"
+    assert server.value("read_lines", start=9, end=9, **queue)["lines"] == f"{FACT}\n"
+    assert server.value("ls", **queue)["note_mode"]["total_lines"] == 9
+    topic = server.value("topic_read", dir="repo:docs/adr")["topic"]
+    assert topic["description"] == "Decision records."
+
+
+def test_no_dir_reaches_outside_the_chosen_folders(server):
+    for tool, arguments in [
+        ("recall", {"query": QUESTION}),
+        ("search", {"pattern": "jobs"}),
+        ("read", {"name": "plan"}),
+        *((tool, {}) for tool in ("ls", "brief", "recent", "topic_read")),
+    ]:
+        for dir in "repo:", "repo:docs", "repo:docs/adr-drafts":
+            error = server.error(tool, dir=dir, **arguments)
+            assert error.startswith("not_found") and "are in repo:docs/adr" in error, (tool, dir)
+        assert "SECRET" not in server.error(tool, dir="repo:docs/adr/..", **arguments)
+
+
 def test_which_folders_are_served(root, checkout):
     def served(*flags, env=None):
         done = run("brief", "--json", "--root", root, *flags, cwd=checkout / "src", env=env)
