@@ -1,8 +1,12 @@
 import os
 
 import pytest
-from harness import PNG, LocalServer, StdioServer, command_line, posix_only, put, repository
-from hook_harness import NOTES
+
+from tests.support.agent import NOTES
+from tests.support.files import PNG, put, repository
+from tests.support.in_process import LocalServer
+from tests.support.marks import posix_only
+from tests.support.processes import StdioServer, command_line
 
 CONFIG_VARIABLES = (
     "XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "LOCALAPPDATA",

@@ -1,0 +1,256 @@
+"""The server's entry in each client's config, in a scratch home."""
+
+import json
+import re
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.clients import command_in, configs
+from tests.support.files import SCRIPT, put, snapshot
+from tests.support.marks import WINDOWS, posix_only, slow_except
+from tests.support.processes import PATIENCE, command_line, run_at_keyboard, run_process
+
+APPS = {"win32": "AppData/Roaming", "darwin": "Library/Application Support"}.get(
+    sys.platform, ".config"
+)
+SCRIPT_AT = 5  # after python -I -S -c CODE
+CLIENTS = {
+    "claude-code": (".claude.json", ".mcp.json", "mcpServers"),
+    "claude-desktop": (f"{APPS}/Claude/claude_desktop_config.json", None, "mcpServers"),
+    "cursor": (".cursor/mcp.json", ".cursor/mcp.json", "mcpServers"),
+    "vscode": (f"{APPS}/Code/User/mcp.json", ".vscode/mcp.json", "servers"),
+    "zed": (
+        f"{APPS}/Zed/settings.json" if WINDOWS else ".config/zed/settings.json",
+        ".zed/settings.json",
+        "context_servers",
+    ),
+    "devin": (
+        f"{APPS if WINDOWS else '.config'}/devin/mcp_config.json",
+        ".devin/mcp_config.json",
+        "mcpServers",
+    ),
+    "windsurf": (".codeium/windsurf/mcp_config.json", ".devin/mcp_config.json", "mcpServers"),
+    "codex": (".codex/config.toml", ".codex/config.toml", "mcp_servers"),
+    "gemini": (".gemini/settings.json", ".gemini/settings.json", "mcpServers"),
+    "opencode": (".config/opencode/opencode.json", "opencode.json", "mcp"),
+}
+MSIX = "AppData/Local/Packages/Claude_x1/LocalCache/Roaming/Claude/claude_desktop_config.json"
+
+
+@pytest.mark.parametrize("client", slow_except(CLIENTS, "claude-code", "codex", "opencode"))
+def test_each_entry_starts_a_working_server(client, home, tmp_path, spawn):
+    user_file, project_file, key = CLIENTS[client]
+    assert (
+        run_process("install", client, "--yes", "--root", "my nötes", cwd=tmp_path).returncode == 0
+    )
+    command = command_in(home / user_file, key)
+    assert command[SCRIPT_AT:] == [str(SCRIPT), "--root", str(tmp_path / "my nötes")]
+    spawn(command, cwd=home).value("create", name="n", body="x")
+    assert (tmp_path / "my nötes/n.md").read_bytes() == b"x"
+    before = snapshot(home)
+    again = run_process("install", client, "--json", "--root", "my nötes", cwd=tmp_path)
+    assert json.loads(again.out)["changed"] is False and snapshot(home) == before
+    found = [found["client"] for found in json.loads(run_process("install", "--json").out)]
+    assert found == (["vscode", "copilot"] if client == "vscode" else [client])
+    run_process("uninstall", client, "--yes")
+    assert b"postit" not in (home / user_file).read_bytes()
+    local = run_process("install", client, "--scope", "project", "-y", cwd=tmp_path)
+    if project_file:
+        assert command_in(tmp_path / project_file, key) == command[: SCRIPT_AT + 1]
+    else:
+        assert local.returncode == 2
+
+
+@pytest.mark.parametrize(
+    "client, config",
+    [
+        (
+            "cursor",
+            '// top\n{\n\t"mcpServers": {\n\t\t"a": {"url": "http://x//y"}, // mine\n'
+            '\t},\n\t/* "b": } */\n}\n',
+        ),
+        ("cursor", '\ufeff{\r\n    "mcpServers": {\r\n        "é": {} // last\r\n    }\r\n}'),
+        (
+            "codex",
+            '# mine\r\nnote = """\r\n[mcp_servers.postit]\r\n"""\r\n'
+            '[mcp_servers.a]\r\nargs = [\r\n  "]", # x\r\n]\r\n',
+        ),
+    ],
+)
+def test_all_else_in_a_config_stays(home, client, config):
+    file = home / CLIENTS[client][0]
+    put(home, {CLIENTS[client][0]: config})
+    report = json.loads(run_process("install", client, "--yes", "--json").out)
+    changed = iter(file.read_bytes())
+    assert all(byte in changed for byte in config.encode()) and b"postit.py" in file.read_bytes()
+    assert [(home / backup).read_bytes() for backup in report["backups"]] == [config.encode()]
+    assert run_process("install", client, "--yes", "--read-only").returncode == 0
+    assert file.read_bytes().count(b"--read-only") == file.read_bytes().count(b"postit.py") == 1
+    run_process("uninstall", client, "--yes")
+    assert file.read_bytes() == config.encode()
+
+
+def test_an_update_keeps_the_entrys_other_keys_and_turns_variables_into_flags(home):
+    entry = {"command": "python3", "args": ["/old/postit.py"], "env": {"A": "1"}}
+    put(home, {".cursor/mcp.json": json.dumps({"mcpServers": {"postit": entry}})})
+    run_process("install", "cursor", "--yes", env={"POSTIT_ONLY": "a,b"})
+    entry = json.loads((home / ".cursor/mcp.json").read_bytes())["mcpServers"]["postit"]
+    assert (entry["args"][SCRIPT_AT:], entry["env"]) == (["--only", "a", "--only", "b"], {"A": "1"})
+
+
+@pytest.mark.parametrize(
+    "client, config",
+    [
+        ("cursor", '{"mcpServers": {'),
+        ("cursor", "[]"),
+        ("cursor", '{"mcpServers": []}'),
+        ("cursor", '{"mcpServers": {}, "mcpServers": {}}'),
+        ("cursor", '{"mcpServers": {"postit": {"command": "npx", "args": ["postit"]}}}'),
+        ("cursor", '{"mcpServers": {"postit": {"command": "ssh", "args": ["box", "postit.py"]}}}'),
+        ("cursor", '{"mcpServers": {"postit": {"command": "python", "args": ["a", "postit.py"]}}}'),
+        ("codex", '[mcp_servers.postit]\ncommand = "npx"\n'),
+        ("codex", "mcp_servers = { a = {} }\n"),
+        ("codex", '[mcp_servers]\npostit = { command = "postit" }\n'),
+        ("codex", 'a = "unclosed\n'),
+    ],
+)
+def test_what_cannot_be_edited_safely_is_left_alone(home, client, config):
+    put(home, {CLIENTS[client][0]: config})
+    before = snapshot(home)
+    done = run_process("install", client, "--yes")
+    assert done.returncode == 1 and "left alone" in done.err and "postit.py" in done.err
+    assert run_process("uninstall", client, "--yes").returncode == 1
+    assert snapshot(home) == before
+
+
+def test_a_bare_repeat_keeps_the_flags_and_new_flags_replace_them(home):
+    run_process("install", "claude-code", "--yes", "--only", "a")
+    again = run_process("install", "claude-code", "--yes", "--hook", env={"POSTIT_ONLY": "b"})
+    assert "Kept flags: --only a" in again.out
+    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == ["--only", "a"]
+    assert b"hook --only a" in re.sub(
+        rb'",\s+"', b" ", (home / ".claude/settings.json").read_bytes()
+    )
+    run_process("install", "claude-code", "--yes", env={"POSTIT_LOG": "off"})
+    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == [
+        "--only",
+        "a",
+        "--log",
+        "off",
+    ]
+    assert (
+        "Replaced flags: --only a"
+        in run_process("install", "claude-code", "--yes", "--read-only").out
+    )
+    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == ["--read-only"]
+
+
+@pytest.mark.parametrize(
+    "client, config",
+    [
+        (
+            "cursor",
+            '{"mcpServers": {"postit": {"command": "py", "args": [\n'
+            '  "-I", // mine\n  "/old/postit.py", "--root", "/n" // also mine\n]}}}',
+        ),
+        (
+            "codex",
+            '[mcp_servers.postit]\ncommand = "python3.12"\n'
+            'args = [\n  "-m", "postit", # mine\n  "--root", "/n", # also mine\n]\n',
+        ),
+    ],
+)
+def test_comments_among_the_arguments_stay(home, client, config):
+    put(home, {CLIENTS[client][0]: config})
+    report = json.loads(run_process("install", client, "--yes", "--json", "--read-only").out)
+    assert report["earlier_flags"] == ["--root", "/n"]
+    assert (home / CLIENTS[client][0]).read_bytes().count(b" mine\n") == 2
+    assert json.loads(run_process("install", client, "--json").out)["earlier_flags"] == [
+        "--read-only"
+    ]
+
+
+def test_the_output_names_each_file_and_what_stays(home):
+    shown = run_process("install", "claude-code", "--full", "--dry-run").out
+    settings = home / ".claude/settings.json"
+    assert f"In {home / '.claude.json'}:\n{{" in shown and f"In {settings}:\n{{" in shown
+    run_process("install", "claude-code", "--full", "--yes")
+    said = run_process("uninstall", "claude-code", "--yes").out
+    assert f"Removed {settings}, which held nothing else.\n" in said
+    assert said.endswith("Your notes stay where they are.\n")
+
+
+def test_nothing_is_written_without_consent(home):
+    assert run_process("install", "cursor").returncode == 2
+    assert "postit.py" in run_process("install", "cursor", "--dry-run").out
+    for words in (
+        ["emacs"],
+        ["claude-code", "--hook", "--tools", "kv"],
+        ["cursor", "--port", "1"],
+        ["cursor", "--tools", "x"],
+    ):
+        assert run_process("install", *words, "--yes").returncode == 2
+    assert snapshot(home) == {}
+
+
+def test_the_null_device_is_no_terminal(home):
+    command = command_line("install", "cursor")
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=PATIENCE)
+    assert done.returncode == 2 and b"--yes" in done.stderr and snapshot(home) == {}
+
+
+@posix_only("ptys")
+def test_it_asks_on_a_terminal(home):
+    for answer, written in (b"\n", False), (b"y\n", True):
+        done = run_at_keyboard(command_line("install", "cursor"), answer)
+        assert b"[y/N]" in done.stderr and (home / ".cursor/mcp.json").exists() == written
+
+
+@posix_only("symlinks for ordinary users")
+def test_a_linked_config_stays_linked_and_keeps_its_mode(home):
+    put(home, {"dotfiles/claude.json": "{}"})
+    (home / "dotfiles/claude.json").chmod(0o640)
+    (home / ".claude.json").symlink_to(home / "dotfiles/claude.json")
+    run_process("install", "claude-code", "--yes")
+    assert (home / ".claude.json").is_symlink() and b"postit" in (
+        home / ".claude.json"
+    ).read_bytes()
+    assert stat.S_IMODE((home / ".claude.json").stat().st_mode) == 0o640
+
+
+@pytest.mark.parametrize(
+    "client, file, env",
+    [
+        ("claude-desktop", MSIX, {}),
+        ("claude-code", ".claude/.config.json", {}),
+        ("gemini", "g/.gemini/settings.json", {"GEMINI_CLI_HOME": "g"}),
+        ("zed", ".var/app/dev.zed.Zed/config/zed/settings.json", {}),
+        ("vscode", ".var/app/com.visualstudio.code/config/Code/User/mcp.json", {}),
+    ],
+)
+def test_the_config_that_a_client_really_reads(home, client, file, env):
+    put(home, {file: "{}"})
+    run_process("install", client, "--yes", env={name: str(home / at) for name, at in env.items()})
+    written = configs(home).keys() - {".copilot/mcp-config.json"}  # which VS Code reads too
+    assert written == {file} and b"postit.py" in (home / file).read_bytes()
+
+
+def test_each_vs_code_profile_gets_an_entry_and_keeps_its_own_flags(home):
+    user = home / json.loads(run_process("install", "vscode", "--yes", "--json").out)["files"][0]
+    confined = {"servers": {"postit": {"command": "postit", "args": ["--only", "work"]}}}
+    put(user.parent, {"profiles/a/mcp.json": json.dumps(confined), "profiles/b": None})
+    run_process("install", "vscode", "--yes", "--project", "auto")
+    for profile, flags in ("a", ["--only", "work"]), ("b", []):
+        config = json.loads((user.parent / f"profiles/{profile}/mcp.json").read_bytes())
+        assert config["servers"]["postit"]["args"][5:] == [*flags, "--project", "auto"]
+
+
+def test_a_new_project_keeps_the_other_flags_and_says_so(root):
+    run_process("install", "zed", "--yes", "--root", root, "--project", "auto")
+    assert (
+        f"Kept flags: --root {root}\n"
+        in run_process("install", "zed", "--yes", "--project", "shop").out
+    )

@@ -1,0 +1,62 @@
+"""What recall prefers, and which lines it shows."""
+
+import pytest
+
+import postit
+from tests.support.files import put
+
+FILL = "lorem ipsum dolor sit amet\n"
+# For each signal, a query, and a worse and a better note that differ in little else.
+SIGNALS = {
+    "note": (
+        "kiwi",
+        f"kiwi\n{FILL * 4}lime\n{FILL * 4}lime",
+        f"kiwi\n{FILL * 4}kiwi\n{FILL * 4}kiwi",
+    ),
+    "window": ("kiwi mango", "kiwi\nlorem\nipsum\ndolor\nmango", "kiwi\nlorem ipsum dolor\nmango"),
+    "exact": ("walking", "walked a", "walking"),
+    "title": ("kiwi", f"> kiwi\n{FILL}", f"# kiwi\n{FILL}"),
+    "early": ("kiwi", f"{FILL * 3}kiwi\n{FILL * 6}", f"{FILL}kiwi\n{FILL * 8}"),
+    "pairs": ("kiwi mango", "mango kiwi kiwi", "kiwi mango kiwi"),
+}
+
+
+@pytest.mark.parametrize("signal", postit.SIGNAL_WEIGHTS)
+def test_each_signal_sets_a_better_note_apart(serve_process, server, root, signal):
+    def lead(server):
+        scores = {item["path"]: item["score"] for item in server.value("recall", query=query)}
+        return scores["better"] - scores["worse"]
+
+    query, worse, better = SIGNALS[signal]
+    put(root, {"worse.md": worse, "better.md": better, **{f"{n}.md": FILL for n in range(9)}})
+    without = serve_process(prelude=f"postit.SIGNAL_WEIGHTS[{signal!r}] = 0")
+    assert lead(server) > max(lead(without), 0) + 0.02
+
+
+def test_length_alone_lowers_a_score(serve_process, root):
+    put(root, {"long.md": f"kiwi\n{FILL * 9}", "short.md": "kiwi"})
+    others = "postit.SIGNAL_WEIGHTS.update(note=0, window=0, title=0, early=0, pairs=0)"
+    assert serve_process(prelude=others).paths("recall", query="kiwi") == ["short", "long"]
+
+
+def test_the_line_after_a_question_counts_for_more_than_another_neighbour(serve_process, root):
+    put(root, {"n.md": f"The kiwi.\nRemark\n{FILL * 3}The kiwi?\nAnswer\n"})
+    [hit] = serve_process(prelude="postit.POOL_LINES = 3").value("recall", query="kiwi")
+    assert [one["line"] for one in hit["lines"]] == ["The kiwi.", "The kiwi?", "Answer"]
+
+
+def test_a_whole_word_beats_a_part_and_a_typo_counts_for_less(server, root):
+    put(root, {"a.md": "portals", "b.md": "porting", "c.md": "kiwifruit", "d.md": "mangosteen"})
+    assert server.paths("recall", query="port") == ["b", "a"]
+    assert server.paths("recall", query="kiwifriut mangosteen") == ["d", "c"]
+
+
+def test_the_reply_holds_the_line_that_answers(server, root):
+    exchange = "Where did you hide the spare key?\n\nUnder the red pot.\n"
+    chat = f"{FILL * 5}{exchange}{FILL * 15}A key point."
+    put(root, {"chat.md": chat, "other.md": "spare tyre"})
+    best = server.value("recall", query="where is the spare key?")[0]
+    assert {"line_no": 8, "line": "Under the red pot."} in best["lines"]
+    text = server.text("recall", query="where is the spare key?")
+    assert "\n  6: Where did you hide the spare key?\n  8: Under the red pot.\n" in text
+    assert text.endswith("other (just now, whole note)\n  spare tyre")

@@ -1,0 +1,399 @@
+"""Facts that go stale: retired notes, reversals, merge conflicts, and the tidy prompt."""
+
+import os
+import re
+from datetime import date, timedelta
+
+import pytest
+
+from tests.support.agent import FILLER, QUESTION, START, prompt, run_hook
+from tests.support.files import data_set, put, put_notes, snapshot
+from tests.support.in_process import findings_in
+from tests.support.replies import context_from
+
+SHOP = "projects/shop"
+FACT = "Staging listens on port 6543."
+REPLACEMENT = "Previews are reached through the mesh."  # shares no word with QUESTION
+MERGE = f"<<<<<<< HEAD\n{FACT}\n=======\nStaging listens on port 7100.\n>>>>>>> feature\n"
+PADDING = "Nothing of interest happens here.\n" * 20
+CHOICES = "proposed | accepted | deprecated | superseded by ADR-0002"
+
+
+def with_properties(*lines, body=FACT):
+    return "\n".join(["---", *lines, "---", body, ""])
+
+
+def with_status_section(*paragraphs, body=FACT):
+    """A decision record as adr-tools lays it out."""
+    parts = ["# 3. Reach the servers", "Date: 2021-04-05", "## Status", *paragraphs]
+    return "\n\n".join([*parts, "## Decision", body]) + "\n"
+
+
+def with_status_line(line):
+    """A decision record as MADR 2 lays it out."""
+    return f"# Reach the servers\n\n{line}\n* Date: 2021-04-05\n\n## Outcome\n\n{FACT}\n"
+
+
+def days_from_today(days):
+    return date.today() + timedelta(days=days)
+
+
+RETIRED = {
+    "by-successor": with_properties("superseded_by: plain"),
+    "by-wiki-successor": with_properties('superseded_by: "[[plain]]"'),
+    "superseded": with_properties("status: superseded"),
+    "deprecated": with_properties("status: deprecated"),
+    "obsolete": with_properties("status: 'obsolete'"),
+    "status-archived": with_properties("status: archived"),
+    "flag-archived": with_properties("archived: true"),
+    "pinned": with_properties("pinned: true", "status: obsolete"),
+    "expired": with_properties(f"expires: {days_from_today(-2)}"),
+    "expired-quoted": with_properties('expires: "2001-02-03"'),
+    "expired-at-noon": with_properties("expires: 2001-02-03T12:00:00Z"),
+    "archive/filed": FACT,
+    "ops/Archived/deep/filed": FACT,
+    "capitals": with_properties("Status: SUPERSEDED"),
+    "flag-capital": with_properties("archived: True"),
+    "bom-crlf": "\ufeff" + with_properties("status: deprecated").replace("\n", "\r\n"),
+    "utf-16": with_properties("status: deprecated").encode("utf-16"),
+    "section": with_status_section("Deprecated"),
+    "section-crlf": with_status_section("Superseded by [4. Plain](plain.md)").replace("\n", "\r\n"),
+    "section-with-c": with_status_section("Superceded by [4. Plain](plain.md)"),
+    "section-mid-chain": with_status_section(
+        "Supercedes [2. Section](section.md)", "Superceded by [4. Plain](plain.md)"
+    ),
+    "madr-4": with_properties('status: "superseded by ADR-0004"'),
+    "madr-3": with_properties("status: superseded by [ADR-0004](plain.md)"),
+    "madr-2": with_status_line("* Status: superseded by [ADR-0004](plain.md) <!-- optional -->"),
+    "bare-line": with_status_line("Status: Obsolete"),
+    "with-a-reason": with_status_line("Status: Deprecated because it was slow"),
+    "bold-line": with_status_line("**Status:** Deprecated"),
+}
+LIVE = {
+    "plain": FACT,
+    "mention": f"{FACT}\nThe old flag is deprecated, and its manual is obsolete and archived.",
+    "description": with_properties("description: What to use for the deprecated client"),
+    "deprecated-calls": f"# Deprecated\n\n{FACT}",
+    "supersedes": with_properties("supersedes: superseded"),
+    "accepted": with_properties("status: accepted"),
+    "on-hold": with_properties("status: on hold"),
+    "negated": with_properties("status: not deprecated"),
+    "other-status": with_properties("api_status: deprecated"),
+    "blank": with_properties("status:", "superseded_by:", "archived:", "expires:"),
+    "flag-false": with_properties("archived: false"),
+    "commented": with_properties("# status: deprecated", "title: Ports"),
+    "template": with_properties(f'status: "{{{CHOICES}}}"'),
+    "template-line": with_status_line(f"* Status: [{CHOICES}]"),
+    "expires-later": with_properties(f"expires: {days_from_today(2)}"),
+    "archive-tools/usage": FACT,
+    "ops/archive": FACT,
+    "successor": with_status_section("Accepted", "Supersedes [2. Section](section.md)"),
+    "successor-with-c": with_status_section("Accepted", "Supercedes [2. Section](section.md)"),
+    "amended": with_status_section("Accepted", "Amended by [4. Plain](plain.md)"),
+    "later-section": with_status_section("Accepted", body=f"Deprecated hosts go.\n{FACT}"),
+    "wrapped": with_status_section("All good. We left the\ndeprecated, slow API last week."),
+    "of-parts": with_status_section("- Cards: live\n- Deprecated: cheques"),
+    "unticked": with_status_section("- [ ] Deprecated\n- [x] Accepted"),
+    "struck-out": with_status_section("~~Deprecated~~ Accepted again"),
+    "of-a-library": f"{FACT}\n- request\n  status: deprecated\n",
+    "status-codes": f"## Status codes\n\nDeprecated routes answer 410.\n{FACT}",
+    "fenced": f"{FACT}\n\n```\nStatus: deprecated\n\n## Status\n\nObsolete\n```\n",
+    "inline-code": f"{FACT}\n\nWrite `Status: superseded` in a record that is replaced.",
+}
+
+
+@pytest.fixture
+def shop_topic(root):
+    """The project's folder, beside enough other notes for a word to be rare."""
+    put(root, {**FILLER, SHOP: None})
+    return root / SHOP
+
+
+@pytest.fixture
+def server(serve, shop_topic):
+    return serve("--project", "shop")
+
+
+@pytest.fixture
+def hook(root, shop_topic):
+    def hook(event, *flags):
+        done = run_hook(event, "--root", root, "--project", "shop", *flags)
+        return context_from(done) or ""
+
+    return hook
+
+
+def in_shop(paths):
+    """The names of those paths that are the project's."""
+    return [path.removeprefix(f"{SHOP}/") for path in paths if path.startswith(f"{SHOP}/")]
+
+
+def offered(text):
+    """The project's notes that have a line of their own in a prompt's hook."""
+    return in_shop(line.partition(" ")[0] for line in text.splitlines())
+
+
+def in_index(server):
+    return in_shop(entry["path"] for entry in server.value("brief")["index"])
+
+
+def retired_by_name(server):
+    hits = server.value("recall", query=QUESTION, limit=50)
+    return {hit["path"].removeprefix(f"{SHOP}/"): hit["retired"] for hit in hits}
+
+
+def closest_in(receipt):
+    """The project's notes that a receipt names after its first line."""
+    remarks = receipt.partition("\n")[2]
+    return in_shop(re.findall(r"projects/[\w/-]+", remarks))
+
+
+def test_each_way_to_retire_leaves_the_index_and_stays_within_reach(server, shop_topic):
+    put_notes(shop_topic, {**RETIRED, "plain": FACT})
+    assert retired_by_name(server) == {**dict.fromkeys(RETIRED, True), "plain": False}
+    assert in_index(server) == ["plain"]
+    found = server.paths("search", pattern="6543", limit=50)
+    assert set(in_shop(found)) == {*RETIRED, "plain"}
+    for name in RETIRED:
+        text = server.text("read", name=f"{SHOP}/{name}")
+        assert FACT in text and "retired" in text.lower(), name
+    assert server.value("read", name="superseded")["body"] == RETIRED["superseded"]
+
+
+def test_what_only_looks_retired_stays_live(server, shop_topic):
+    put_notes(shop_topic, LIVE)
+    assert retired_by_name(server) == dict.fromkeys(LIVE, False)
+    assert set(in_index(server)) == set(LIVE)
+    for name in LIVE:
+        assert "retired" not in server.text("read", name=f"{SHOP}/{name}").lower(), name
+
+
+def test_a_date_that_cannot_be_read_retires_nothing(server, shop_topic):
+    dates = ["soon", "2001-13-45", "2001-02-30", "0000-00-00", "30", "-1", "9" * 400, "{a: b}"]
+    notes = {f"n{number}": with_properties(f"expires: {bad}") for number, bad in enumerate(dates)}
+    notes["last-day"] = with_properties("expires: 9999-12-31")
+    put_notes(shop_topic, notes)
+    assert retired_by_name(server) == dict.fromkeys(notes, False)
+    assert set(in_index(server)) == set(notes)
+
+
+def test_no_hook_offers_a_retired_note(hook, shop_topic):
+    put_notes(shop_topic, {"ports": LIVE["mention"]})
+    assert offered(hook(prompt(QUESTION))) == ["ports"]
+    ways = ["superseded", "flag-archived", "expired", "section", "bare-line"]
+    for way in ways:
+        put_notes(shop_topic, {"ports": RETIRED[way]})
+        text = hook(prompt(QUESTION))
+        assert offered(text) == [] and "6543" not in text, way
+    put_notes(shop_topic, {"ports": REPLACEMENT, "archive/filed": FACT})
+    assert "6543" not in hook(prompt(QUESTION))
+    put_notes(shop_topic, {"favourite": RETIRED["pinned"]})
+    start = hook(START)
+    assert re.search(r"(?m)^\W*ports\b", start)
+    assert not re.search("6543|filed|favourite", start)
+
+
+def test_retiring_and_reviving_show_in_the_next_call(server, shop_topic):
+    put_notes(shop_topic, {"ports": with_properties("status: accepted")})
+    assert retired_by_name(server) == {"ports": False}
+    server.value("edit", name="ports", old="accepted", new="obsolete")
+    assert retired_by_name(server) == {"ports": True}
+    put_notes(shop_topic, {"ports": FACT})
+    assert retired_by_name(server) == {"ports": False}
+    server.value("rename", name="ports", new_dir=f"{SHOP}/archive", parents=True)
+    assert retired_by_name(server) == {"archive/ports": True}
+
+
+def test_a_hook_offers_the_successor_instead(hook, shop_topic):
+    put_notes(shop_topic, {"0004-mesh": REPLACEMENT, "0002-proxy": "Previews sit behind a proxy."})
+    put_notes(
+        shop_topic, {"tunnel": with_properties("superseded_by: 0004-mesh", body="Dig a tunnel.")}
+    )
+    for old in (
+        with_properties("status: superseded", "superseded_by: 0004-mesh"),
+        with_properties('superseded_by: "[[tunnel]]"'),
+        with_properties("status: superseded by [ADR-0004](0004-mesh.md)"),
+        with_status_line("* Status: superseded by [ADR-0004](0004-mesh.md)"),
+        with_status_section(
+            "Supercedes [2. Proxy](0002-proxy.md)", "Superceded by [4. Mesh](0004-mesh.md)"
+        ),
+    ):
+        put_notes(shop_topic, {"ports": old})
+        text = hook(prompt(QUESTION))
+        assert offered(text) == ["0004-mesh"] and "6543" not in text, old
+
+
+def test_a_successor_stays_one_when_it_is_renamed(server, shop_topic):
+    put_notes(
+        shop_topic, {"ports": with_properties("superseded_by: mesh # since May"), "mesh": "Mesh."}
+    )
+    server.value("rename", name="mesh", new_name="grid", links=True)
+    assert (
+        (shop_topic / "ports.md").read_bytes().startswith(b"---\nsuperseded_by: grid # since May\n")
+    )
+    assert in_index(server) == ["grid"]
+
+
+def test_a_link_in_passing_is_no_successor(hook, shop_topic):
+    old = with_properties("status: superseded", body=f"{FACT} Hosts are in [[hosts]].")
+    put_notes(shop_topic, {"ports": old, "hosts": REPLACEMENT})
+    assert offered(hook(prompt(QUESTION))) == []
+
+
+def test_a_successor_is_named_once_and_never_from_behind_the_wall(hook, root, shop_topic):
+    old = with_properties("status: superseded", "superseded_by: mesh")
+    put_notes(shop_topic, {"ports": old, "older": old, "mesh": "Staging listens on port 7100."})
+    assert offered(hook(prompt(QUESTION))) == ["mesh"]
+    (shop_topic / "mesh.md").unlink()
+    put_notes(root, {"mesh": "SECRET"})
+    text = hook(prompt(QUESTION), "--only", SHOP)
+    assert not re.search("SECRET|mesh|6543", text)
+
+
+def test_a_successor_that_is_missing_or_circular_breaks_no_call(server, hook, shop_topic):
+    successors = {"lost": "nowhere", "out": "../../../x", "own": "own", "yin": "yang"}
+    successors["yang"] = "yin"
+    for name, successor in successors.items():
+        text = with_properties("status: superseded", f"superseded_by: {successor}")
+        put_notes(shop_topic, {name: text})
+    put_notes(shop_topic, {"ports": "Staging listens on port 7100."})
+    assert retired_by_name(server) == {**dict.fromkeys(successors, True), "ports": False}
+    assert in_index(server) == ["ports"]
+    assert offered(hook(prompt("Staging listens on which ports?"))) == ["ports"]
+    for name in successors:
+        assert FACT in server.text("read", name=name)
+
+
+def test_a_successor_that_is_missing_or_circular_does_not_retire_by_itself(server, shop_topic):
+    successors = {"lost": "nowhere", "own": "own", "yin": "yang", "yang": "yin"}
+    for name, successor in successors.items():
+        put_notes(shop_topic, {name: with_properties(f"superseded_by: {successor}")})
+    assert retired_by_name(server) == dict.fromkeys(successors, False)
+
+
+def test_recall_puts_a_retired_note_below_its_equals_and_marks_it(server, shop_topic):
+    live = with_properties("status: accepted", body=f"{FACT} Ask before restarting.")
+    put_notes(shop_topic, {"m": live, "weak": f"{PADDING}A ship is in port."})
+    assert "retired" not in server.text("recall", query=QUESTION).lower()
+    put_notes(shop_topic, {"a": RETIRED["superseded"], "z": RETIRED["superseded"]})
+    first, *middle, last = in_shop(server.paths("recall", query=QUESTION))
+    assert (first, sorted(middle), last) == ("m", ["a", "z"], "weak")
+    assert in_shop(server.paths("recall", query=QUESTION, limit=1)) == ["m"]
+    text = server.text("recall", query=QUESTION).lower()
+    entries = text.split(f"{SHOP}/")[1:]
+    assert ["retired" in entry for entry in entries] == [False, True, True, False]
+
+
+def test_conflict_markers_mark_a_note_unless_they_are_code(server, root, shop_topic):
+    conflicted = {
+        "merged": MERGE,
+        "merged-crlf": "\ufeff" + MERGE.replace("\n", "\r\n"),
+        "three-way": MERGE.replace("=======", "||||||| base\nIt has none.\n======="),
+        "after-code": f"```\nmake\n```\n\n{MERGE}",
+        "far-below": f"{FACT}\n{PADDING}\n<<<<<<< HEAD\ntabs\n=======\nspaces\n>>>>>>> feature\n",
+    }
+    clean = {
+        "fenced": f"A merge looks like this:\n\n```\n{MERGE}```\n",
+        "indented": "A merge looks like this:\n\n" + re.sub(r"(?m)^(?=.)", "    ", MERGE),
+        "inline": f"{FACT}\nLook for `<<<<<<<`, `=======` and `>>>>>>>`.",
+        "underlined": f"Servers\n=======\n\n{FACT}",
+    }
+    notes = {**conflicted, **clean}
+    for name, text in notes.items():
+        put_notes(shop_topic, {"ports": text})
+        replies = [server.text("recall", query=QUESTION), server.text("read", name="ports")]
+        marked = ["conflict" in reply.lower() for reply in replies]
+        assert marked == [name in conflicted] * 2, name
+    (shop_topic / "ports.md").unlink()
+    put_notes(shop_topic, notes)
+    findings = findings_in(root)
+    problems = [finding["problem"] for finding in findings if "conflict" in finding["kind"]]
+    reported = re.findall(r"projects/[\w/-]+", " ".join(problems))
+    assert set(in_shop(reported)) == set(conflicted)
+
+
+def test_a_hook_says_that_a_note_is_conflicted(hook, shop_topic):
+    put_notes(shop_topic, {"ports": f"```\n{MERGE}```\n"})
+    text = hook(prompt(QUESTION))
+    assert offered(text) == ["ports"] and "conflict" not in text.lower()
+    for note in MERGE, f"{PADDING}\n{MERGE}":
+        put_notes(shop_topic, {"ports": note})
+        text = hook(prompt(QUESTION))
+        assert offered(text) == ["ports"] and "conflict" in text.lower()
+
+
+def test_no_line_seems_to_be_under_another_lines_heading(server, hook, shop_topic):
+    headings = {"6543": "Staging", "7100": "Production"}
+    sections = [
+        f"## {heading}\n\n{PADDING}\nThe zebra gateway listens on port {port}.\n\n"
+        for port, heading in headings.items()
+    ]
+    put_notes(shop_topic, {"servers": "".join(sections)})
+    question = "Which port does the zebra gateway listen on?"
+    for reply in server.text("recall", query=question), hook(prompt(question)):
+        for port, heading in headings.items():
+            through_its_line = re.match(rf"(?s).*?{port}[^\n]*", reply)
+            assert through_its_line, reply
+            mentioned = re.findall("Staging|Production", through_its_line[0])
+            assert mentioned[-1:] in ([], [heading]), reply
+
+
+def test_a_receipt_names_the_closest_live_note_in_view(server, serve, root, shop_topic):
+    old = "Deploys go out by rsync."
+    reversal = "Deploys now go out as a container."
+    put_notes(shop_topic, {"shipping": f"Tag the commit first.\n\n{old}\n"})
+    put_notes(shop_topic, {"archive/trial": "Deploys now go out as a container, on trial."})
+    put_notes(root, {"projects/other/hush": "Deploys now go out as a container. SECRET"})
+    receipt = server.text("create", name="rollout", body=reversal)
+    assert closest_in(receipt) == ["shipping"] and old in receipt
+    assert not re.search("hush|SECRET", receipt)
+    assert (shop_topic / "rollout.md").read_bytes() == reversal.encode()
+    confined = serve("--project", "shop", "--only", f"{SHOP}/own")
+    receipt = confined.text("create", name=f"{SHOP}/own", body=old)
+    assert closest_in(receipt) == [] and "rsync" not in receipt
+
+
+def test_reversals_are_noticed_and_unrelated_facts_are_not(serve, root):
+    facts = data_set("reversals.json")
+    put_notes(root / SHOP, data_set("coding-notes.json")["notes"])
+    put_notes(root / SHOP, {pair["old"]["name"]: pair["old"]["body"] for pair in facts["pairs"]})
+    server = serve("--project", "shop")
+
+    def closest_to(fact):
+        receipt = server.text("create", **fact)
+        (root / SHOP / f"{fact['name']}.md").unlink()
+        return closest_in(receipt)
+
+    missed = [pair for pair in facts["pairs"] if pair["old"]["name"] not in closest_to(pair["new"])]
+    false_alarms = [fact for fact in facts["unrelated"] if closest_to(fact)]
+    assert len(facts["pairs"]) - len(missed) >= 26, missed
+    assert len(false_alarms) <= 4, false_alarms
+
+
+def test_tidy_hands_over_what_needs_a_decision_and_changes_nothing(server, root, shop_topic):
+    def tidy():
+        messages = server.rpc("prompts/get", name="tidy")["result"]["messages"]
+        return "\n".join(message["content"]["text"] for message in messages)
+
+    repeated = "The warehouse database is copied to cold storage every night at two."
+    untidy = {
+        "twin-one": repeated,
+        "twin-two": repeated,
+        "bygone": with_properties("status: obsolete", body="Builds need a floppy disk."),
+        "half-merged": MERGE,
+        "dangling": "See [[nowhere]].",
+        "inbox/forgotten": "Finish the migration.",
+    }
+    put_notes(shop_topic, {**untidy, "healthy": "Prefer tabs.", "inbox/lately": "Review the cart."})
+    put_notes(root / "projects/other", {"hush": f"{MERGE}[[nowhere]]", "archive/hush": "Old."})
+    os.utime(shop_topic / "inbox/forgotten.md", (1e9, 1e9))
+    before = snapshot(root)
+    assert "tidy" in [one["name"] for one in server.rpc("prompts/list")["result"]["prompts"]]
+    text = tidy()
+    assert [name for name in untidy if name not in text] == []
+    assert not re.search("healthy|lately|hush", text)
+    assert snapshot(root) == before
+    put_notes(shop_topic, {"TOPIC": "Keep each commit small.\n"})
+    with_short_page = tidy()
+    put_notes(shop_topic, {"TOPIC": "Keep each commit small.\n" * 200})
+    assert len(tidy()) > len(with_short_page)

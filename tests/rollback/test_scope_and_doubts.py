@@ -1,0 +1,91 @@
+"""What a rollback covers, what it leaves alone, and what it says that it cannot know."""
+
+import json
+import os
+
+from tests.support.files import PNG, files_of, now, put, snapshot, tree_of
+from tests.support.in_process import run
+
+
+def test_a_partial_rollback_names_the_links_that_it_strands(server, root):
+    put(root, {"work/a.md": "", "index.md": "[[work/a]]"})
+    server.value("rename", name="work/a", new_name="b", links=True)
+    assert "unsure of index" in run("--root", root, "rollback", "1h", "work").out
+
+
+def test_a_topics_files_stay_with_notes_that_cannot_go_back(server, root):
+    put(root, {"a/n.md": "![](p.png)", "a/p.png": PNG})
+    server.value("topic_move", dir="a", new_dir="b")
+    run("--root", root, "prune", "--keep", 1)
+    before = tree_of(root)
+    assert (
+        "unsure of b/p.png" in run("--root", root, "rollback", "1h").out and tree_of(root) == before
+    )
+
+
+def test_rollback_lists_leaves_hands_alone_and_names_what_it_cannot_know(server, root):
+    put(root, {"hands.md": "1", "t/kept.md": "1"})
+    os.utime(root / "t/kept.md", (1e9, 1e9))
+    server.value("create", name="pruned", body="1")
+    moment = now()
+    server.value("overwrite", name="pruned", content="2")
+    run("--root", root, "prune", "--keep", 1)
+    put(root, {"hands.md": "2"})
+    server.value("rename", name="t/kept", new_name="/moved")
+    server.value("create", name="new", body="by an agent")
+    put(root, {"new.md": ""})
+    before = snapshot(root)
+    planned = run("--root", root, "rollback", moment, "--dry-run").out
+    assert "move moved to t/kept" in planned and "delete new (and a hand edit" in planned
+    assert "unsure of pruned" in planned and snapshot(root) == before
+    assert run("--root", root, "--only", "t", "rollback", moment).returncode == 1
+    assert run("--root", root, "rollback", "soon").returncode == 2 and snapshot(root) == before
+    run("--root", root, "rollback", moment, "t")
+    assert files_of(root) == {"hands.md": b"2", "t/kept.md": b"1", "pruned.md": b"2", "new.md": b""}
+    assert (root / "t/kept.md").stat().st_mtime == 1e9
+
+
+def test_rollback_keeps_to_the_project_and_spares_a_note_made_by_hand(server, root):
+    put(root, {"a.md": "old"})
+    moment = now()
+    for name in "projects/ours/n", "projects/theirs/n":
+        server.value("create", name=name, body="x", parents=True)
+    server.value("rename", name="a", new_name="b")
+    put(root, {"a.md": "by hand"})
+    report = run("--root", root, "--project", "ours", "rollback", moment).out
+    assert "made by hand" in report and report.endswith(" --project=ours\n")
+    assert files_of(root) == {"a.md": b"by hand", "b.md": b"old", "projects/theirs/n.md": b"x"}
+
+
+def test_rolling_back_a_revival_removes_the_note_again(server, root):
+    server.value("create", name="n", body="x")
+    (root / "n.md").unlink()
+    moment = now()
+    server.value("restore", name="n")
+    assert "removed by hand" in run("--root", root, "rollback", moment).out and files_of(root) == {}
+
+
+def test_a_record_from_elsewhere_cannot_lead_a_rollback_out_of_the_root(root, tmp_path):
+    record = {
+        "time": "2098-01-01T00:00:00.000000Z",
+        "action": "carried",
+        "version": None,
+        "size": 0,
+    }
+    line = json.dumps({**record, "path": "../out.png", "to": "p.png"})
+    put(root, {"p.png": PNG, ".postit/history-v1/other/x.jsonl": line})
+    assert run("--root", root, "rollback", "1h").out == "Nothing to roll back.\n"
+    assert (root / "p.png").exists() and not (tmp_path / "out.png").exists()
+
+
+def test_rollback_leaves_what_another_project_has_adopted(server, root):
+    server.value("create", name="old/deploy", body="1", parents=True)
+    moment = now()
+    server.value("topic_move", dir="old", new_dir="projects/theirs")
+    server.value("overwrite", name="projects/theirs/deploy", content="2")
+    server.value("create", name="projects/ours/n", body="x", parents=True)
+    report = run("--root", root, "--project", "ours", "rollback", moment).out
+    assert "old/deploy: another project has moved it" in report
+    assert files_of(root) == {"projects/theirs/deploy.md": b"2"}
+    run("--root", root, "--project", "theirs", "rollback", moment)
+    assert files_of(root) == {"old/deploy.md": b"1"}

@@ -1,0 +1,43 @@
+"""A slow call or a big batch does not stop the server from answering."""
+
+import pytest
+
+from tests.support.calls import request, tool_call
+from tests.support.files import put, snapshot
+from tests.support.marks import linux_only
+
+
+def test_a_ping_and_a_cancellation_are_heard_during_a_slow_call(serve_process, root, tmp_path):
+    put(root, {"a.md": "", "b.md": "", "c.md": ""})
+    prelude = (
+        "import time\n"
+        "def slow(*arguments):\n"
+        f"    while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)\n"
+        "    return []\n"
+        "postit.search_notes = slow"
+    )
+    server = serve_process(prelude=prelude)
+    server.send(tool_call("postit_search", id="slow", pattern="x"))
+    server.send(tool_call("postit_delete", id="a", name="a"))
+    server.send([tool_call("postit_delete", id=name, name=name) for name in "bc"])
+    for id in "ab":
+        server.send(
+            {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}
+        )
+    assert server.ask(request("ping", id="ping"))["id"] == "ping"
+    (tmp_path / "go").touch()
+    assert server.receive()["id"] == "slow"
+    assert [reply["id"] for reply in server.receive()] == ["c"]
+    assert snapshot(root, own_files=False) == {"a.md": b"", "b.md": b""}
+
+
+@pytest.mark.slow
+@linux_only("RLIMIT_AS")
+def test_a_big_batch_is_answered_in_little_memory(serve_process, root):
+    put(root, {"n.md": "x" * 1_000_000})
+    server = serve_process(
+        prelude="import resource\nresource.setrlimit(resource.RLIMIT_AS, (250 << 20,) * 2)"
+    )
+    replies = server.ask([tool_call("postit.read", id=id, name="n") for id in range(150)])
+    sizes = {one["id"]: one["result"]["structuredContent"]["result"]["size"] for one in replies}
+    assert sizes == dict.fromkeys(range(150), 1_000_000)

@@ -1,0 +1,83 @@
+"""An export comes back whole, is consistent while writes go on, and says what it lacks."""
+
+import pytest
+
+from tests.support.files import put, snapshot
+from tests.support.in_process import run
+from tests.support.marks import posix_only
+from tests.support.processes import PATIENCE, Process, command_line, run_process
+
+
+def test_an_export_that_lacks_a_note_exits_1(root, tmp_path):
+    put(root, {"n.md": "x", "run.sh": ""})
+    assert run("--root", root, "export", tmp_path / "1.zip").returncode == 0
+    put(root, {"huge.md": b"x" * (17 << 20)})
+    done = run("--root", root, "export", tmp_path / "2.zip")
+    assert done.returncode == 1 and "lacks huge.md" in done.out
+
+
+@pytest.mark.parametrize("pause, expected", [("_add", ["a"]), ("_copy_notes", ["b"])])
+def test_writes_go_on_during_an_export_which_stays_consistent(
+    serve, serve_process, spawn, root, tmp_path, pause, expected
+):
+    server = serve_process(prelude="postit.LOCK_SECONDS = 1")
+    server.value("create", name="a", body="1")
+    prelude = (
+        f"real, calls = postit.Export.{pause}, []\n"
+        "def paused(*arguments):\n"
+        "    result = real(*arguments)\n"
+        "    calls.append(calls or (os.write(2, b'paused\\n'), input()))\n"
+        "    return result\n"
+        f"postit.Export.{pause} = paused"
+    )
+    export = spawn(
+        command_line("--root", root, "export", tmp_path / "e.zip", prelude=prelude), Process
+    )
+    assert export.stderr.get(timeout=PATIENCE) == b"paused\n"
+    server.value("append", name="a", content="2")
+    server.value("rename", name="a", new_name="b")
+    export.process.stdin.write(b"\n")
+    export.finish()
+    run("--root", tmp_path / "copy", "import", tmp_path / "e.zip")
+    copy = serve(root=tmp_path / "copy")
+    assert copy.paths("recent") == expected
+    assert copy.value("history")[0]["version"] == copy.value("read", name=expected[0])["version"]
+
+
+def test_a_log_that_is_replaced_during_an_export_fails_it(server, root, tmp_path):
+    server.value("create", name="n", body="x")
+    prelude = (
+        "real = postit.Export._add\n"
+        "def add(self, *arguments):\n"
+        "    [log] = self.store.history.logs()\n"
+        "    postit.write_file(log, [log.read_bytes() * 2], log.parent)\n"
+        "    real(self, *arguments)\n"
+        "postit.Export._add = add"
+    )
+    done = run_process("--root", root, "export", tmp_path / "e.zip", prelude=prelude)
+    assert done.returncode == 1 and "pruned" in done.out
+
+
+def stored(root):
+    scratch = (".postit/lock", ".postit/tmp")
+    return {name: data for name, data in snapshot(root).items() if name not in scratch}
+
+
+def test_export_then_import_is_identical(lived_in, serve, root, tmp_path):
+    archive = tmp_path / "backup.zip"
+    copy = tmp_path / "copy"
+    assert run("--root", root, "export", archive).returncode == 0
+    assert run("--root", root, "export", archive).returncode == 1
+    for _ in range(2):
+        assert run("--root", copy, "import", archive).returncode == 0
+        assert stored(copy) == stored(root)
+    for tool in "recent", "history":
+        assert serve(root=copy).value(tool) == lived_in.value(tool)
+
+
+@posix_only("backslashes in names")
+def test_export_leaves_out_a_name_that_import_would_refuse(root, tmp_path):
+    put(root, {"\\odd.md": "", "n.md": "x"})
+    assert "Skipped \\odd.md" in run("--root", root, "export", tmp_path / "e.zip").out
+    assert run("--root", tmp_path / "copy", "import", tmp_path / "e.zip").returncode == 0
+    assert snapshot(tmp_path / "copy", own_files=False) == {"n.md": b"x"}
