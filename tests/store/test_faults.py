@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.calls import tool_call
 from tests.support.files import PNG, logs, notes_in, put, reset, snapshot, tree_of
-from tests.support.marks import linux_only
+from tests.support.marks import linux_only, slow_except
 from tests.support.processes import FAULTS
 
 WRITES = {
@@ -44,7 +44,7 @@ def assert_nothing_is_lost(server, root, before):
 
 
 @pytest.mark.parametrize("mode", ["fail", "crash"])
-@pytest.mark.parametrize("kind", WRITES)
+@pytest.mark.parametrize("kind", slow_except(WRITES, "create", "append", "move"))
 def test_a_fault_at_any_call_loses_nothing(
     serve, serve_process, root, tmp_path, kind, mode, thinning
 ):

@@ -8,6 +8,7 @@ import pytest
 from tests.support.calls import tool_call, versions_of
 from tests.support.files import PNG, put, reset, snapshot, tree_of
 from tests.support.in_process import run
+from tests.support.marks import slow_except
 from tests.support.processes import FAULTS, run_process
 
 VAULT = {
@@ -98,7 +99,7 @@ def test_deleting_a_topic_leaves_what_history_cannot_hold(server, root):
     assert not (root / "bare").exists()
 
 
-@pytest.mark.parametrize("mode", ["fail", "crash"])
+@pytest.mark.parametrize("mode", slow_except(["fail", "crash"], "fail"))
 def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(
     serve_process, server, root, mode, thinning
 ):
@@ -128,7 +129,7 @@ def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(
     assert count > 50
 
 
-@pytest.mark.parametrize("mode", ["fail", "crash"])
+@pytest.mark.parametrize("mode", slow_except(["fail", "crash"], "fail"))
 def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(
     server, root, mode, thinning
 ):

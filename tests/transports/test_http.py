@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.calls import MODERN, Calls, request, tool_call
 from tests.support.files import put
-from tests.support.marks import posix_only
+from tests.support.marks import posix_only, slow_except
 from tests.support.processes import PATIENCE, Process, command_line, run_process
 
 PING = json.dumps(request("ping")).encode()
@@ -268,7 +268,7 @@ def test_a_slow_client_and_a_runaway_regex_hold_up_nobody(start, root):
 
 
 @posix_only("SIGTERM")
-@pytest.mark.parametrize("signal", [15, 2])
+@pytest.mark.parametrize("signal", slow_except([15, 2], 15))
 def test_a_signal_lets_writes_finish(start, root, signal):
     prelude = (
         "import time\nutime = os.utime\n"
