@@ -1,8 +1,12 @@
 import os
-import sys
 
 import pytest
-from harness import Server, command_line, released_script
+
+from tests.support.agent import NOTES
+from tests.support.files import PNG, put, repository
+from tests.support.in_process import LocalServer
+from tests.support.marks import posix_only
+from tests.support.processes import StdioServer, command_line
 
 CONFIG_VARIABLES = (
     "XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "LOCALAPPDATA",
@@ -25,6 +29,12 @@ def home(tmp_path, monkeypatch):
     return home
 
 
+@pytest.fixture(autouse=True)
+def working_folder(tmp_path, monkeypatch):
+    """No test runs in the checkout, which postit would take for its project."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture
 def root(tmp_path):
     root = tmp_path / "notes"
@@ -37,7 +47,7 @@ def spawn():
     """Starts processes, and ends them after the test."""
     started = []
 
-    def spawn(command, kind=Server, **options):
+    def spawn(command, kind=StdioServer, **options):
         started.append(kind(command, **options))
         return started[-1]
 
@@ -47,12 +57,24 @@ def spawn():
 
 
 @pytest.fixture
-def serve(spawn, root):
-    def serve(*flags, root=root, prelude=None, entry="main", **options):
+def serve(root):
+    """Opens a server in this process, with the command line's flags."""
+
+    def serve(*flags, root=root, cwd=None):
+        return LocalServer("--root", root, *flags, cwd=cwd)
+
+    return serve
+
+
+@pytest.fixture
+def serve_process(spawn, root):
+    """Starts a real server on stdio. With `root=None`, it gets no --root."""
+
+    def serve_process(*flags, root=root, prelude=None, entry="main", **options):
         flags = [*(["--root", root] if root else []), *flags]
         return spawn(command_line(*flags, prelude=prelude, entry=entry), **options)
 
-    return serve
+    return serve_process
 
 
 @pytest.fixture
@@ -61,17 +83,56 @@ def server(serve):
 
 
 @pytest.fixture
-def release(root, tmp_path_factory):
-    """Gives the command line of a release, such as "1.1.0", on the same root as `server`."""
+def stdio(serve_process):
+    return serve_process()
 
-    def release(version):
-        script = released_script(tmp_path_factory.mktemp("release"), version)
-        return [sys.executable, "-I", "-S", str(script), "--root", str(root)]
 
-    return release
+@pytest.fixture(params=[
+    pytest.param(6, id="short"),
+    pytest.param(1, id="full", marks=[pytest.mark.slow, posix_only("quick system calls")]),
+])  # fmt: skip
+def thinning(request):
+    """What a long loop is divided by. The test runs twice: short, and whole in the slow tier."""
+    return request.param
 
 
 @pytest.fixture
-def released(release):
-    """The command line of release 1.0.0."""
-    return release("1.0.0")
+def shop(root, tmp_path):
+    """The repository `shop`, with the usual notes of the hooks' tests in the root."""
+    put(root, NOTES)
+    return repository(tmp_path / "shop")
+
+
+@pytest.fixture
+def lived_in(serve, root, tmp_path):
+    """A server on a root with history, attachments, a deleted note and one made by hand."""
+    put(tmp_path, {"in/own.png": PNG + b"1", "in/shared.png": PNG + b"2"})
+    server = serve("--attach-from", tmp_path / "in")
+    server.value("topic_create", dir="t", description="About")
+    server.value("create", name="old", body="SECRET")
+    for line in "123":
+        server.value("append", name="old", content=line)
+    server.value("rename", name="old", new_name="t/n")
+    server.value("create", name="old", body="innocent")
+    for name, file in ("t/n", "own.png"), ("t/n", "shared.png"), ("old", "shared.png"):
+        server.value("attach", name=name, file=file)
+    server.value("create", name="gone", body="deleted")
+    server.value("delete", name="gone")
+    put(root, {"Hand Made é.md": b"caf\xe9\r\n"})
+    os.utime(root / "Hand Made é.md", (1e6, 1e6))
+    (root / "empty").mkdir()
+    return server
+
+
+SAVINGS = {
+    "clean": lambda text: text,
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n") + "\r\n\r\n",
+}
+
+
+@pytest.fixture(params=SAVINGS)
+def save(request, root):
+    """As `put` in the root. The test runs twice: with clean files, and as Windows saves them."""
+    return lambda files: put(
+        root, {name: SAVINGS[request.param](text) for name, text in files.items()}
+    )
