@@ -32,6 +32,7 @@ Each section has one job and uses only the sections above it:
     Sessions        how a tool is declared, called and answered
     Brief           rules, messages and the index, within a budget
     Reading tools   search, read, history
+    Guards          what a caller may not change
     Writing tools   create, edit, move, delete, restore; key-value memory; attachments
     Upkeep          export, import, convert, prune, purge
     Rollback        the folder as it was at some moment
@@ -65,6 +66,7 @@ Each of these words has one meaning here:
     change      one step of a `commit`; a `plan` is a function that lists them
     moment      a time, in epoch seconds
     session     one run of an agent, or one command; a `Session` is its way into the notes
+    model's call  a client's call of a tool in the text form. The JSON form is for programs
     brief       what a session should know first: the rules, the inbox and the index
     index       the list of notes' names in a brief
     client      an editor or agent that starts postit, by an `entry` in its config
@@ -373,11 +375,11 @@ def did_you_mean(names: Sequence[str]) -> str:
     return f" Did you mean {choices}?"
 
 
-def shell_command(*words: str, program: str = "postit") -> str:
-    """A command for a person to paste, quoted so that each word stays text."""
+def shell_line(*words: str) -> str:
+    """Words as a line for a shell, quoted so that each stays text."""
     import shlex
 
-    return shlex.join([program, *words])
+    return shlex.join(words)
 
 
 def size_text(size: int) -> str:
@@ -459,11 +461,14 @@ def epoch_seconds(iso: str) -> float:
     return datetime.fromisoformat(iso.upper().replace("Z", "+00:00")).timestamp()
 
 
-def parse_time(text: str, what: str) -> float:
+def parse_time(text: str, what: str, takes_minutes: bool = True) -> float:
     """A date, a time, an age or epoch seconds, as epoch seconds."""
     typed = text.strip().lower()
     if match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([a-z]+)(?: ago)?", typed):
         count, typed_unit = match.groups()
+        if typed_unit == "m" and ("M" in text or not takes_minutes):
+            choices = f"{count}minutes, or for months {float(count) * 30:g}d"
+            raise invalid(f"{quoted(text)} may mean minutes or months. Write {choices}.")
         for unit in "second", "minute", "hour", "day", "week", "month", "year":  # `m` is a minute
             if typed_unit in (unit[0], unit, f"{unit}s"):
                 return time.time() - float(count) * SECONDS_IN[unit]
@@ -552,6 +557,11 @@ def split_lines(text: str) -> list[str]:
     return lines if lines[-1] else lines[:-1]
 
 
+def lines_lacking(text: str, other: str) -> list[str]:
+    """The lines of a text that another does not have."""
+    return list(itertools.filterfalse(set(split_lines(other)).__contains__, split_lines(text)))
+
+
 def count_lines(text: str) -> int:
     """How many lines `split_lines` would give."""
     ended = text.count("\n")
@@ -608,6 +618,7 @@ HTML_BLOCK_TAGS = """address article aside base basefont blockquote body caption
     head header hr html iframe legend li link main menu menuitem nav noframes ol optgroup option p
     param search section summary table tbody td tfoot th thead title tr track ul"""
 BLANK_LINE = r"^\s*$"
+CODE = r"(?ms:^ *(```|~~~).*?(?:^ *\1|\Z))|`[^`\n]+`"
 HTML_BLOCKS = {  # how each kind starts, and what its last line holds
     r"(?i)<(pre|script|style|textarea)( |>|$)": r"(?i)</(pre|script|style|textarea)>",
     r"<!--": r"-->",
@@ -923,6 +934,11 @@ def masked(prose: str) -> str:
     return "".join(pieces) + prose[done:]
 
 
+def without_code(text: str) -> str:
+    """A text less its fenced and inline code: a quicker and rougher cut than that of `Blocks`."""
+    return re.sub(CODE, "", text)
+
+
 # --- Properties, tags and links --------------------------------------------------------
 
 # From a `#` that starts a word, up to a space or to punctuation other than `-`, `_` and `/`.
@@ -942,6 +958,10 @@ SERENA_LINK = r"(?<!`)`mem:([^`\n]+)`(?!`)"
 QUOTE_ESCAPES = {"": "", "'": "''", '"': '\\"', "`": "`"}  # of a quote, inside such quotes
 YAML_ENTRY = r"(?m)^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t\]#]|-[ \t]|\r?$).*)*)"  # with lines that go on
 YAML_COMMENT = r"(?m)(?<!\S)#(?: .*|\r?$)|(?<=\n)#.*"  # but not a #tag
+BROKEN_PROPERTY = (  # a bare value that holds a colon, or a quoted one that goes on after its quote
+    r"""(?m)^[\w-]+: +(?:[^\s"'\[{|>#][^#\n]*:(?:[ \t].*|\r?$)"""
+    r"""|"(?:[^"\\\n]|\\.)*" *[^\s#].*|'(?:[^'\n]|'')*' *[^\s#'].*)"""
+)
 LOGSEQ_ENTRY = r"(?m)^(?:- |  )?([\w-]+)::(.*)"
 LOGSEQ_ENTRIES = r"\s*(?:- )?(?:(?:  )?[\w-]+::(?:[ \t].*)?\r?(?:\n|\Z))+"
 NOT_LOCAL = r"[a-zA-Z][a-zA-Z0-9+.-]*:|//"
@@ -1431,13 +1451,24 @@ def replace_literal(text: str, old: str, new: str, everywhere: bool) -> str:
         kept.append(text[done : in_text(start)])
         done = in_text(start + len(old))
     kept.append(text[done:])
-    return in_style_of(text, new).join(kept)
+    edited = in_style_of(text, new).join(kept)
+    refuse_broken_property(text, edited)
+    return edited
+
+
+def refuse_broken_property(text: str, edited: str) -> None:
+    """Refuse an edit that makes a line of front matter which YAML cannot read."""
+    before, after = (
+        re.findall(BROKEN_PROPERTY, one[: front_matter_end(one)]) for one in (text, edited)
+    )
+    if len(after) > len(before):
+        line = min(Counter(after) - Counter(before))
+        cause = f"That would break the front matter, at {quoted(line.strip(), 200)}."
+        raise invalid(f"{cause} Edit that line by itself, with its value in quotes.")
 
 
 def check_occurrences(text: str, old: str, everywhere: bool) -> None:
     """Refuse an `old` that is not in a text, or is there twice and not meant `everywhere`."""
-    if not old:
-        raise invalid("`old` is empty.")
     most = 20
     places = list(itertools.islice(occurrences(text, old, 1), most + 1))
     if not places:
@@ -1696,11 +1727,21 @@ class Selection:
         return PostitError("forbidden", f"{quoted(path)} is out of reach.{self.notice}")
 
 
+class Claim(NamedTuple):
+    """A checkout's hold on a project, which its first write there records."""
+
+    folder: str
+    identity: str  # see `checkout_identity`
+    name: str  # that the checkout had then, by its origin or its folder
+    project: str
+
+
 class Project(NamedTuple):
     """The repository that a client works in. Its notes are the topic `projects/NAME`."""
 
     name: str
     reason: str = "--project names it"
+    claim: Claim | None = None  # for a write to record, where the name alone would not last
     kin: tuple[str, ...] = ()  # projects whose notes and rules are in view too
     endings: tuple[str, ...] = ()  # of the topics that it may have had under another remote
 
@@ -1723,6 +1764,11 @@ def project_of(place: str) -> str:
 def within_project(place: str) -> str:
     """A place without its project's topic, if it has one."""
     return place.split("/", 2)[2] if project_of(place) else place
+
+
+def is_message(file: str) -> bool:
+    """Whether a file is a note in an inbox: the shared one, or a project's."""
+    return is_within(within_project(file), INBOX) and not is_description(file)
 
 
 def is_archived(file: str) -> bool:
@@ -1816,8 +1862,9 @@ OWN_FOLDER = ".postit"
 LOCAL_FILE_SYSTEMS = (
     "ext2", "ext3", "ext4", "xfs", "btrfs", "bcachefs", "zfs", "f2fs", "tmpfs", "overlay",
 )  # fmt: skip
-NO_REPLACE = 1  # flags of Linux's renameat2
+NO_REPLACE = 4 if sys.platform == "darwin" else 1  # flags of renamex_np, or of Linux's renameat2
 EXCHANGE = 2
+MACOS_ATTRIBUTES = 5  # for copyfile: the ACL and extended attributes
 
 # No newline translation, no final symlink, and no waiting on a FIFO.
 OPEN_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
@@ -1831,6 +1878,14 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def checksum(*parts: object) -> str:
+    """A short hash of some values, for a cache. Loading `hashlib` would slow every hook."""
+    from binascii import crc32
+
+    data = "\0".join(map(str, parts)).encode(errors="replace")
+    return f"{crc32(data):08x}{crc32(data[::-1]):08x}"
+
+
 def version_of(data: bytes) -> str:
     """The version of a file that holds these bytes."""
     return digest(data)[:12]
@@ -1841,6 +1896,11 @@ def absolute(path: str | os.PathLike[str]) -> Path:
     if not str(path).strip() or "\0" in str(path):
         raise invalid(f"{quoted(str(path))} is not a path.")
     return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def own_script() -> str:
+    """The path of this file."""
+    return os.path.abspath(__file__)
 
 
 def real_path(path: str | Path) -> Path:
@@ -1915,8 +1975,8 @@ def quietly(action: Callable[..., object], *arguments: Any) -> None:
 
 @cache
 def c_library() -> Any:
-    """Linux's C library, for the calls that `os` lacks. None where there is none to load."""
-    if sys.platform == "linux":
+    """The C library, for the calls that `os` lacks. None where there is none to load."""
+    if sys.platform in ("linux", "darwin"):
         with suppress(ImportError, OSError):
             import ctypes
 
@@ -2148,6 +2208,18 @@ def stage(
     return temp
 
 
+def copy_attributes(source: Path, target: Path) -> None:
+    """Give a file the ACL and the extended attributes of another, and no others."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # this disk has none
+            for name in os.listxattr(target):
+                quietly(os.removexattr, target, name)
+            for name in os.listxattr(source):
+                quietly(os.setxattr, target, name, os.getxattr(source, name))
+    elif copyfile := getattr(c_library(), "copyfile", None):
+        copyfile(os.fsencode(source), os.fsencode(target), None, MACOS_ATTRIBUTES)
+
+
 def publish(temp: Path, target: Path) -> None:
     """Put a staged and synced file in place, whole or not at all."""
     try:
@@ -2187,19 +2259,20 @@ def finish_file(temp: Path, target: Path) -> None:
 def rename_with(flag: int, source: Path, target: Path) -> bool:
     """Rename by NO_REPLACE or EXCHANGE, which no other program can come between. False where the
     system cannot."""
-    rename = getattr(c_library(), "renameat2", None)
-    if rename is None:
+    library = c_library()
+    here = -100  # AT_FDCWD
+    if hasattr(library, "renameat2"):
+        status = library.renameat2(here, os.fsencode(source), here, os.fsencode(target), flag)
+    elif hasattr(library, "renamex_np"):
+        status = library.renamex_np(os.fsencode(source), os.fsencode(target), flag)
+    else:
         return False
     import ctypes
 
-    here = -100  # AT_FDCWD
-    status = rename(here, os.fsencode(source), here, os.fsencode(target), flag)
-    if status == 0:
-        return True
     code = ctypes.get_errno()
-    if code in (errno.EEXIST, errno.ENOENT):
+    if status and code in (errno.EEXIST, errno.ENOENT):
         raise OSError(code, os.strerror(code), str(target))
-    return False
+    return not status
 
 
 def move_to_vacant(source: Path, target: Path) -> None:
@@ -2238,6 +2311,7 @@ class WriteLock:
         self.ignore_file = root / OWN_FOLDER / ".gitignore"
         self.temp_folder = root / OWN_FOLDER / "tmp"
         self.threads = threading.Lock()
+        self.holder: int | None = None  # the thread that has it
 
     @contextmanager
     def held(self) -> Iterator[list[Path]]:
@@ -2255,6 +2329,8 @@ class WriteLock:
                     raise self._busy()
                 time.sleep(0.0005 + os.urandom(1)[0] / 64_000)  # random, so none starves
             release.callback(quietly, self._unlock, descriptor)
+            self.holder = threading.get_ident()
+            release.callback(setattr, self, "holder", None)
             yield self._tidy()
 
     def _try(self, descriptor: int) -> bool:
@@ -2358,6 +2434,11 @@ class Note(NamedTuple):
     def version(self) -> str:
         return version_of(self.data)
 
+    @property
+    def is_locked(self) -> bool:
+        """Whether its owner has made the file read-only."""
+        return not self.info.st_mode & stat.S_IWUSR
+
 
 class Change(NamedTuple):
     """One step of a commit. Its `kind` says what happens on disk, and which fields are set:
@@ -2380,6 +2461,11 @@ class Change(NamedTuple):
     origin: str = ""
     mtime_ns: int | None = None  # for a new file that is not to be dated now
     fingerprint: str = ""
+
+    @property
+    def text(self) -> str:
+        """The text that it writes; "" if none."""
+        return decode(self.data or b"")
 
     @classmethod
     def writing(cls, action: str, file: str, old: Note | None, data: bytes) -> Change:
@@ -2868,11 +2954,6 @@ class History:
         return len(versions), size, last
 
     @staticmethod
-    def damage(log: Path) -> int:
-        """How many of a log's lines are damaged."""
-        return sum(item.is_damaged for item in replay(log))
-
-    @staticmethod
     def mentions(pattern: str, logs: Iterable[Path], counts: Callable[[Record], bool]) -> set[str]:
         """What a pattern matches in the texts of the records that `counts` accepts."""
         found: set[str] = set()
@@ -2887,27 +2968,22 @@ class History:
         return found
 
     @staticmethod
-    def erase(
-        log: Path,
-        is_doomed: Callable[[Record], bool],
-        scratch: Path,
-        advance: Callable[[int], None],
-    ) -> int:
-        """Drop doomed records and damaged lines. Returns the count of versions dropped."""
-        kept = dropped = versions = 0
+    def doomed_in(log: Path, is_doomed: Callable[[Record], bool]) -> Counter[str]:
+        """How many of a log's lines `erase` would drop: as "versions", "markers" and "damaged"."""
+        counts: Counter[str] = Counter()
         for item in replay(log):
-            advance(len(item.line))
-            if item.record and not item.is_damaged and not is_doomed(item.record):
-                kept += 1
-            else:
-                dropped += 1
-                versions += bool(item.record and item.record.version)
-        if not kept:
+            if item.record is None or item.is_damaged:
+                counts["damaged"] += 1
+            elif is_doomed(item.record):
+                counts["versions" if item.record.version else "markers"] += 1
+        return counts
+
+    @staticmethod
+    def erase(log: Path, is_doomed: Callable[[Record], bool], scratch: Path) -> None:
+        """Drop doomed records and damaged lines, and the log too if that is all."""
+        write_file(log, lines_kept(log, is_doomed), scratch)
+        if not log.stat().st_size:
             with_retries(log.unlink)
-            sync_folders([log.parent])
-        elif dropped:
-            write_file(log, lines_kept(log, is_doomed), scratch)
-        return versions
 
     @staticmethod
     def lacks_any(log: Path, lines: Iterable[bytes]) -> bool:
@@ -3629,8 +3705,12 @@ class Store:
     # --- Changing ---
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Hold the lock, in a root that can be written."""
+    def writing(self, is_dry: bool = False) -> Iterator[None]:
+        """Hold the lock, in a root that can be written. A dry run needs none, nor does its
+        holder."""
+        if is_dry or self.lock.holder == threading.get_ident():
+            yield
+            return
         if self.read_only:
             raise PostitError("forbidden", "The notes are opened read-only.")
         self.history.check_format()
@@ -3771,6 +3851,8 @@ class Commit:
             mtime_ns = change.mtime_ns or self.clock * 1000
             temp = stage(store.lock.temp_folder, [change.data], like, mtime_ns)
             undo.callback(quietly, temp.unlink)
+            if like:
+                copy_attributes(store.root / change.file, temp)
             self._staged[change.file] = temp
             self.notes[change.file] = Note(change.file, change.data, temp.stat())
 
@@ -6198,10 +6280,55 @@ PROJECT_MARKERS = (
     "AGENTS.md", "CLAUDE.md",
 )  # fmt: skip
 
+# What Azure DevOps and Bitbucket put in a repository's path for one of SSH and HTTPS alone.
+URL_ROUTINE = r"^v3/(?=.+/.+/)|^scm/(?=.+/)|/(?:_git|DefaultCollection)(?=/)"
+
+
+def project_topics(root: Path) -> list[str]:
+    """The projects that have a topic, as their names would be spelled."""
+    with suppress(OSError):
+        folder = root / PROJECTS
+        return [new_spelling(name) for name in filenames_in(folder) if (folder / name).is_dir()]
+    return []
+
+
+CLAIMS_FOLDER = f"{OWN_FOLDER}/checkouts"  # a file for each, so that a sync tool meets no conflict
+
+
+def checkout_identity(folder: Path) -> str:
+    """What tells a checkout from a later one at its path: the folder's inode, and the time of a
+    file that git writes only once. `git init` only lengthens it."""
+    with suppress(OSError):
+        identity = f"{folder.stat().st_ino}:"
+        description = look_at(folder / ".git/description")
+        return f"{identity}{description.st_mtime_ns}" if description else identity
+    return ""
+
+
+def recorded_claims(root: Path) -> list[Claim]:
+    """The claims of all checkouts. Another machine's match no folder here."""
+    claims = []
+    for filename in filenames_in(root / CLAIMS_FOLDER):
+        with suppress(OSError, ValueError, TypeError, PostitError):
+            data, _ = read_file(root / CLAIMS_FOLDER / filename, MIB)
+            claims.append(Claim(*map(as_text, parse_json(data.decode()))))
+    return claims
+
+
+def record_claim(root: Path, claim: Claim) -> None:
+    """Store a claim, in place of that checkout's earlier one."""
+    file = root / CLAIMS_FOLDER / f"{checksum(claim.folder, claim.identity.partition(':')[0])}.json"
+    data = compact(claim).encode()
+    if not file.exists() or file.read_bytes() != data:
+        make_folders(root, CLAIMS_FOLDER)
+        write_file(file, [data], file.parent)
+
 
 class Workplace:
-    """A folder that a client works in, and what is above it, short of the home folder: that
-    one's repository, if any, holds dot files.
+    """A folder that a client works in, and the project that it belongs to.
+
+    `top` is the top of its checkout; without git, the nearest folder with a marker. The search
+    stops short of the home folder, whose repository holds only dot files.
 
     Only git's own files and the names of markers are looked at. Neither can come with a clone
     and choose the project, as in a repository markers do not count. Git is never run.
@@ -6214,47 +6341,119 @@ class Workplace:
         except FileNotFoundError:  # the working folder has been removed
             self.start = home
         self.root = root
-        self.no_projects = (home, Path(self.start.anchor), real_path(root))
-        self.upward = list(itertools.takewhile(home.__ne__, [self.start, *self.start.parents]))
-        self.repository = Repository.nearest(self.upward)
-
-    @cached_property
-    def top(self) -> Path:
-        """The top folder of the checkout in use; without git, the nearest with a marker."""
-        if self.repository:
-            return self.repository.top
-        folders = (folder for folder in self.upward if folder not in self.no_projects)
-        return next(filter(self._marker_in, folders), self.start)
+        no_projects = (home, Path(self.start.anchor), real_path(root))
+        upward = list(itertools.takewhile(home.__ne__, [self.start, *self.start.parents]))
+        tops = (top for top in upward if os.path.exists(top / ".git"))
+        self.repository = next(map(Repository, tops), None)
+        marked = (top for top in upward if top not in no_projects and self._marker_in(top))
+        self.top = self.repository.top if self.repository else next(marked, self.start)
+        self.main = self.repository.main if self.repository else self.top
+        self.is_nowhere = self.start in no_projects or self.main in no_projects
 
     @staticmethod
     def _marker_in(folder: Path) -> str:
         """The first of PROJECT_MARKERS that a folder holds, or ""."""
         return next((name for name in PROJECT_MARKERS if os.path.lexists(folder / name)), "")
 
+    @cached_property
+    def _topics(self) -> list[str]:
+        return project_topics(self.root)
+
+    @cached_property
+    def _claims(self) -> list[Claim]:
+        return recorded_claims(self.root)
+
     @property
-    def is_nowhere(self) -> bool:
-        """Whether this is no project's folder, as the home folder, the disk's top and the root are
-        not."""
-        main = self.repository.main if self.repository else self.top
-        return self.start in self.no_projects or main in self.no_projects
+    def is_plainly_a_project(self) -> bool:
+        """Whether a command that is typed here is meant for this folder's project."""
+        if self.start.is_relative_to(real_path(self.root)):
+            return False
+        has_a_topic = project_name(self.top.name) in self._topics
+        return bool(self.repository or self._marker_in(self.top) or has_a_topic)
 
     def project(self) -> Project | None:
+        """The folder's project, with its kin: a fork's upstream, and a submodule's parent."""
         if self.is_nowhere:
             return None
-        if self.repository:
-            return self.repository.project(self.upward)
-        name = project_name(self.top.name)
-        former = project_name(self.start.name)
-        marker = self._marker_in(self.top)
-        if name != former and {name, former}.intersection(project_topics(self.root)) == {former}:
-            return Project(former, f"this folder's name has a topic, and {name} has none")
-        reason = f"{self.top} has {marker}" if marker else "it is this folder's name"
-        return Project(name, reason, endings=(name, former))
+        project = self._own_project()
+        repository = self.repository
+        if not repository:
+            return project
+        upstream = repository.remote("upstream")
+        kin = [self._named_by(upstream)] if upstream else []
+        outer = Workplace(self.top.parent, self.root)
+        if (
+            outer.repository
+            and outer.repository.has_submodule(repository)
+            and (parent := outer.project())
+        ):
+            kin += [parent.name, *parent.kin]
+        return project._replace(kin=tuple(name for name in unique(kin) if name != project.name))
+
+    def _own_project(self) -> Project:
+        """The first of these: the one in git's config; its origin's, if that has a topic; the one
+        that this checkout has used; the one that its origin or its folder names."""
+        repository = self.repository
+        if chosen := repository and repository.setting("postit.project"):
+            try:
+                return Project.named(chosen)._replace(reason="git's postit.project names it")
+            except PostitError as error:
+                raise invalid(f"In git's config, postit.project: {error.message}") from None
+        origin = repository.remote("origin") if repository else []
+        folder = project_name(self.main.name)
+        name = project_name("-".join(origin)) if origin else folder
+        start = folder if repository else project_name(self.start.name)
+        if name not in self._topics and start in self._topics and not repository:
+            return Project(start, f"this folder's name has a topic, and {name} has none")
+        used, reason = self._used_project(name, origin)
+        claim = Claim(str(self.main), checkout_identity(self.main), name, used)
+        return Project(
+            used, reason, claim, endings=(*map(project_name, origin[-1:]), folder, start)
+        )
+
+    def _used_project(self, name: str, origin: list[str]) -> tuple[str, str]:
+        """The project for a checkout of this name, and why."""
+        if origin and name in self._topics:
+            return name, "its origin names it"
+        is_taken = False
+        for claim in self._claims:
+            is_alive = checkout_identity(Path(claim.folder)).startswith(claim.identity)
+            if is_alive and claim.project in self._topics:
+                if claim.folder == str(self.main):
+                    return claim.project, "this checkout has saved notes there"
+                is_taken |= claim.project == name
+        if origin:
+            return self._named_by(origin), "its origin names it"
+        if is_taken:
+            return f"{name}-{checksum(self.main)[:6]}", f"another folder is {name} already"
+        marker = "" if self.repository else self._marker_in(self.top)
+        return (
+            name,
+            f"{self.top} has {marker}" if marker else "it has no origin, so its folder names it",
+        )
+
+    def _named_by(self, remote: list[str]) -> str:
+        """The project for a remote's path. Release 1.2 used its last two parts, so a topic of that
+        name still serves, unless another repository has claimed it."""
+        name = project_name("-".join(remote))
+        shorter = project_name("-".join(remote[-2:]))
+        if name in self._topics or shorter not in self._topics:
+            return name
+        is_claimed = any(claim.project == shorter and claim.name != name for claim in self._claims)
+        return name if is_claimed else shorter
 
 
 def project_name(text: str) -> str:
     """A folder's or a repository's name, as a topic can have it."""
     return new_spelling(safe_name(text.removesuffix(".git")))
+
+
+def small_text(file: Path) -> str:
+    """The text of one of git's files; "" if it cannot be read."""
+    with suppress(OSError, PostitError, ValueError):
+        data, _ = read_file(real_path(file), MIB)
+        return decode(data).strip()
+    return ""
 
 
 class Repository:
@@ -6263,56 +6462,23 @@ class Repository:
     def __init__(self, top: Path) -> None:
         self.top = self.main = top  # a worktree has another folder as its main one
         git = top / ".git"
-        if pointer := self._text(git).removeprefix("gitdir:").strip():
+        if pointer := small_text(git).removeprefix("gitdir:").strip():
             git = top / pointer
-        if common := self._text(git / "commondir"):
+        if common := small_text(git / "commondir"):
             git = real_path(git / common)
             self.main = git.parent if git.name.startswith(".") else git  # as a bare one has none
         self.git = git
-        self.settings = git_settings(self._text(git / "config"))
+        self.settings = git_settings(small_text(git / "config"))
 
-    @classmethod
-    def nearest(cls, folders: Iterable[Path]) -> Repository | None:
-        """The repository of the first of these folders that has a `.git`."""
-        return next((cls(top) for top in folders if os.path.exists(top / ".git")), None)
-
-    @staticmethod
-    def _text(file: Path) -> str:
-        """One of git's small files; "" if it cannot be read."""
-        with suppress(OSError, PostitError, ValueError):
-            data, _ = read_file(real_path(file), MIB)
-            return decode(data).strip()
-        return ""
-
-    def setting(self, key: str, default: str = "") -> str:
+    def setting(self, key: str) -> str:
         """The last value of a key in the repository's config."""
-        return self.settings.get(key, [default])[-1]
+        return self.settings.get(key, [""])[-1]
 
-    def _remote(self, name: str) -> list[str]:
-        return owner_and_repo(self.settings.get(f"remote.{name}.url", [""])[0])
+    def remote(self, name: str) -> list[str]:
+        """The parts of a remote's path; none if there is no such remote."""
+        return remote_path(self.settings.get(f"remote.{name}.url", [""])[0])
 
-    def project(self, upward: Sequence[Path]) -> Project:
-        project = self._own_project()
-        kin = [project_name("-".join(self._remote("upstream")))] if self._remote("upstream") else []
-        outer = Repository.nearest(folder for folder in upward if folder in self.top.parents)
-        if outer and outer._has_submodule(self):
-            enclosing = outer.project(upward)
-            kin += [enclosing.name, *enclosing.kin]
-        return project._replace(kin=tuple(name for name in unique(kin) if name != project.name))
-
-    def _own_project(self) -> Project:
-        if chosen := self.setting("postit.project"):
-            try:
-                return Project.named(chosen)._replace(reason="git's postit.project names it")
-            except PostitError as error:
-                raise invalid(f"In git's config, postit.project: {error.message}") from None
-        folder = project_name(self.main.name)
-        if origin := self._remote("origin"):
-            endings = (project_name(origin[-1]), folder)
-            return Project(project_name("-".join(origin)), "its origin names it", endings=endings)
-        return Project(folder, "it has no origin, so its folder names it", endings=(folder,))
-
-    def _has_submodule(self, inner: Repository) -> bool:
+    def has_submodule(self, inner: Repository) -> bool:
         """Whether a checkout below this one is its submodule."""
         place = inner.top.relative_to(self.top).as_posix()
         has_its_files = real_path(inner.git).is_relative_to(real_path(self.git) / "modules")
@@ -6332,26 +6498,30 @@ def git_settings(config: str) -> dict[str, list[str]]:
     return dict(settings)
 
 
-def owner_and_repo(url: str) -> list[str]:
-    """From the path alone, as the part before it may hold a password."""
-    after_login = url.strip().rpartition("@")[2]
-    if "://" in url:
-        host_and_path = after_login.rpartition("://")[2]
-        path = host_and_path.partition("/")[2]
-    else:
-        path = after_login.rpartition(":")[2]  # host:owner/repo, or a local folder
-    path = re.split(r"[?#]", path)[0]
-    path = path.rstrip("/\\").removesuffix(".git")
-    parts = [part for part in re.split(r"[/\\]", path) if part.strip(".")]
-    return parts[-2:]
+def are_hooks_off(repository: Repository | None) -> bool:
+    """Whether git's `postit.hooks` is false: for this repository, or else for all of the user's."""
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    users = os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
+    configs = [git_settings(small_text(Path(file))) for file in (folder / "git/config", users)]
+    configs += [repository.settings] if repository else []
+    values = [value for config in configs for value in config.get("postit.hooks", ())]
+    return bool(values) and parse_boolean(values[-1] or "no") is False
 
 
-def project_topics(root: Path) -> list[str]:
-    """The projects that have a topic, as their names would be spelled."""
-    with suppress(OSError):
-        folder = root / PROJECTS
-        return [new_spelling(name) for name in filenames_in(folder) if (folder / name).is_dir()]
-    return []
+def remote_path(url: str) -> list[str]:
+    """The parts of a git URL's path, the same by SSH and by HTTPS. What comes before the path is
+    left out, as it may hold a password."""
+    after_login = url.strip().rpartition("@")[2].rpartition("://")[2]
+    host, _, path = after_login.partition("/") if "://" in url else after_login.rpartition(":")
+    if host.endswith(".visualstudio.com") and not host.startswith("vs-ssh."):
+        path = f"{host.partition('.')[0]}/{path}"
+    path = re.split(r"[?#]", path)[0].rstrip("/\\").removesuffix(".git")
+    if "%" in path:
+        from urllib.parse import unquote
+
+        path = unquote(path)
+    path = re.sub(URL_ROUTINE, "", path)
+    return [part for part in re.split(r"[/\\]", path) if part.strip(".")]
 
 
 class Namer:
@@ -6361,12 +6531,25 @@ class Namer:
     `deploy`. The one that exists is meant. If both do, the caller has to choose.
     """
 
-    AT_THE_ROOT = (PROJECTS, KEY_VALUES, "attachments")
-
-    def __init__(self, catalogue: Catalogue, project: Project | None) -> None:
+    def __init__(
+        self, catalogue: Catalogue, project: Project | None, workplace: Workplace | None = None
+    ) -> None:
         self.catalogue = catalogue
         self.store = catalogue.store
         self.project = project
+        self._workplace = workplace  # that the project came from, unless it was named
+
+    def renew_project(self) -> None:
+        """Find the project anew before a write, as another folder may have taken its name since."""
+        if self._workplace and self.project and self.project.claim:
+            self._workplace = Workplace(self._workplace.start, self.store.root)
+            self.project = self._workplace.project()
+
+    def keep_project(self) -> None:
+        """Record, after a write, that the checkout has used this project."""
+        if self.project and self.project.claim:
+            with suppress(OSError, PostitError):  # the write is made, and the reply must say so
+                record_claim(self.store.root, self.project.claim)
 
     def _refuse_mounted(self, name: str, dir: str | None) -> None:
         """Refuse a `repo:` name, and name its file. Only `read` and `topic_to_read` take one."""
@@ -6400,44 +6583,31 @@ class Namer:
             return " It is shared by all projects."
         return ""
 
-    def _starts_at_the_root(self, folders: list[str]) -> bool:
-        return bool(folders) and fold(folders[0]) in self.AT_THE_ROOT
+    def _locate(self, typed: str, is_new: bool, locate: Callable[[str], Located]) -> Located:
+        """What a path means: the reading that exists, and for a new one, the project's.
 
-    def _readings(
-        self, folders: list[str], is_rooted: bool, locate: Callable[[list[str]], Located]
-    ) -> list[Located]:
-        """The places within reach that some typed folders may mean, the project's first."""
-        if not self.project or is_rooted or self._starts_at_the_root(folders):
-            return [locate(folders)]
+        `locate` is given what to put before the path: the project's topic, or "".
+        """
+        is_whole = typed.startswith("/") or fold(typed.lstrip("./")).partition("/")[0] == PROJECTS
+        if not self.project or is_whole:
+            return locate("")
         readings = []
-        for parts in [PROJECTS, self.project.name, *folders], folders:
+        for start in join(PROJECTS, self.project.name), "":
             try:
-                readings.append(locate(parts))
+                readings.append(locate(start))
             except PostitError as error:
-                is_last_hope = parts is folders and not readings
-                if error.code != "forbidden" or is_last_hope:
+                if error.code != "forbidden" or not (start or readings):  # out of the selection
                     raise
-        return readings
-
-    def _choose(self, readings: list[Located], folders: list[str], is_new: bool) -> Located:
-        """The reading that exists; failing that, where a new one belongs."""
-        own = readings[0]
-        shared = readings[-1]
-        if own == shared:
+        own, shared = readings[0], readings[-1]
+        if is_new or not shared.exists or (own.exists and is_page(own.place)):
             return own
-        if own.exists and shared.exists and not is_new:
-            first = quoted(self.store.path(own.place), 200)
-            second = quoted("/" + self.store.path(shared.place), 200)
+        if own.exists and own != shared:
+            first, second = (
+                quoted(self.as_typed(self.store.path(one)), 200) for one, _ in readings
+            )
             cause = f"That could be the project's {first} or the shared {second}."
             raise PostitError("ambiguous", f"{cause} Give one of those.")
-        if own.exists:
-            return own
-        if shared.exists and not is_new:
-            return shared
-        if not folders or fold(folders[0]) == INBOX:  # a message is for this project's next run
-            return own
-        in_shared_topic = self.store.locate_dir(folders[:1]).exists
-        return shared if in_shared_topic else own
+        return shared
 
     def note(
         self, name: str, dir: str | None, *, is_new: bool = False, past: bool = False
@@ -6445,20 +6615,18 @@ class Namer:
         """The file that a name means. With `past`, deleted notes count too."""
         self._refuse_mounted(name, dir)
         locate = self.store.locate_in_history if past else self.store.locate
-        if not self.project:
-            return locate(name, dir)
         folders, bare = split_name(name, dir)
-        is_rooted = name.startswith("/") or (dir or "").startswith("/")
-        readings = self._readings(folders, is_rooted, lambda parts: locate(bare, "/".join(parts)))
-        return self._choose(readings, folders, is_new)
+        typed = join(dir or "", f"{name}.md")
+        return self._locate(typed, is_new, lambda start: locate(bare, "/".join([start, *folders])))
 
     def topic(self, dir: str | None, *, is_new: bool = False) -> Located:
         """The folder that a typed topic means. `is_new` asks where a new one would go."""
         self._refuse_mounted("", dir)
         parts = split_dir(dir)
-        is_rooted = not parts or (dir or "").startswith("/")
-        readings = self._readings(parts, is_rooted, self.store.locate_dir)
-        return self._choose(readings, parts, is_new)
+        typed = dir if dir and parts else "/"
+        return self._locate(
+            typed, is_new, lambda start: self.store.locate_dir(split_dir(start) + parts)
+        )
 
     def topic_to_read(self, dir: str | None) -> Located:
         """The folder that a topic means, which may be in the mount."""
@@ -6468,16 +6636,9 @@ class Namer:
         return self.store.locate_dir(split_dir(rest), below=folder)
 
     def as_typed(self, path: str) -> str:
-        """A path from the root, spelled so that typing it leads back there."""
-        is_plain = self.store.mounts(path) or self._starts_at_the_root(path.split("/"))
-        if not self.project or not path or is_plain:
-            return path
-        own = [PROJECTS, self.project.name, *path.split("/")]
-        with suppress(PostitError, OSError):
-            is_a_topic = self.store.locate_dir(own).exists
-            if is_a_topic or self.store.locate_in_history("/".join(own), None).exists:
-                return f"/{path}"
-        return path
+        """A path from the root as a reply shows it. In a project, a shared one starts with `/`."""
+        is_whole = fold(path).partition("/")[0] == PROJECTS or self.store.mounts(path)
+        return f"/{path}" if self.project and path and not is_whole else path
 
     def read(self, name: str, dir: str | None) -> Note:
         """The note that a name means, which may be in the mount."""
@@ -6531,7 +6692,7 @@ def not_found(namer: Namer, file: str) -> PostitError:
     store = namer.store
     if len(base_of(file).encode()) > MAX_NAME:
         check_new(base_of(file), "invalid_name")
-    path = quoted(store.path(file))
+    path = quoted(namer.as_typed(store.path(file)))
     last = None
     with suppress(PostitError, OSError):
         last = store.history.newest(file)
@@ -6568,7 +6729,9 @@ def dir_missing(namer: Namer, dir: str, advice: str = "") -> PostitError:
     close = did_you_mean(list(map(namer.as_typed, nearest(dir, sorted(near.dirs)))))
     if any(fold(namer.store.path(file)) == fold(dir) for file in near.notes):
         close = " It is the name of a note."
-    return PostitError("dir_missing", f"The topic {quoted(dir)} does not exist.{close}", advice)
+    return PostitError(
+        "dir_missing", f"The topic {quoted(namer.as_typed(dir))} does not exist.{close}", advice
+    )
 
 
 def history_damaged(path: str) -> PostitError:
@@ -6846,6 +7009,20 @@ def checked_string(name: str, text: str) -> str:
     return text
 
 
+def refuse_swallowed_arguments(values: Json) -> None:
+    """Refuse a model's text that runs on into the markup of its own call, which has lost the next
+    argument and would be stored."""
+    for name in values.keys() & WRITTEN_TEXTS:
+        runs_on = (
+            rf"</(?:{name}|[\w:]*parameter)>\s*(?<!    )<(?:[\w:]*parameter name=|/\S*invoke>)"
+        )
+        if re.search(runs_on, without_code(str(values[name]))):
+            cause = f"`{name}` ends in the markup of a tool call, so an argument is lost in it."
+            raise invalid(
+                f"{cause} Send each argument by itself; put markup that you mean in code."
+            )
+
+
 def choose_tools(names: Iterable[str], read_only: bool, can_attach: bool) -> dict[str, Tool]:
     """The tools that a `--tools` list switches on, by name."""
 
@@ -6880,6 +7057,8 @@ class Menu(NamedTuple):
     dotted: bool = False
     max_chars: int = READ_CHARS
     in_shell: bool = False
+    program: Sequence[str] = ("postit",)  # the words that start postit in a shell
+    flags: Sequence[str] = ()  # that a command needs there, to reach the same notes
     prefix: str = ""  # that a client puts before each name
 
     def find(self, name: object) -> Tool | None:
@@ -6913,6 +7092,11 @@ class Menu(NamedTuple):
             text = re.sub(r"(\w+)=true", r"--\1", text)
         return text
 
+    def command(self, *words: str, text: str = "") -> str:
+        """A command for a shell that works as printed. `text` comes last, where a dash cannot make
+        a flag of it."""
+        return shell_line(*self.program, *words, *self.flags, *(["--", text] if text else []))
+
     def call_text(self, name: str, arguments: Json) -> str:
         """An exact call for the reader to make, or "" if that tool is off."""
         if name not in self.tools:
@@ -6921,7 +7105,7 @@ class Menu(NamedTuple):
         if not self.in_shell:
             return f"{spelled} {compact(arguments, ascii_only=False)}"
         options = [f"--{dashed(key)}={value}" for key, value in arguments.items()]
-        return shell_command(TOOLS[name].command, *options)
+        return self.command(TOOLS[name].command, *options)
 
     def budget(self, usual: int) -> int:
         """The room for a whole reply: a usual size, scaled by --max-chars, but never too small to
@@ -6948,13 +7132,74 @@ def pages_excess(pages: Iterable[Note], menu: Menu) -> str:
     )
 
 
-class Plan:
-    """Changes, together with what the reply needs to know of how they were worked out."""
+class Seen:
+    """The lines of each note that a model has been shown, or has written itself.
 
-    changes: list[Change]
+    It keeps hashes, and forgets the notes that were seen longest ago. Over HTTP, which has no
+    sessions, each call gets a new one, which does not `last`.
+    """
 
+    MOST_NOTES = 2_000
+    MOST_LINES = 100_000
 
-P = TypeVar("P", bound=Plan)
+    def __init__(self, lasts: bool = True) -> None:
+        self.lasts = lasts
+        self._lines: dict[str, set[int]] = {}
+        self._texts: dict[str, int] = {}  # what each note held when the model was last abreast
+        self._lock = threading.Lock()
+
+    def has(self, file: str) -> bool:
+        """Whether anything of a note has been seen."""
+        return file in self._lines
+
+    def unseen(self, file: str, lines: Iterable[str]) -> list[str]:
+        """Those of a note's lines that have not been seen. Blank ones do not count."""
+        known = self._lines.get(file, ())
+        return [line for line in lines if line.strip() and hash(line.strip()) not in known]
+
+    def has_changed(self, note: Note | Card) -> bool:
+        """Whether a note is no longer as it was seen."""
+        text = hash(note.text)
+        return self._texts.get(note.file, text) != text
+
+    def add(self, note: Note | Card, shown: str, is_current: bool = False) -> None:
+        """Note that some lines were shown. With them, the model `is_current` on all changes."""
+        self._enter(note.file, shown)
+        is_behind = self.has_changed(note) and self.unseen(note.file, note.text.split("\n"))
+        if is_current or not is_behind:
+            self._texts[note.file] = hash(note.text)
+
+    def follow(self, change: Change) -> None:
+        """Note a change that the model has made. It has not seen what a restore brings back, nor
+        a line of which it has edited only a part."""
+        old = change.old
+        before = old.text if old else ""
+        if change.kind == "move" and self.has(change.origin):
+            self._lines[change.file] = self._lines.pop(change.origin)
+            self._texts[change.file] = self._texts.pop(change.origin)
+        elif change.kind in ("add", "replace"):
+            is_blind = self.unseen(change.file, lines_lacking(before, change.text))
+            is_known = change.action != "restore" and not (change.action == "edit" and is_blind)
+            if not (old and self.has_changed(old)):
+                self._texts[change.file] = hash(change.text)
+            added = lines_lacking(change.text, before) if is_known else []
+            self._enter(change.file, "\n".join(added))
+
+    def _enter(self, file: str, text: str) -> None:
+        """Add a text's lines to a note's, and forget other notes while there are too many."""
+        with self._lock:
+            lines = self._lines.pop(file, set())
+            if len(lines) > 4 * self.MOST_LINES:  # of its many versions
+                lines.clear()
+            lines.update(map(hash, map(str.strip, text.split("\n"))))
+            others = self._lines
+            while (
+                len(others) >= self.MOST_NOTES or sum(map(len, others.values())) > self.MOST_LINES
+            ):
+                oldest = next(iter(others))
+                del others[oldest]
+                self._texts.pop(oldest, None)
+            others[file] = lines
 
 
 class Session(NamedTuple):
@@ -6967,11 +7212,14 @@ class Session(NamedTuple):
     attach_from: Sequence[Path]
     server_name: str = "postit"
     by: str | None = None  # the caller, for history
+    seen: Seen | None = None  # only in a model's call
+    arguments: Mapping[str, Any] = {}  # of the call at hand
+    is_abandoned: Callable[[], bool] = bool  # whether the caller has given that call up
     censor: Callable[[str], str] = str  # gives a text as it may be shown; see without_credentials
 
-    def in_project(self, project: Project | None) -> Session:
+    def in_project(self, project: Project | None, workplace: Workplace | None = None) -> Session:
         """The same session, for a caller in this project."""
-        return self._replace(namer=Namer(self.catalogue, project))
+        return self._replace(namer=Namer(self.catalogue, project, workplace))
 
     def view(self, dir: str = "", *, recursive: bool = True, whole: bool = False) -> View:
         """A folder as it is now, in this caller's focus."""
@@ -6981,24 +7229,14 @@ class Session(NamedTuple):
         """All that a link can lead to: from the root's notes the root, from a checkout's, those."""
         return self.view(REPOSITORY if is_mounted else "", whole=True)
 
-    def commit(self, plan: Callable[[], list[Change]]) -> Commit:
-        """Make the changes of a plan, in this caller's name."""
-        return self.store.commit(plan, self.by)
-
-    def carry_out(self, make_plan: Callable[[], P]) -> tuple[P, Commit]:
-        """As `commit`, but also gives the plan that was followed."""
-        plans = []
-
-        def plan() -> list[Change]:
-            plans.append(make_plan())
-            return plans[-1].changes
-
-        commit = self.commit(plan)
-        return plans[-1], commit
-
     def typed_path(self, file: str) -> str:
         """A file's path as a reply shows it, so that typing it leads back there."""
         return self.namer.as_typed(self.store.path(file))
+
+    def shows(self, note: Note | Card, text: str) -> None:
+        """Note that a model is being shown these lines of a note."""
+        if self.seen:
+            self.seen.add(note, text)
 
     def preview(self, card: Card, width: int) -> str:
         """A note's first words, for choosing among notes."""
@@ -7034,14 +7272,19 @@ class Session(NamedTuple):
             with reporting_os_errors():
                 values, remarks = tool.check(unwrap(arguments))
                 self.store.check_root()
+                if not tool.only_reads:
+                    self.namer.renew_project()
+                if self.seen:
+                    refuse_swallowed_arguments(values)
                 advice = tool.advice
-                reply = tool.action(self, **values)
+                session = self._replace(arguments=values)
+                reply = tool.action(session, **values)
                 warnings = [] if tool.only_reads else self._warnings(values)
                 if remarks or warnings:
                     reply = reply._replace(remarks=[*remarks, *reply.remarks, *warnings])
                 if callable(reply.value) and not as_text:
                     reply = reply._replace(value=reply.value())
-                text = Pager(self, tool, values, reply).render() if as_text else ""
+                text = Pager(session, tool, reply).render() if as_text else ""
                 return reply, text
         except PostitError as error:
             fix = self.menu.say(error._advice or advice.get(error.code, ""))
@@ -7062,12 +7305,12 @@ class Session(NamedTuple):
 class Pager:
     """Fits one reply's text to its budget, and says how to get the rest."""
 
-    def __init__(self, session: Session, tool: Tool, arguments: Json, reply: Reply) -> None:
+    def __init__(self, session: Session, tool: Tool, reply: Reply) -> None:
         self.session = session
         self.menu = session.menu
         self.as_typed = session.namer.as_typed
         self.tool = tool
-        self.arguments = arguments
+        self.arguments = session.arguments
         self.reply = reply
         self.remarks = ""
         if reply.remarks:
@@ -7096,21 +7339,21 @@ class Pager:
         call = self.menu.call_text(tool, arguments)
         return f"[{left}. Continue: {call}]" if call else f"[{left}]"
 
-    def passage(self, header: str, text: str, span: tuple[int, int], tool: str, **call: Any) -> str:
-        """Part of a text, verbatim. It is cut at a line unless one line is too long."""
-        start, end = span
+    def cut(self, header: str, text: str, span: range, tool: str, **call: Any) -> tuple[int, str]:
+        """Where to stop in a span of a text, and the footer if that is before its end. It stops at
+        a line's end, unless one line is too long."""
         room = self.room(READ_CHARS) - len(header) - 1
-        if end - start <= room:
-            return f"{header}\n{text[start:end]}"
+        if len(span) <= room:
+            return span.stop, ""
 
         def footer(offset: int, left: int) -> str:
-            then = ", then the rest of the note" if end < len(text) else ""
+            then = ", then the rest of the note" if span.stop < len(text) else ""
             words = counted(left, "more character") + then
             return "\n" + self.footer(words, tool, {**call, "offset": offset})
 
-        stop = start + max(room - len(footer(end, end)), 1)
-        stop = text.rfind("\n", start, stop) + 1 or stop
-        return f"{header}\n{text[start:stop]}{footer(stop, end - stop)}"
+        stop = span.start + max(room - len(footer(span.stop, span.stop)), 1)
+        stop = text.rfind("\n", span.start, stop) + 1 or stop
+        return stop, footer(stop, span.stop - stop)
 
     def items(self, header: str, items: Iterable[str], left: int | None, more: bool = False) -> str:
         """A list. `left` counts the items from the offset on, where that is known; `more` is
@@ -7129,16 +7372,23 @@ class Pager:
 
     def title(self, note: Note, *details: str) -> str:
         """The line above a note's text: its path and its facts."""
-        card = Card.of(note, self.session.store)
-        facts = [*filter(None, details), *self.session.facts(card)]
-        facts.append(f"version {note.version}")
+        facts = [*filter(None, details), *self.session.facts(Card.of(note, self.session.store))]
         return f"{self.session.typed_path(note.file)} ({', '.join(facts)})"
 
-    def note_passage(self, note: Note, start: int, end: int, *details: str) -> str:
-        """Part of a note under its title."""
-        title = self.title(note, *details)
+    def note_passage(self, note: Note, span: range, detail: str = "", is_all: bool = True) -> str:
+        """Part of a note under its title. The version lets a model replace the note, so it comes
+        only with the last of a span that `is_all` there is to read."""
+        text = note.text
+        title = self.title(note, detail)
+        with_version = f"{title[:-1]}, version {note.version})"
         path = self.session.typed_path(note.file)
-        return self.passage(title, note.text, (start, end), "postit_read", name=path)
+        stop, footer = self.cut(with_version, text, span, "postit_read", name=path)
+        if seen := self.session.seen:
+            line_start = text.rfind("\n", 0, span.start) + 1
+            is_mid_line = seen.unseen(note.file, [text[line_start : span.start]])
+            seen.add(note, text[span.start if is_mid_line else line_start : stop])
+        title = with_version if is_all and not footer else title
+        return f"{title}\n{text[span.start : stop]}{footer}"
 
 
 def address(store: Store, file: str) -> Json:
@@ -7206,7 +7456,7 @@ def at_work(
     mount = Mount(workplace.top, repo_notes) if repo_notes else None
     if store.selection.everything and not workplace.is_nowhere:
         store.mount = mount
-    return session.in_project(found)
+    return session.in_project(found, workplace)
 
 
 # ======================================================================================
@@ -7296,7 +7546,6 @@ class Brief:
         dated = [card for card in others if not card.is_mounted]
         recent = self._own_first(dated, max(budget // 400, 3))
         topics = self._topics()
-        index = itertools.islice(self.index(), budget // 20)
         value = {
             "dir": view.dir,
             "project": self.own_topic or None,
@@ -7304,9 +7553,7 @@ class Brief:
             "inbox": [self._message(card, budget) for card in messages],
             "topics": list(itertools.starmap(self._topic_item, topics[: budget // 50])),
             "recent": [preview_item(view.store, card) for card in recent],
-            "index": [
-                {**preview_item(view.store, card), "pinned": card in self.pinned} for card in index
-            ],
+            "index": list(map(self._index_item, itertools.islice(self.index(), budget // 20))),
             "total_front_page_lines": count_lines(front),
             "total_inbox": len(self.inbox),
             "total_topics": len(topics),
@@ -7325,6 +7572,11 @@ class Brief:
         """The text of a topic's description, or ""."""
         card = self.view.described.get(dir)
         return card.text.strip() if card else ""
+
+    def _index_item(self, card: Card) -> Json:
+        """A note as an item of the JSON value's index."""
+        item = preview_item(self.view.store, card)
+        return {"path": item["path"], "preview": item["preview"], "pinned": card in self.pinned}
 
     def _is_own(self, place: str) -> bool:
         return bool(self.own_topic) and place.startswith(f"{self.own_topic}/")
@@ -7454,7 +7706,9 @@ def page_text(session: Session, page: Note, room: int) -> str:
     title = f"For {scope} ({name}, {flaw}):" if flaw else f"For {scope} ({name}):"
     lines = split_lines(session.censor(page.text).strip())
     call = session.menu.call_text("postit_read", {"name": name})
-    return fit(title, lines, room, lambda kept: left_out(len(lines) - kept, call), size=byte_size)
+    text = fit(title, lines, room, lambda kept: left_out(len(lines) - kept, call), size=byte_size)
+    session.shows(page, text)
+    return text
 
 
 class Briefing(NamedTuple):
@@ -7568,6 +7822,7 @@ class BriefText:
             line = label + "\n  ".join(split_lines(text))
             if self.size(line) < free:
                 whole.append(message)
+                self.session.shows(message, text)
             else:
                 rest = left_out(0, self.menu.call_text("postit_read", {"name": name}))
                 line = f"{label}{preview(text, 200)} {rest}"
@@ -7613,10 +7868,8 @@ class IndexText:
         self.names_size = self._ends[-1]
 
     def _topic(self, dir: str) -> str:
-        """A topic's line. In a project, a shared one starts with `/`."""
-        namer = self.session.namer
-        may_be_mistaken = namer.project and not (project_of(f"{dir}/") or namer.store.mounts(dir))
-        return f"/{dir}/" if dir and may_be_mistaken else f"{dir}/"
+        """A topic's line."""
+        return f"{self.session.namer.as_typed(dir)}/"
 
     def _names(self, room: int) -> list[Card]:
         """The notes whose names fit."""
@@ -7904,7 +8157,7 @@ def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) ->
     reach = "Below" if recursive else "Directly in"
     notes = counted(len(view.notes), "note")
     topics = counted(len(view.dirs), "topic")
-    title = f"{reach} {view.dir}/: {notes}, {topics}"
+    title = f"{reach} {namer.as_typed(view.dir)}/: {notes}, {topics}"
     if not view.dir and (own_topic := namer.own_topic()):
         title += f". This project: {own_topic}"
     return pager.items(title, map(line, items), len(items))
@@ -7969,7 +8222,7 @@ def read(session: Session, name: str, *, dir: str | None = None, offset: int = 0
         detail = "" if length else "empty"
         if offset:
             detail = f"from character {offset:,} of {length:,}"
-        return pager.note_passage(note, offset, length, detail)
+        return pager.note_passage(note, range(offset, length), detail)
 
     return Reply(note_value(session.store, note, offset), text)
 
@@ -7993,7 +8246,7 @@ def read_section(
     end = blocks.section_end(found)
     value.update(level=found.level, body=blocks.text[found.start : end])
     where = f"line {found.line_no}"
-    return Reply(value, lambda pager: pager.note_passage(note, found.start, end, where))
+    return Reply(value, lambda pager: pager.note_passage(note, range(found.start, end), where))
 
 
 @tool("postit.read_lines", READS, "Read a range of lines, such as those around a search hit.")
@@ -8014,7 +8267,9 @@ def read_lines(
     if start > total:
         which = f"only {counted(total, 'line')}"
     value = {**address(session.store, note.file), **span}
-    return Reply(value, lambda pager: pager.note_passage(note, first, last, which))
+    return Reply(
+        value, lambda pager: pager.note_passage(note, range(first, last), which, end == total)
+    )
 
 
 # --- Reviewing and undoing -------------------------------------------------------------
@@ -8227,7 +8482,10 @@ class HistoryReport:
             if self.with_diffs:
                 call["diff"] = True
             whole = item.get("diff", body)
-            return pager.passage(title, whole, (offset, len(whole)), "postit_history", **call)
+            stop, footer = pager.cut(
+                title, whole, range(offset, len(whole)), "postit_history", **call
+            )
+            return f"{title}\n{whole[offset:stop]}{footer}"
 
         return Reply(value, text)
 
@@ -8250,7 +8508,7 @@ def topic_read(session: Session, dir: str | None = None) -> Reply:
 
     def text(pager: Pager) -> str:
         if note:
-            return pager.note_passage(note, 0, len(note.text))
+            return pager.note_passage(note, range(len(note.text)))
         state = "has no description" if exists else "does not exist"
         return f"The topic {quoted(topic or '/')} {state}."
 
@@ -8273,9 +8531,120 @@ def capabilities(session: Session) -> Reply:
 
 
 # ======================================================================================
+# Guards: what a caller may not change, checked in one place
+#
+# Every plan goes through `commit_guarded`, which looks at its changes under the lock. So no tool
+# has checks of its own, and a refusal changes nothing. A person may change any place. A tool's call
+# keeps to its project, and a model's is also held to what it has `Seen`. A new guard is a function
+# that raises, called from there.
+# ======================================================================================
+
+SHORT_TEXT = 2_000  # characters that a refusal shows, and does not send the model to read
+REPLACING = ("overwrite", "write_section")  # the actions that drop text without naming it
+LEAVING_A_MESSAGE = ("create", "append", "rename")
+
+
+def forbidden(session: Session, file: str, action: str = "") -> str:
+    """Why a caller may not change a place; "" if it may."""
+    namer = session.namer
+    if session.menu.in_shell or not namer.project or not project_of(file) or namer.is_own(file):
+        return ""
+    if is_message(file) and action in LEAVING_A_MESSAGE:
+        return ""
+    inbox = f"{PROJECTS}/{project_of(file)}/{INBOX}"
+    return f"is another project's. From here you can only leave a message in {inbox}."
+
+
+def check_reach(session: Session, change: Change) -> None:
+    """Refuse a change to a place that is not the caller's to change."""
+    if change.old and change.old.is_locked and change.kind != "move":
+        path = quoted(session.typed_path(change.file), 200)
+        raise PostitError(
+            "forbidden", f"{path} is read-only on disk. That is the user's to change."
+        )
+    is_folder_change = change.kind in ("mkdir", "rmdir")
+    target = f"{change.file}/" if is_folder_change else change.file
+    for place, action in (change.origin, ""), (target, change.action):
+        if place and (why := forbidden(session, place, action)):
+            raise PostitError("forbidden", f"{quoted(session.typed_path(place), 200)} {why}")
+
+
+def check_seen(session: Session, seen: Seen, change: Change) -> None:
+    """Refuse a model's change that would drop text which it has not been shown.
+
+    Replacing needs every line that goes to have been seen. A delete, or a restore with no `at`,
+    is refused only if someone else has changed the note since the model saw it.
+    """
+    old = change.old
+    if not old or session.arguments.keys() & {"if_version", "at"}:
+        return
+    unseen = seen.unseen(old.file, lines_lacking(old.text, change.text))
+    is_stale = change.action in ("delete", "restore") and seen.has_changed(old)
+    if not (is_stale or (unseen and change.action in REPLACING)):
+        return
+    path = session.typed_path(old.file)
+    state = "has changed since you saw it" if is_stale else "has text that you have not seen"
+    cause = f"{quoted(path, 200)} {state}, so nothing was done."
+    shown = "\n".join(unseen)
+    if len(shown) > session.menu.budget(SHORT_TEXT) or session.censor(shown) != shown:
+        offset = old.text.find(unseen[0]) if seen.has(old.file) else 0
+        call = session.menu.call_text("postit_read", {"name": path, "offset": offset})
+        raise PostitError("conflict", f"{cause} Read it to its end first. {call}")
+    seen.add(old, shown, is_current=True)
+    again = "call again" if seen.lasts else f"call again with if_version {old.version}"
+    going = f" These lines would go:\n{shown}\n" if unseen else " "
+    raise PostitError("conflict", f"{cause}{going}Keep what should stay, and {again}.")
+
+
+def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit:
+    """Make the changes of a plan in a caller's name, unless a guard refuses one."""
+    seen = session.seen
+
+    def guarded_plan() -> list[Change]:
+        if session.is_abandoned():
+            raise PostitError("busy", "The call was given up while it waited. Nothing was changed.")
+        changes = plan()
+        for change in changes:
+            check_reach(session, change)
+        if seen:
+            for change in changes:
+                check_seen(session, seen, change)
+        return changes
+
+    commit = session.store.commit(guarded_plan, session.by)
+    if seen:
+        for change in commit.changes:
+            seen.follow(change)
+    if any(map(session.namer.is_own, commit.notes)):
+        session.namer.keep_project()
+    return commit
+
+
+class Plan:
+    """Changes, together with what the reply needs to know of how they were worked out."""
+
+    changes: list[Change]
+
+
+P = TypeVar("P", bound=Plan)
+
+
+def carry_out(session: Session, make_plan: Callable[[], P]) -> tuple[P, Commit]:
+    """As `commit_guarded`, but also gives the plan that was followed."""
+    plans = []
+
+    def plan() -> list[Change]:
+        plans.append(make_plan())
+        return plans[-1].changes
+
+    commit = commit_guarded(session, plan)
+    return plans[-1], commit
+
+
+# ======================================================================================
 # Writing tools: all that change notes, with the key-value and attachment tools
 #
-# Each gives `Session.commit` a plan: a function that lists the changes. A plan runs under the lock,
+# Each gives `commit_guarded` a plan: a function that lists the changes. A plan runs under the lock,
 # perhaps more than once, so it only reads. One that changes a note's text goes through `revise`.
 # `edit` is a short example to copy.
 # ======================================================================================
@@ -8313,7 +8682,7 @@ class Saved(NamedTuple):
     @classmethod
     def by(cls, session: Session, plan: Callable[[], list[Change]]) -> Saved:
         """Commit a plan, and keep what a receipt needs."""
-        commit = session.commit(plan)
+        commit = commit_guarded(session, plan)
         change = commit.changes[-1]
         return cls(session, change.old, commit.notes[change.file], commit.remarks)
 
@@ -8335,9 +8704,9 @@ class Saved(NamedTuple):
         return Reply(note_value(self.session.store, self.note), lambda pager: text(), self.remarks)
 
 
-def conversion_advice(path: str) -> str:
+def conversion_advice(session: Session, file: str) -> str:
     """How to cure a note that is not UTF-8."""
-    cure = shell_command("convert", path, "--from", "ENCODING")
+    cure = session.menu.command("convert", f"/{session.store.path(file)}", "--from", "ENCODING")
     return f"Run `{cure}`, naming its encoding, such as cp1252, cp1251, gbk or shift_jis."
 
 
@@ -8346,7 +8715,7 @@ def edited(session: Session, note: Note, edit: Callable[[str], str]) -> bytes:
     if not is_text(note.data):
         path = session.typed_path(note.file)
         cause = f"{quoted(path)} is not UTF-8, so a change would damage it."
-        raise PostitError("unreadable", f"{cause} {conversion_advice(path)}")
+        raise PostitError("unreadable", f"{cause} {conversion_advice(session, note.file)}")
     return within_limit(rewrite(note.data, edit))
 
 
@@ -8466,7 +8835,6 @@ def append(
     "postit.edit",
     DESTRUCTIVE,
     "Replace exact text in a note: the cheapest way to fix a fact.",
-    advice={"invalid_argument": "To add text, use postit_append."},
 )
 def edit(
     session: Session,
@@ -8478,6 +8846,8 @@ def edit(
     all: bool = False,
     if_version: str | None = None,
 ) -> Reply:
+    if not old:
+        raise PostitError("invalid_argument", "`old` is empty.", "To add text, use postit_append.")
     change = partial(replace_literal, old=old, new=new, everywhere=all)
     locate = partial(session.namer.note, name, dir)
     return revise(session, "edit", "Edited", locate, change, if_version)
@@ -8654,6 +9024,7 @@ class Move(Plan):
         self.others: dict[str, str] = {}
         self.folders: dict[str, str] = {}
         self.merged: dict[str, str] = {}  # descriptions that give way to the one that is there
+        self.edits: dict[str, Callable[[str], str]] = {}  # of pages, by the file as it is now
         self.relinked: list[str] = []
         self.unmended: list[str] = []
 
@@ -8661,14 +9032,13 @@ class Move(Plan):
         """Set the changes, once each file has its new place."""
         listed = self.session.namer.listed
         mended = self._mended() if mend_links else {}
-        self.changes = [Change.deleting(listed(file)) for file in self.merged]
-        for file in sorted({*self.notes, *mended}):
-            if file in mended:
-                old, data = mended[file]
-            else:
-                old = listed(file)
-                data = old.data
+        self.changes = []
+        for file in sorted({*self.notes, *mended, *self.edits}):
+            old, data = mended.get(file) or (note := listed(file), note.data)
+            if file in self.edits:
+                data = edited(self.session, old._replace(data=data), self.edits[file])
             self.changes += Change.moving(old, self.notes.get(file, file), data)
+        self.changes += [Change.deleting(listed(file)) for file in self.merged]
         for origin, place in self.others.items():
             known_by = fingerprint(self.store.root / origin)
             self.changes.append(Change("carry", place, origin=origin, fingerprint=known_by))
@@ -8688,13 +9058,13 @@ class Move(Plan):
             origin = (earlier_try and earlier_try.origin) or ""
             if earlier_try and (origin in self.notes or dir_of(origin) in self.folders):
                 planned = decode(rebuild(earlier_try) or b"")
-            try:
-                data = rewrite(old.data, partial(mender.mended, source=file, planned=planned))
-                if data != old.data:
-                    mended[file] = old, data
-                    self.relinked.append(place)
-            except UnicodeDecodeError:
+            if old.is_locked or not is_text(old.data) or forbidden(self.session, file):
                 mender.unmended.add(place)
+                continue
+            data = rewrite(old.data, partial(mender.mended, source=file, planned=planned))
+            if data != old.data:
+                mended[file] = old, data
+                self.relinked.append(place)
         self.unmended = sorted(mender.unmended)
         return mended
 
@@ -8735,7 +9105,7 @@ def strayed_links(session: Session, old: Note, new_file: str | None) -> list[str
 @tool(
     "postit.rename",
     IDEMPOTENT,
-    "Rename a note, or move it to another topic. Set links=true, so that its links keep working.",
+    "Rename a note, or move it to another topic. Links to and from it are mended.",
 )
 def rename(
     session: Session,
@@ -8744,7 +9114,7 @@ def rename(
     *,
     dir: str | None = None,
     new_dir: str | None = None,
-    links: bool = False,
+    links: bool = True,
     parents: bool = False,
 ) -> Reply:
     if not new_name and not new_dir:
@@ -8760,12 +9130,12 @@ def rename(
         move.work_out(mend_links=links)
         return move
 
-    move, commit = session.carry_out(plan)
+    move, commit = carry_out(session, plan)
     [(origin, target)] = move.notes.items()
     note = commit.notes[target]
 
     def text(pager: Pager) -> str:
-        done = f"Renamed {session.store.path(origin)} to {session.typed_path(target)}."
+        done = f"Renamed {session.typed_path(origin)} to {session.typed_path(target)}."
         if not links and (stale := strayed_links(session, note._replace(file=origin), target)):
             return f"{done} Still linking to the old name: {name_paths(session, stale)}."
         return done + move.receipt()
@@ -8783,7 +9153,8 @@ def destination(session: Session, file: str, new_name: str | None, new_dir: str 
     if "/" in name or session.store.mounts(name):
         located = session.namer.note(name, new_dir, is_new=True)
     elif new_dir:
-        located = store.locate(name, session.namer.topic(new_dir).place)
+        is_own = session.namer.is_own(file)  # so it leaves the project only by a whole path
+        located = store.locate(name, session.namer.topic(new_dir, is_new=is_own).place)
     else:
         located = store.locate(name, dir_of(file))
     target, exists = not_reserved(located)
@@ -8802,7 +9173,7 @@ def delete(session: Session, name: str, *, dir: str | None = None) -> Reply:
         old = session.namer.require(not_reserved(session.namer.note(name, dir)))
         return [Change.deleting(old)]
 
-    commit = session.commit(plan)
+    commit = commit_guarded(session, plan)
     [old] = commit.replaced
 
     def text(pager: Pager) -> str:
@@ -8883,6 +9254,11 @@ def version_before(past: Lineage, version: str) -> str | None:
 # --- Topics ----------------------------------------------------------------------------
 
 
+def as_description(text: str) -> str:
+    """A description as a page can hold it: in front matter, which is no rule."""
+    return f"---\ndescription: {compact(one_line(text), ascii_only=False)}\n---\n"
+
+
 @tool(
     "topic.create",
     IDEMPOTENT,
@@ -8894,9 +9270,10 @@ def topic_create(session: Session, dir: str, description: str, *, parents: bool 
     store = session.store
     topic, _ = session.namer.topic(dir, is_new=True)
     if not topic:
-        advice = "topic_write sets the front page."
-        raise PostitError("invalid_path", "The root always exists; name a topic in it.", advice)
+        raise PostitError("invalid_path", "The root always exists; name a topic in it.")
     file, _ = store.locate("TOPIC", topic)
+    if session.seen and is_page(file):
+        description = as_description(description)
     data = within_limit(description.encode())
 
     def plan() -> list[Change]:
@@ -8908,10 +9285,10 @@ def topic_create(session: Session, dir: str, description: str, *, parents: bool 
         old = store.read_if_present(file)
         if old and (old.data == data or old.text == in_style_of(old.text, description)):
             return []
-        cause = f"The topic {quoted(topic)} exists."
-        raise PostitError("dir_exists", cause, "topic_write sets its description.")
+        advice = "" if is_page(file) else "topic_write sets its description."
+        raise PostitError("dir_exists", f"The topic {quoted(topic)} exists.", advice)
 
-    commit = session.commit(plan)
+    commit = commit_guarded(session, plan)
     note = commit.notes.get(file) or session.namer.listed(file)
     state = f"is created.{session.namer.whose(file)}" if commit.changes else "already exists."
     text = f"The topic {session.namer.as_typed(topic)} {state}"
@@ -8973,16 +9350,20 @@ def removals(dirs: Iterable[str]) -> list[Change]:
     new_dir="Its new path, like archive/work",
 )
 def topic_move(session: Session, dir: str, new_dir: str) -> Reply:
-    move, commit = session.carry_out(lambda: TopicMove(session, dir, new_dir))
+    move, commit = carry_out(session, lambda: TopicMove(session, dir, new_dir))
     moved = sum(not is_description(file) for file in move.notes)
 
     def text(pager: Pager) -> str:
         target = pager.as_typed(move.target) or "/"
-        done = f"Moved {move.view.dir} to {target}: {counted(moved, 'note')}."
+        done = f"Moved {pager.as_typed(move.view.dir)} to {target}: {counted(moved, 'note')}."
         if move.merged:
             kept = name_paths(session, sorted(move.merged.values()), 3)
             gone = name_a_few(sorted(map(session.store.path, move.merged)), 3)
-            done += f" Kept the description {kept}; {gone} is in history."
+            has_rules = any(map(is_page, move.merged))
+            done += (
+                f" {kept} has the rules of both" if has_rules else f" Kept the description {kept}"
+            )
+            done += f"; {gone} is in history."
         return done + move.receipt()
 
     value = {"dir": move.target, "moved": moved, "relinked": len(move.relinked)}
@@ -9005,11 +9386,7 @@ class TopicMove(Move):
             found, exists = self.store.locate_dir(parts, spell=str)
             self.folders[subtopic] = found if exists else self._vacant(subtopic)
         for file in sorted(view.texts.keys() - carried):
-            there = self._occupant(file)
-            if there and is_description(file):
-                self.merged[file] = there
-            else:
-                self.notes[file] = self._vacant(file)
+            self._place(file)
         self.others = {file: self._vacant(file) for file in carried}
         filled = set(map(dir_of, [*view.texts, *carried, *view.dirs]))
         new_folders = [old for old, new in self.folders.items() if self.store.missing_folders(new)]
@@ -9019,10 +9396,25 @@ class TopicMove(Move):
         ]
         self.changes += removals(self.folders)
 
+    def _place(self, file: str) -> None:
+        """Find a note's new place. A description gives way to one that is there, and a page adds
+        its rules to it. A model's move makes no rule of a description."""
+        there = self._occupant(file)
+        if not (there and is_description(file)):
+            self.notes[file] = self._vacant(file)
+            if self.session.seen and is_page(self.notes[file]) and not is_page(file):
+                self.edits[file] = as_description
+            return
+        self.merged[file] = there
+        ours, theirs = (self.session.namer.listed(one).text for one in (file, there))
+        if is_page(file) and (rules := lines_lacking(ours[Properties(ours).end :], theirs)):
+            self.edits[there] = partial(append_text, content="\n".join([*rules, ""]))
+
     def _target(self, new_dir: str) -> str:
         """The folder that the topic is to become. Refuses one inside it, or out of reach."""
         source = self.view.dir
-        target = self.session.namer.topic(new_dir).place
+        namer = self.session.namer
+        target = namer.topic(new_dir, is_new=namer.is_own(f"{source}/")).place
         if target == source:
             raise PostitError("no_op", f"The topic {quoted(source)} is already there.")
         if is_within(target, source):
@@ -9053,6 +9445,14 @@ class TopicMove(Move):
         return new
 
 
+def count_contents(files: Collection[str]) -> str:
+    """How many notes and pages some files are, as in "2 notes and 1 page of rules"; or ""."""
+    notes = sum(not is_description(file) for file in files)
+    pages = sum(map(is_page, files))
+    counts = {counted(notes, "note"): notes, counted(pages, "page") + " of rules": pages}
+    return " and ".join(filter(counts.get, counts))
+
+
 @tool(
     "topic.delete",
     DESTRUCTIVE | IDEMPOTENT,
@@ -9066,17 +9466,21 @@ def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Repl
 
     def plan() -> list[Change]:
         view, left[:] = whole_topic(session, dir)
-        if view.notes and not recursive:
-            cause = f"{quoted(topic)} holds {counted(len(view.notes), 'note')}."
+        if ignored := sorted(filter(view.focus.ignores, view.notes)):
+            cause = f"{quoted(topic)} holds notes that are ignored: {name_paths(session, ignored)}."
+            raise PostitError("not_empty", f"{cause} Delete or move those by name first.")
+        if (held := count_contents(view.texts)) and not recursive:
+            cause = f"{quoted(topic)} holds {held}."
             raise PostitError("not_empty", cause, "To delete them too, set recursive=true.")
         notes = map(session.namer.listed, sorted(view.texts.keys() - left))
         return [*map(Change.deleting, notes), *removals([topic, *view.dirs])]
 
-    commit = session.commit(plan)
+    commit = commit_guarded(session, plan)
     deleted = sum(not is_description(note.file) for note in commit.replaced)
-    receipt = f"Deleted the topic {topic} and {counted(deleted, 'note')}."
-    if deleted:
-        receipt = sentences(receipt, session.menu.say("postit_restore brings each back."))
+    receipt = f"Deleted the topic {session.namer.as_typed(topic)}."
+    if held := count_contents([note.file for note in commit.replaced]):
+        undo = session.menu.say("postit_restore brings each back.")
+        receipt = sentences(f"{receipt[:-1]} and {held}.", undo)
     if left:
         commit.remarks.append(f"Left what history could not give back: {name_a_few(left)}.")
     return Reply({"ok": True, "deleted": deleted}, lambda pager: receipt, commit.remarks)
@@ -9148,6 +9552,8 @@ def put_memory(session: Session, project_id: str, key: str, value: Any) -> Reply
     def plan() -> list[Change]:
         file = session.store.locate(path).place
         old = session.store.read_if_present(file)
+        if old:
+            session.shows(old, old.text)  # a key's value is there to be replaced unread
         return [Change.writing("overwrite" if old else "create", file, old, within_limit(data))]
 
     saved = Saved.by(session, plan)
@@ -9448,7 +9854,9 @@ def archive_limit(store: Store, file: str) -> int:
     """The most bytes that an archive may hold for a file; 0 if it has no place there."""
     if History.is_log(file):
         return sys.maxsize
-    if re.fullmatch(ATTACHMENT, file):
+    if re.fullmatch(ATTACHMENT, file) or (
+        is_addressable(file) and file.lower().endswith(MEDIA_SUFFIXES)
+    ):
         return MAX_ATTACHMENT
     is_note = is_addressable(file) and store.suffixes.admits(file)
     return MAX_READ if is_note or file == IGNORE_FILE else 0
@@ -9499,7 +9907,13 @@ class Export:
         for file, card in sorted(view.texts.items()):
             if card in self.copies:
                 self._add(file, [self.copies[card]], card.size, card.mtime_ns)
-        for file in sorted({IGNORE_FILE}.intersection(view.hidden).union(view.others)):
+        others = {IGNORE_FILE}.intersection(view.hidden).union(view.others)
+        if view.dir:  # a project, whose attachments lie outside it
+            logs = [log for log in logs if self._is_ours(log.path)]
+            linked = History.mentions(HASHED_NAME, (log.path for log in logs), bool)
+            linked.update(*(attachments_in(self.store, file) for file in view.texts))
+            others.update(filter(self.store.has_attachment, map(self.store.attachment, linked)))
+        for file in sorted(others):
             self._add_other(file)
         for log in logs:
             with self._skipping(log.file):
@@ -9508,6 +9922,10 @@ class Export:
                 self._add(log.file, log.chunks(), log.info.st_size, log.info.st_mtime_ns)
         notes = self.saved & view.notes.keys()
         return {"notes": len(notes), "files": len(self.saved), **self.omitted.report()}
+
+    def _is_ours(self, log: Path) -> bool:
+        """Whether a log is for a name in the project."""
+        return any(self.session.namer.is_own(head.file) for head in heads_of([log]))
 
     def _snapshot(self) -> tuple[View, list[Extent]]:
         """The notes and the logs as of one moment."""
@@ -9521,7 +9939,7 @@ class Export:
 
     def _copy_notes(self) -> View:
         """Read each note that is new or changed since the last call."""
-        view = self.session.view(whole=True)
+        view = self.session.view(self.session.namer.own_topic(), whole=True)
         for card in view.texts.values():
             if card not in self.copies:
                 with self._skipping(card.file):
@@ -9750,13 +10168,13 @@ class Import:
         """Commit a batch. That is all or nothing, so after a failure each file is tried alone."""
         if len(batch) > 1 and not self.dry_run:
             with suppress(OSError, PostitError):
-                self.session.commit(lambda: list(batch.values()))
+                commit_guarded(self.session, lambda: list(batch.values()))
                 self.added += [change.file for change in batch.values()]
                 return
         for name, change in batch.items():
             with self._skipping(name):
                 if not self.dry_run:
-                    self.session.commit(partial(list, [change]))
+                    commit_guarded(self.session, partial(list, [change]))
                 self.added.append(change.file)
 
     # --- An export ---
@@ -9778,11 +10196,30 @@ class Import:
             if self.into:
                 self._take_files(self._in_archive(archive))
                 return
+            strangers = self._strangers(archive)
             for member in archive.infolist():
-                with self._skipping(member.filename), ExitStack() as lock:
-                    if not self.dry_run:
-                        lock.enter_context(self.store.writing())
+                with self._skipping(member.filename), self.store.writing(self.dry_run):
+                    if base_of(member.filename) in strangers:
+                        raise invalid("it is the history of another note of the same name")
                     self._take_member(archive, member)
+
+    def _strangers(self, archive: zipfile.ZipFile) -> set[str]:
+        """The names of the logs to leave out: a note here has that name, but neither the archive's
+        text nor any of its logs. Merged, they would make `restore` bring back another note's
+        text."""
+        logs = set(map(History.log_name, self._present))
+        for name in archive.namelist():
+            file = self._respelled(name)
+            is_log = History.is_log(name)
+            log = base_of(name) if is_log else History.log_name(file)
+            here = self.store.root / file
+            if (
+                log in logs
+                and here.is_file()
+                and (is_log or here.read_bytes() == archive.read(name))
+            ):
+                logs.remove(log)
+        return logs
 
     def _check(self, archive: zipfile.ZipFile) -> None:
         """Refuse a bad archive as a whole, before anything is written."""
@@ -10093,44 +10530,51 @@ def attachments_in(store: Store, file: str) -> set[str]:
     return set(re.findall(HASHED_NAME, decode(data)))
 
 
-def erase_unused(session: Session, attachments: set[str], leaving: str) -> list[str]:
-    """Erase those of some attachments that no record, and no note but `leaving`, links to. Returns
-    their files."""
-    if not attachments:
-        return []
+def unused_attachments(
+    session: Session, attachments: set[str], is_doomed: Callable[[Record], bool], leaving: str
+) -> list[str]:
+    """The files of those attachments that only doomed records, or the note `leaving`, link to."""
     store = session.store
     view = session.view(whole=True)
     if not all(skip.is_link for skip in view.unusable.values()):  # such a file may link to any
         return []
-    used = History.mentions(HASHED_NAME, store.history.logs(), lambda record: True)
+    used = History.mentions(HASHED_NAME, store.history.logs(), lambda record: not is_doomed(record))
     for file in view.texts.keys() - {leaving}:
         used |= attachments_in(store, file)
     files = map(store.attachment, attachments - used)
-    unused = sorted(file for file in files if was_attached(store, file))
-    for file in unused:
-        with_retries((store.root / file).unlink)
-    return unused
+    return sorted(file for file in files if was_attached(store, file))
 
 
 def erase_records(
-    session: Session, logs: list[Path], is_doomed: Callable[[Record], bool], leaving: str = ""
+    session: Session,
+    logs: list[Path],
+    is_doomed: Callable[[Record], bool],
+    is_dry: bool,
+    leaving: str = "",
 ) -> Json:
-    """Erase records, and the attachments that only they or the note `leaving` link to."""
+    """Erase records, and the attachments that only they or the note `leaving` link to.
+
+    It takes the lock for one log at a time, so that other writers get their turn.
+    """
     store = session.store
     linked = attachments_in(store, leaving) if leaving else set()
-    versions = 0
+    counts: Counter[str] = Counter()
     full: list[Path] = []
     progress = Progress("Checked")
     for log in logs:
-        mentioned = History.mentions(HASHED_NAME, [log], is_doomed)
+        progress.add(log.stat().st_size)
+        if not (doomed := History.doomed_in(log, is_doomed)):
+            continue
+        counts += doomed
+        linked |= History.mentions(HASHED_NAME, [log], is_doomed)
         try:
-            versions += History.erase(log, is_doomed, store.lock.temp_folder, progress.add)
-            linked |= mentioned
+            if not is_dry:
+                with store.writing():
+                    History.erase(log, is_doomed, store.lock.temp_folder)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             full.append(log)  # the others may still make room
-    unused = erase_unused(session, linked, leaving)
     if full:
         raise PostitError(
             "io_error",
@@ -10138,23 +10582,30 @@ def erase_records(
             "Nothing is lost. Only what stays needs room: run this again with --keep 1, free "
             "some space first, or move that log to another disk.",
         )
-    return {"versions": versions, "attachments": unused}
+    with store.writing(is_dry):
+        unused = unused_attachments(session, linked, is_doomed, leaving) if linked else []
+        for file in [] if is_dry else filter(None, [*unused, leaving]):
+            with_retries((store.root / file).unlink)
+            sync_folders([store.root / dir_of(file)])
+    return {"versions": counts["versions"], "damaged": counts["damaged"], "attachments": unused}
 
 
-def prune_history(session: Session, keep: int, older_than: float) -> Json:
-    """Erase the versions that are both past the newest `keep` and older than a moment."""
+def prune_history(session: Session, keep: int, older_than: float, is_dry: bool) -> Json:
+    """Erase the versions that are both past the newest `keep` and older than a moment: of the
+    session's project, or if it has none, of all."""
     store = session.store
-    require_root(store)
     pruning = Pruning(keep, older_than)
-    with store.writing():
-        logs = store.history.logs()
-        for file in store.history.files():
-            exists = is_addressable(file) and store.has(file)
-            pruning.weigh(store.lineage(file), exists)
-        return erase_records(session, logs, pruning.erases)
+    files = store.history.files()
+    logs = store.history.logs()
+    if session.namer.project:
+        files = set(filter(session.namer.is_own, files))
+        logs = store.history.logs_and_copies(files)
+    for file in files:
+        pruning.weigh(store.lineage(file), exists=is_addressable(file) and store.has(file))
+    return erase_records(session, logs, pruning.erases, is_dry)
 
 
-def purge_note(session: Session, name: str, dir: str | None) -> Json:
+def purge_note(session: Session, name: str, dir: str | None, is_dry: bool) -> Json:
     """Erase a note and its history. The note goes last, so that an interrupted purge can be run
     again."""
     store = session.store
@@ -10164,14 +10615,11 @@ def purge_note(session: Session, name: str, dir: str | None) -> Json:
     if not (is_known or past or past.damaged):
         hint = " If it is not a .md file, give --suffixes." if "." in base_of(name) else ""
         raise PostitError("not_found", not_found(session.namer, file).message + hint)
-    with store.writing():
+    with store.writing(is_dry):  # throughout, so that no write to the note comes between
         records = list(store.lineage(file))
-        exists = store.has(file)
         logs = store.history.logs_and_copies({file, *(record.file for record in records)})
-        report = erase_records(session, logs, among(records), leaving=file if exists else "")
-        if exists:
-            with_retries((store.root / file).unlink)
-            sync_folders([store.root / dir_of(file)])
+        leaving = file if store.has(file) else ""
+        report = erase_records(session, logs, among(records), is_dry, leaving)
     return {"path": store.path(file), **report}
 
 
@@ -10357,6 +10805,7 @@ class FormerTree:
             "it was made by hand after postit last used that name": (
                 now and last_version is None and not self._is_recorded(now)
             ),
+            "it is read-only": now and now.is_locked and now.data != data,
             state.doubt: not state.is_known,
             "its history from that time is damaged": state.record and data is None,
             "a file, a link or a folder is in its way": (
@@ -10649,7 +11098,9 @@ class Inspection:
             problem = f"{path} holds both sides of a git merge."
             return Finding("merge conflict", problem, "Keep what is right, and remove the markers.")
         if card.standing.flaw == UNDECODED:
-            return Finding("encoding", f"{path} is not UTF-8.", conversion_advice(path))
+            return Finding(
+                "encoding", f"{path} is not UTF-8.", conversion_advice(self.session, card.file)
+            )
         return None
 
     def _long_page(self, card: Card) -> Finding | None:
@@ -10660,8 +11111,7 @@ class Inspection:
 
     def _old_message(self, card: Card) -> Finding | None:
         """A message that has waited in an inbox for over a week."""
-        is_message = is_within(within_project(card.file), INBOX) and not is_description(card.file)
-        if not is_message or time.time() - card.mtime < OLD_MESSAGE_SECONDS:
+        if not is_message(card.file) or time.time() - card.mtime < OLD_MESSAGE_SECONDS:
             return None
         problem = f"{self.path(card.file)} was left {age(card.mtime)}."
         return Finding("old message", problem, "Delete it if it is handled, or make it a note.")
@@ -10772,7 +11222,7 @@ class Doctor:
             return
         for log in logs:
             try:
-                damaged = History.damage(log)
+                damaged = History.doomed_in(log, lambda record: False)["damaged"]
             except OSError as error:
                 problem = f"{log} cannot be read: {cause_of(error)}."
                 yield Finding("history", problem, "Fix its mode.")
@@ -11096,6 +11546,7 @@ class Protocol:
         self.log = log
         self.always_load = always_load
         self.client: str | None = None  # as the last handshake named it
+        self.seen = Seen()
         self.methods: dict[str, Callable[[Json], Json]] = {
             "initialize": self.initialize,
             "ping": lambda params: {},
@@ -11110,12 +11561,15 @@ class Protocol:
             "completion/complete": self.complete,
         }
 
-    def for_request(self, project: str | None, user_agent: str) -> Protocol:
+    def for_request(
+        self, project: str | None, user_agent: str, has_left: Callable[[], bool]
+    ) -> Protocol:
         """A protocol for one HTTP request, which names its own project and client."""
-        session = self.session
+        session = self.session._replace(is_abandoned=has_left)
         if project is not None:
             session = session.in_project(Project.named(project))
         protocol = Protocol(session, self.log, self.always_load)
+        protocol.seen = Seen(lasts=False)
         protocol.client = client_name({"name": user_agent.partition("/")[0]})
         return protocol
 
@@ -11268,7 +11722,8 @@ class Protocol:
             close = did_you_mean(nearest(name, names))
             raise RpcError(INVALID_PARAMS, f"Unknown tool {quoted(name)}.{close}")
         as_text = self.wants_text(tool, name, arguments)
-        session = self.session if tool.only_reads else self._signed(params)
+        by = client_name(meta_of(params).get(f"{META}clientInfo")) or self.client
+        session = self.session._replace(by=by, seen=self.seen if as_text else None)
         code = "io_error"  # for the log, should postit itself fail
         try:
             reply, text = session.run(tool, arguments, as_text)
@@ -11281,11 +11736,6 @@ class Protocol:
             if self.log:
                 self.log(logged_call(name, arguments, time.perf_counter() - started, code))
         return {**result, "isError": bool(code)}
-
-    def _signed(self, params: Json) -> Session:
-        """With the caller's name, for history."""
-        name = client_name(meta_of(params).get(f"{META}clientInfo"))
-        return self.session._replace(by=name or self.client)
 
     @staticmethod
     def _result(tool: Tool, reply: Reply, text: str | None) -> Json:
@@ -11519,6 +11969,7 @@ class Pending:
         self.size = size + 1_000  # so that a flood of small ones is bounded too
         self.arrived = time.monotonic()
         self.claim = threading.Lock()  # held by whoever answers it, or cancels it
+        self.is_cancelled = False
 
 
 class StdioServer:
@@ -11539,6 +11990,9 @@ class StdioServer:
         self.answered = 0
         self.output = threading.Lock()
         self.is_stopping = False
+        protocol.session = protocol.session._replace(
+            is_abandoned=lambda: self.unanswered[0].is_cancelled
+        )
 
     def serve(self) -> None:
         """Answer messages until stdin ends, the client leaves, or a signal comes."""
@@ -11631,6 +12085,7 @@ class StdioServer:
         for pending in self.unanswered.copy():
             if is_meant(pending.message):
                 pending.claim.acquire(blocking=False)
+                pending.is_cancelled = True
             elif isinstance(pending.message, list):
                 for request in filter(is_meant, pending.message):
                     del request["id"]  # which leaves a notification, and those are not run
@@ -11654,6 +12109,7 @@ class StdioServer:
 # --- HTTP ------------------------------------------------------------------------------
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+SOCKET_LISTS = "/proc/net"
 JSON_TYPE = "application/json"
 TEXT_TYPE = "text/plain; charset=utf-8"
 
@@ -11713,26 +12169,57 @@ def ip_kind(host: str) -> str:
     return "loopback" if address.is_loopback else "other"
 
 
+def is_from_owner(connection: socket.socket) -> bool:
+    """Whether the other end of a loopback connection is this user's, or root's.
+
+    Linux lists each socket with its two ends and its user. One that has been closed is listed as
+    root's, but with no inode.
+    """
+    import ipaddress
+    import struct
+
+    def spelled(host: str, port: int, *_: int) -> str:
+        packed = ipaddress.ip_address(host).packed
+        return "".join(f"{word:08X}" for [word] in struct.iter_unpack("I", packed)) + f":{port:04X}"
+
+    ends = [connection.getpeername(), connection.getsockname()]
+    wanted = {"tcp6": [spelled(*end) for end in ends]}
+    if len(ends[0]) == 2:  # IPv4, for which a client may use a socket of either kind
+        mapped = [spelled(f"::ffff:{host}", port) for host, port in ends]
+        wanted = {"tcp": wanted["tcp6"], "tcp6": mapped}
+    for table in 3 * list(wanted):  # a list that changes while it is read may skip a line
+        with suppress(FileNotFoundError), open(f"{SOCKET_LISTS}/{table}") as lines:
+            for fields in map(str.split, lines):
+                if fields[1:3] == wanted[table] and fields[9] != "0":
+                    return sys.platform == "linux" and int(fields[7]) in (0, os.geteuid())
+    return False
+
+
 class Gate(NamedTuple):
-    """Who may ask: these keep out web pages, DNS rebinding and the rest of the network."""
+    """Who may ask: this keeps out web pages, DNS rebinding, the network and other users."""
 
     bound_to: str
     hosts: Sequence[str]
     origins: Sequence[str]
     token: str | None
+    admits_anyone: bool
 
     @property
     def is_local(self) -> bool:
         """Whether the server listens on loopback alone."""
         return self.bound_to == "localhost" or ip_kind(self.bound_to) == "loopback"
 
-    def check(self, path: str, headers: Headers) -> None:
+    def check(self, path: str, headers: Headers, is_owner: Callable[[], bool]) -> None:
         """Refuse a request from someone who may not ask."""
         if not self._allows_host(host_name(headers.get("host", ""))):
             raise HttpError(403, "This Host is not allowed. Behind a proxy, give --allow-host.")
         if "origin" in headers and not self._allows_origin(headers["origin"]):
             raise HttpError(403, "This Origin is not allowed. To allow it, give --allow-origin.")
-        if path != "/healthz" and not self._allows_bearer(headers.get("authorization", "")):
+        if path == "/healthz":
+            return
+        if not (self.token or self.admits_anyone or is_owner()):
+            raise HttpError(403, "This server is another user's. They can admit you: --token-file.")
+        if not self._allows_bearer(headers.get("authorization", "")):
             challenge = {"WWW-Authenticate": "Bearer"}
             raise HttpError(401, "Send the header Authorization: Bearer TOKEN.", challenge)
 
@@ -11836,25 +12323,24 @@ class Site:
 
     def check(self, method: str, path: str, headers: Headers) -> None:
         """Refuse a request by its head, before its body is read."""
-        self.gate.check(path, headers)
         if path not in ("/mcp", "", "/stats", "/healthz"):
             old = "The SSE transport is not offered. " if path in ("/sse", "/messages") else ""
             raise HttpError(404, f"{old}Nothing is here; MCP is at /mcp, as Streamable HTTP.")
         allowed = "POST" if path == "/mcp" else "GET, HEAD"
         if method not in allowed.split(", "):
-            raise HttpError(405, f"Use {allowed} here.", {"Allow": allowed})
+            raise HttpError(405, f"Use {allowed} here. MCP is a POST to /mcp.", {"Allow": allowed})
         content_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         if path == "/mcp" and content_type != JSON_TYPE:
             raise HttpError(415, f"Send Content-Type: {JSON_TYPE}.")
 
     def respond(
-        self, path: str, query: str, headers: Headers, body: bytes
+        self, path: str, query: str, headers: Headers, body: bytes, has_left: Callable[[], bool]
     ) -> tuple[int, str, Iterator[bytes]]:
         """The status, the content type and the body of the answer to a request."""
         if self.is_closing:
             raise HttpError(503, "The server is stopping.", {"Retry-After": "1"})
         if path == "/mcp":
-            protocol = self._protocol_for(query, headers)
+            protocol = self._protocol_for(query, headers, has_left)
             status, pieces = protocol.answer_in_pieces(parse_message(body), headers)
             return status, JSON_TYPE, pieces
         if path == "/healthz":
@@ -11871,14 +12357,17 @@ class Site:
         html = self._status_html(figures, uptime, headers["host"])
         return 200, "text/html; charset=utf-8", iter([html.encode()])
 
-    def _protocol_for(self, query: str, headers: Headers) -> Protocol:
+    def _protocol_for(self, query: str, headers: Headers, has_left: Callable[[], bool]) -> Protocol:
         """The protocol for one request. `?project=` takes a name, never a path: a request must not
         probe this machine."""
         from urllib.parse import parse_qsl
 
-        project = dict(parse_qsl(query)).get("project") if query else None
+        parameters = dict(parse_qsl(query, keep_blank_values=True))
+        project = parameters.pop("project", None)
+        if parameters:  # a misspelt project would quietly show and share everything
+            raise HttpError(400, f"Unknown parameter {quoted(min(parameters))}. Use ?project=NAME.")
         try:
-            return self.protocol.for_request(project, headers.get("user-agent", ""))
+            return self.protocol.for_request(project, headers.get("user-agent", ""), has_left)
         except PostitError as error:
             raise HttpError(400, error.message) from None
 
@@ -11915,6 +12404,7 @@ class Connection:
         self.handler = handler
         self.socket: socket.socket = handler.connection
         self.reader = TimedReader(self.socket)
+        self._is_owner = cache(partial(is_from_owner, self.socket))  # a socket keeps its user
         handler.rfile.close()
         handler.rfile = self.stream = io.BufferedReader(self.reader)
 
@@ -11945,16 +12435,31 @@ class Connection:
         headers = {name: ", ".join(handler.headers.get_all(name)).strip() for name in names}
         path, _, query = handler.path.partition("?")
         path = path.rstrip("/")
+        self.site.gate.check(path, headers, self._is_owner)
         self.site.check(handler.command, path, headers)
         has_body = handler.command == "POST" or names & {"content-length", "transfer-encoding"}
         body = read_body(self.stream, headers) if has_body else b""
+        has_left = partial(self._has_left, time.monotonic())
         self.site.working.add(self)
         try:
-            status, kind, pieces = self.site.respond(path, query, headers, body)
+            status, kind, pieces = self.site.respond(path, query, headers, body, has_left)
             self._send(status, kind, pieces, {})
         finally:
             self.site.working.discard(self)
         return not handler.close_connection
+
+    def _has_left(self, arrived: float) -> bool:
+        """Whether the client has hung up while its request waited. A prompt request always goes
+        ahead, as some clients close their sending side and then wait for the reply."""
+        import socket
+
+        if time.monotonic() - arrived < SLOW_SECONDS:
+            return False
+        self.socket.settimeout(0)
+        try:
+            return not self.socket.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, ConnectionError)
 
     def _send(self, status: int, kind: str, pieces: Iterator[bytes], extra: Headers) -> None:
         """Send a response, with `extra` headers."""
@@ -12091,7 +12596,9 @@ class Flag(NamedTuple):
 
 STORE_FLAGS = {
     "root": Flag("DIR", f"the notes folder; default {DEFAULT_ROOT}"),
-    "project": Flag("VALUE", "auto, a folder or a name: see and save that project's notes"),
+    "project": Flag(
+        "VALUE", "auto, a folder or a name: keep to that project; a command's default is auto"
+    ),
     "repo-notes": Flag("DIR", "also read this folder of the repository, or auto; repeatable", ","),
     "read-only": Flag("", "offer no tool that writes, and change nothing on disk"),
     "only": Flag("PATH", "see and change just this topic or note; repeatable", ","),
@@ -12115,7 +12622,7 @@ HTTP_FLAGS = {
     "token-file": Flag("FILE", "require the bearer token in this file, or set POSTIT_TOKEN"),
     "allow-host": Flag("NAME", "accept this Host header too; repeatable", ","),
     "allow-origin": Flag("URL", "accept this Origin header too; repeatable", ","),
-    "allow-open-lan": Flag("", "listen beyond loopback with no token"),
+    "allow-open-lan": Flag("", "admit anyone who can connect, with no token"),
 }
 FLAGS = {**STORE_FLAGS, **HTTP_FLAGS}
 SHORT_FLAGS = {"-h": "--help", "-y": "--yes", "-V": "--version"}
@@ -12906,6 +13413,16 @@ def config_folders() -> dict[str, Path]:
     }
 
 
+def users_folder(kind: Literal["cache", "state"]) -> Path:
+    """postit's own folder for this user: for what may be lost, or for what should stay."""
+    usual = {
+        "win32": "AppData/Local",
+        "darwin": "Library/Caches" if kind == "cache" else "Library/Application Support",
+    }.get(sys.platform, ".cache" if kind == "cache" else ".local/state")
+    chosen = os.environ.get("LOCALAPPDATA" if WINDOWS else f"XDG_{kind.upper()}_HOME", "")
+    return (Path(chosen) if os.path.isabs(chosen) else Path.home() / usual) / "postit"
+
+
 def config_paths(template: str, folder: str = ".") -> list[Path]:
     """The paths that a template stands for: one, or where a folder's name ends in `*`, one for each
     such folder."""
@@ -13076,9 +13593,11 @@ class ConfigEdit(NamedTuple):
         make_path(folder)
         backup = None
         if self.old is not None:
-            names = (f"{self.file.name}.postit-{number}.bak" for number in itertools.count(1))
-            backup = next(folder / name for name in names if not look_at(folder / name))
-            write_file(backup, [self.old], folder, like=info)
+            # Not beside the config, which may lie in a repository and hold tokens.
+            backups = users_folder("state") / "backups"
+            make_path(backups, 0o700)
+            backup = backups / f"{self.file.name.lstrip('.')}-{version_of(self.old)}.bak"
+            write_file(backup, [self.old], backups)
         write_file(self.file, [self.new], folder, like=info)
         return str(backup) if backup else None
 
@@ -13099,11 +13618,6 @@ DOLLAR = "${POSTIT_DOLLAR:-$}"  # a plain `$`, for a client that would expand wh
 POSIX_ENDING = " || exit 1"  # in place of the status for a missing program
 POWERSHELL_ENDING = "; exit 0"
 PATCH_VERSION = r"(?<![\d.])3\.\d+\.\d+"
-
-
-def own_script() -> str:
-    """The path of this file."""
-    return os.path.abspath(__file__)
 
 
 def stable_python() -> str:
@@ -13991,15 +14505,6 @@ LEDGER_PROMPTS = 30  # after which a client may have compacted without a word
 LEDGER_SECONDS = SECONDS_IN["week"]
 
 
-def ledger_folder() -> Path:
-    """postit's folder in the user's cache."""
-    home = Path.home()
-    usual = {"win32": home / "AppData/Local", "darwin": home / "Library/Caches"}
-    chosen = os.environ.get("LOCALAPPDATA" if WINDOWS else "XDG_CACHE_HOME", "")
-    base = Path(chosen) if os.path.isabs(chosen) else usual.get(sys.platform, home / ".cache")
-    return base / "postit"
-
-
 class Ledger:
     """What hooks have told one session or subagent, kept from one run of a hook to the next.
 
@@ -14029,23 +14534,14 @@ class Ledger:
         self.rule_reminders = int(stored["rule_reminders"])
         self.unsaved = list(map(float, stored["unsaved"]))
 
-    @staticmethod
-    def key(*parts: str) -> str:
-        """A short hash of some texts. It is two checksums, as loading `hashlib` would take longer
-        than all else here."""
-        from binascii import crc32
-
-        data = "\0".join(parts).encode(errors="replace")
-        return f"{crc32(data):08x}{crc32(data[::-1]):08x}"
-
     def has(self, *parts: str) -> bool:
         """Whether this has been said."""
-        return bool(self.said) and self.key(*parts) in self.said
+        return bool(self.said) and checksum(*parts) in self.said
 
     def add(self, *parts: str) -> None:
         """Note that this has been said."""
         if self.file:
-            self.said.setdefault(self.key(*parts), self.prompts)
+            self.said.setdefault(checksum(*parts), self.prompts)
 
     def count_prompt(self) -> None:
         """Count a prompt, and forget what was said too many prompts ago."""
@@ -14143,7 +14639,7 @@ class Conversation:
 
     def _enter_pages(self, pages: list[Note]) -> None:
         if self.ledger.file:
-            self.ledger.pages = {Ledger.key(page.file): Ledger.key(page.text) for page in pages}
+            self.ledger.pages = {checksum(page.file): checksum(page.text) for page in pages}
 
     @staticmethod
     def _news(pages: list[Note]) -> str:
@@ -14160,7 +14656,7 @@ class Conversation:
         given = self.ledger.pages or {}
         pages = pages_in_view(self.session.namer)
         self._enter_pages(pages)
-        changed = [one for one in pages if given.get(Ledger.key(one.file)) != Ledger.key(one.text)]
+        changed = [one for one in pages if given.get(checksum(one.file)) != checksum(one.text)]
         if given.keys() - (self.ledger.pages or {}).keys():
             return self.start("It replaces the earlier one, and its rules.")
         if not changed:
@@ -14444,7 +14940,9 @@ class Hook:
         session_id = self.event.text("session_id")
         if not session_id or store.read_only:
             return None
-        return ledger_folder() / f"{Ledger.key(store.prefix, session_id, self.event.agent)}.json"
+        return (
+            users_folder("cache") / f"{checksum(store.prefix, session_id, self.event.agent)}.json"
+        )
 
     def reply(self) -> Json | None:
         """The JSON to print for this event, or None. Add no other key: Codex would drop the
@@ -14564,7 +15062,9 @@ class Postit:
         store = Store(absolute(root), Suffixes(comma_list(suffixes)), selection, read_only)
         catalogue = Catalogue(store)
         chosen = choose_tools(comma_list(tools), read_only, can_attach=bool(sources))
-        menu = Menu(chosen, dotted_names, max_chars)
+        flags = [] if store.root == absolute(DEFAULT_ROOT) else [f"--root={store.root}"]
+        program = [sys.executable, own_script()]
+        menu = Menu(chosen, dotted_names, max_chars, program=program, flags=flags)
         session = Session(store, catalogue, Namer(catalogue, None), menu, sources)
         self._session = at_work(session, project, list(map(os.fspath, as_list(repo_notes))))
         self._protocol = Protocol(self._session)
@@ -14679,12 +15179,10 @@ class Invocation(Arguments):
         """The `--repo-notes` folders. An empty value is none."""
         return list(filter(str.strip, self.values("repo-notes")))
 
-    def session(self, tools: str = "notes", dotted: bool = False, folder: str = "") -> Session:
-        """Open the notes as the flags say. `tools` and `dotted` are defaults, and a hook gives its
-        `folder`."""
-        project = self.value("project") if self.values("project") else None
+    def session(self, tools: str = "notes", dotted: bool = False) -> Session:
+        """Open the notes as the flags say, in no project yet. `tools` and `dotted` are defaults."""
         with as_usage_error():
-            memory = Postit(
+            return Postit(
                 self.value("root", DEFAULT_ROOT),
                 read_only=self.switch("read-only"),
                 only=self.values("only") or None,
@@ -14693,19 +15191,36 @@ class Invocation(Arguments):
                 attach_from=self.values("attach-from"),
                 dotted_names=self.switch("dotted-names", dotted),
                 max_chars=self.number("max-chars", READ_CHARS, MIN_CHARS),
-            )
-            return at_work(memory._session, project, self.repo_notes(), folder)
+            )._session
 
-    def shell_session(self) -> Session:
-        """A session for a person's command."""
+    def in_project(self, session: Session, folder: str = "") -> Session:
+        """A session in the project that the flags name, if they do. A hook gives its `folder`."""
+        project = self.value("project") if self.values("project") else None
+        with as_usage_error():
+            return at_work(session, project, self.repo_notes(), folder)
+
+    def shell_session(self, is_for_all: bool = False) -> Session:
+        """A session for a person's command. Unless that `is_for_all` projects, it takes the working
+        folder's, where there plainly is one."""
         session = self.session(tools="notes,kv")
-        return session._replace(menu=session.menu._replace(in_shell=True), by="terminal")
+        flags = flag_words({name: self.flags[name] for name in STORE_FLAGS if name in self.flags})
+        flags += ["--no-project"] if self.flags.get("project") == [] else []
+        is_a_script = Path(sys.argv[0]).name == Path(__file__).name
+        program = [Path(sys.executable).name, sys.argv[0]] if is_a_script else ["postit"]
+        menu = session.menu._replace(in_shell=True, program=program, flags=flags)
+        session = session._replace(menu=menu, by="terminal")
+        if is_for_all or "project" in self.settings or self.repo_notes():
+            return self.in_project(session)
+        workplace = Workplace(".", session.store.root)
+        return (
+            session.in_project(workplace.project()) if workplace.is_plainly_a_project else session
+        )
 
-    def unconfined_session(self) -> Session:
+    def unconfined_session(self, is_for_all: bool = False) -> Session:
         """As `shell_session`, for a command that cannot keep to `--only`."""
         if self.values("only"):
             raise UsageError(f"{self.command} works on the whole root. Leave out --only.")
-        return self.shell_session()
+        return self.shell_session(is_for_all)
 
     def show(self, value: Any, text: str, is_diff: bool = False) -> None:
         """Print a command's result: its text, or with `--json`, its value."""
@@ -14714,15 +15229,15 @@ class Invocation(Arguments):
         else:
             output(text, coloured=is_diff and not os.environ.get("NO_COLOR"))
 
-    def would_ask(self) -> bool:
-        """Only where there is someone to answer. Scripts rely on going ahead without --yes."""
-        return not self.switch("yes") and is_terminal(0)
-
-    def confirm(self, question: str) -> None:
-        if self.would_ask():
-            os.write(2, f"{printable(question)} [y/N] ".encode(errors="replace"))
-            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise PostitError("no_op", "Nothing was changed.")
+    def confirm(self, question: str, is_needed: bool = True) -> None:
+        """Go on only with the user's yes. With no terminal that takes --yes, if it `is_needed`."""
+        if self.switch("yes") or not (is_needed or is_terminal(0)):
+            return
+        if not is_terminal(0):
+            raise UsageError(f"{question}\nWith no terminal to ask on, give --yes, or --dry-run.")
+        os.write(2, f"{printable(question)}\nGo on? [y/N] ".encode(errors="replace"))
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise PostitError("no_op", "Nothing was changed.")
 
 
 @contextmanager
@@ -14819,15 +15334,16 @@ def read_gate(line: Invocation) -> Gate:
     bound_to = line.value("host", "127.0.0.1").strip("[] ").lower()
     if not bound_to:
         raise UsageError("--host is empty.")
-    gate = Gate(bound_to, names, origins, read_token(line))
-    if not gate.is_local and not gate.token:
-        risk = f"anyone who can reach {bound_to} can read and change the notes"
-        if not line.switch("allow-open-lan"):
-            raise UsageError(
-                f"With no token, {risk}. Set POSTIT_TOKEN or --token-file, "
-                "use --host 127.0.0.1, or give --allow-open-lan."
-            )
-        tell(f"postit: warning: there is no token, so {risk}.")
+    gate = Gate(bound_to, names, origins, read_token(line), line.switch("allow-open-lan"))
+    knows_users = sys.platform == "linux" and os.path.exists(f"{SOCKET_LISTS}/tcp")
+    if gate.token or (gate.is_local and knows_users and not gate.admits_anyone):
+        return gate
+    risk = f"anyone who can reach {bound_to} can read and change the notes"
+    if not gate.admits_anyone:
+        local = ", use --host 127.0.0.1" if knows_users else ""
+        fix = f"Set POSTIT_TOKEN or --token-file{local}, or give --allow-open-lan."
+        raise UsageError(f"With no token, {risk}. {fix}")
+    tell(f"postit: warning: there is no token, so {risk}.")
     return gate
 
 
@@ -14847,7 +15363,7 @@ def serve(line: Invocation, as_agent_postit: bool) -> int:
     if over_http and line.repo_notes():
         raise UsageError("--repo-notes is for stdio: a server on HTTP has no one checkout.")
     name = "agent-postit" if as_agent_postit else "postit"
-    session = line.session(dotted=as_agent_postit)._replace(server_name=name)
+    session = line.in_project(line.session(dotted=as_agent_postit))._replace(server_name=name)
     store = session.store
     target = line.value("log", "-")
     log = None if target.lower() == "off" else CallLog(target)
@@ -14997,12 +15513,9 @@ def apply_edits(line: Invocation, configs: ConfigPlan, remarks: list[str]) -> tu
     elif line.switch("dry-run"):
         lines = [f"{configs.additions()}Would {deeds}."]
     else:
-        if line.would_ask():
-            intent = f"{configs.additions()}This will {deeds}."
-            line.confirm("\n".join([intent, *remarks, "Go on?"]))
+        if not line.switch("yes"):
+            line.confirm("\n".join([f"{configs.additions()}This will {deeds}.", *remarks]))
             remarks = []  # they were shown with the question
-        elif not line.switch("yes"):
-            raise UsageError(f"This would {deeds}. With no terminal, give --yes or --dry-run.")
         lines = []
         for edit in edits:
             if backup := edit.apply():
@@ -15039,9 +15552,10 @@ def install(line: Invocation) -> int:
     for name in line.flags.keys() & HTTP_FLAGS.keys():
         if line.flags[name] != ["stdio"]:
             raise UsageError(f"--{name} is for an HTTP server; install sets up one on stdio.")
-    line.session()  # a bad value should fail here, not later in the editor
+    line.in_project(line.session())  # a bad value should fail here, not later in the editor
     is_full = line.switch("full")
-    wanted = ["project"] if line.flags.get("project", is_full) else []
+    is_new = setup.auto and not (setup.entry().command or setup.hook_commands())
+    wanted = ["project"] if line.flags.get("project", is_full or is_new) else []
     wanted += [part for part in (*HOOK_KINDS, "allow") if line.switch(part, is_full)]
     installation = Installation(setup, wanted, line.flags)
     report, text = apply_edits(line, installation.plan(), installation.remarks())
@@ -15088,9 +15602,8 @@ def hook(line: Invocation) -> int:
     if not event.occasion or parse_boolean(os.environ.get("POSTIT_HOOKS", "")) is False:
         return 0
     scope = chosen_setup(line, event.installed_for).scope if event.installed_for else "user"
-    session = line.session(folder=event.folder)
-    repository = Workplace(event.folder, session.store.root).repository
-    if repository and parse_boolean(repository.setting("postit.hooks", "true") or "no") is False:
+    session = line.in_project(line.session(), event.folder)
+    if are_hooks_off(Workplace(event.folder, session.store.root).repository):
         return 0
     if not session.store.check_root() or event.is_answered_elsewhere(scope):
         return 0
@@ -15105,10 +15618,10 @@ def hook(line: Invocation) -> int:
 @command("rollback TIME [DIR]", "dry-run yes", "Undo what postit has changed since a time or age.")
 def rollback(line: Invocation) -> int:
     """TIME is an age such as 30m or 7d, or a local date such as 2026-03-01T14:30. Notes get back
-    their text, place and existence, and topics their other files and folders. It covers every
-    project, or with --project that one and what is shared. A hand edit to such a note goes too,
-    whole, if it was last saved since. It names those, and whatever it cannot know, and prints its
-    own undo.
+    their text, place and existence, and topics their other files and folders. It covers this
+    folder's project and what is shared, or with --no-project all. A hand edit to such a note goes
+    too, whole, if it was last saved since. It names those, and whatever it cannot know, and prints
+    its own undo.
     """
     session = line.shell_session()
     typed_time, *typed_dir = line.words
@@ -15124,10 +15637,12 @@ def rollback(line: Invocation) -> int:
     elif line.switch("dry-run"):
         ending = f"Would make {counted(len(plan.steps()), 'change')}."
     else:
-        line.confirm("\n".join([*rollback_lines(plan), "Go on?"]))
-        plan, commit = session.carry_out(make_plan)  # anew, as the answer may have taken long
+        line.confirm("\n".join(rollback_lines(plan)), is_needed=False)
+        plan, commit = carry_out(session, make_plan)  # anew, as the answer may have taken long
         undo = iso_time(commit.clock - RECORD_STEP)  # before its first record
-        again = shell_command("rollback", undo, *typed_dir, *scope_flags(line, session))
+        project = session.namer.project
+        scope = f"--project={project.name}" if project else "--no-project"
+        again = session.menu.command("rollback", undo, *([f"/{dir}"] if dir else []), scope)
         ending = f"Made {counted(len(plan.steps()), 'change')}. To undo: {again}"
     report = {
         "changes": plan.steps(),
@@ -15137,16 +15652,6 @@ def rollback(line: Invocation) -> int:
     }
     line.show(report, "\n".join([*rollback_lines(plan), ending]))
     return 0
-
-
-def scope_flags(line: Invocation, session: Session) -> list[str]:
-    """What a second command needs, if it is to cover the same notes."""
-    flags = []
-    for name in "root", "only":
-        flags += [f"--{name}={value}" for value in line.flags.get(name, ())]
-    if project := session.namer.project:
-        flags.append(f"--project={project.name}")
-    return flags
 
 
 def rollback_lines(plan: Rollback) -> list[str]:
@@ -15167,9 +15672,10 @@ def rollback_lines(plan: Rollback) -> list[str]:
 @command("export FILE.zip", "yes", "Save notes, history and attachments.")
 def export(line: Invocation) -> int:
     """All is as of one moment. Other files are listed as skipped. It exits 1 if it lacks any note,
-    log or attachment. It replaces an existing FILE only with --yes.
+    log or picture. It covers every project, unless --project names one. It replaces an existing
+    FILE only with --yes.
     """
-    session = line.unconfined_session()
+    session = line.unconfined_session(is_for_all=True)
     target = absolute(line.words[0])
     if look_at(target) and not line.switch("yes"):
         raise PostitError("already_exists", f"{target} exists. To replace it, give --yes.")
@@ -15194,7 +15700,7 @@ def import_(line: Invocation) -> int:
     dry_run = line.switch("dry-run")
     into = "" if is_archive(source) else session.namer.own_topic()
     if "into" in line.flags:
-        into = session.namer.topic(line.value("into")).place
+        into = session.namer.topic(line.value("into"), is_new=True).place
     importing = Import(session, into, dry_run)
     importing.take(source)
     verb = "Would add" if dry_run else "Added"
@@ -15212,58 +15718,56 @@ def import_(line: Invocation) -> int:
     for page in importing.pages():
         lines.append(f"{page} is a page of rules, which agents will follow. Read it over.")
     lines += [f"Kept {path}: it differs from the one to import." for path in importing.differing]
-    if importing.differing and importing.merged_history:
-        lines.append("Where a note was kept, `restore` may now pick the archive's text.")
     lines += listed_lines("Renamed", importing.renamed)
     lines += listed_lines("Skipped", importing.omitted.reasons)
     line.show(importing.report(), "\n".join(lines))
     return 1 if importing.omitted.failed else 0
 
 
-@command("prune", "keep older-than yes", "Erase older versions: --keep N, --older-than AGE.")
+@command("prune", "keep older-than dry-run yes", "Erase old versions: --keep N, --older-than AGE.")
 def prune(line: Invocation) -> int:
     """Given both, it erases only the versions that are both. A note's newest always stays.
-    Damaged records go too, and attachments that nothing links to any more.
+    Damaged records go too, and attachments that nothing links to any more. It covers every
+    project, unless --project names one.
     """
     if not line.flags.keys() & {"keep", "older-than"}:
         raise UsageError("Say which versions stay, as in --keep 20 or --older-than 90d.")
-    session = line.unconfined_session()
-    keep = 0
+    session = line.unconfined_session(is_for_all=True)
+    keep = line.number("keep", default=1, low=1) if "keep" in line.flags else 0
     older_than = math.inf
-    doomed = "the versions of each note"
-    if "keep" in line.flags:
-        keep = line.number("keep", default=1, low=1)
-        doomed = f"all but the newest {counted(keep, 'version')} of each note"
     if "older-than" in line.flags:
-        if re.fullmatch(r"\s*[0-9.]+ ?M( ago)?\s*", line.value("older-than")):
-            raise UsageError("M may mean minutes or months. Write it out, as in 6months.")
         with as_usage_error():
-            older_than = parse_time(line.value("older-than"), "--older-than")
-        doomed += f" that are older than {line.value('older-than')}"
+            older_than = parse_time(line.value("older-than"), "--older-than", takes_minutes=False)
     require_root(session.store)
-    line.confirm(f"Erase for good {doomed}?")
-    report = prune_history(session, keep, older_than)
-    line.show(report, f"Erased {erased_text(report)}.")
+    return erase(line, partial(prune_history, session, keep, older_than))
+
+
+def erase(line: Invocation, work: Callable[[bool], Json], warning: str = "") -> int:
+    """Say what some work would erase, ask, and do it. `work` is told whether it is a dry run."""
+
+    def described(report: Json) -> str:
+        parts = [report["path"]] if "path" in report else []
+        parts.append(counted(report["versions"], "version"))
+        parts += [counted(report["damaged"], "damaged line")] if report["damaged"] else []
+        return f"{', '.join(parts)} and {counted(len(report['attachments']), 'attachment')}"
+
+    is_dry = line.switch("dry-run")
+    if not (is_dry or line.switch("yes")):
+        line.confirm(f"This erases for good {described(work(True))}.")
+    report = work(is_dry)
+    verb = "Would erase" if is_dry else "Erased"
+    line.show({**report, "dry_run": is_dry}, sentences(f"{verb} {described(report)}.", warning))
     return 0
 
 
-def erased_text(report: Json) -> str:
-    """How many versions and attachments a report counts."""
-    files = counted(len(report["attachments"]), "attachment")
-    return f"{counted(report['versions'], 'version')} and {files}"
-
-
-@command("purge NAME", "dir yes", "Erase a note and all its history.")
+@command("purge NAME", "dir dry-run yes", "Erase a note and all its history.")
 def purge(line: Invocation) -> int:
-    """Attachments that only it uses go too. Backups, git and other machines keep their copies, and
-    a note that was renamed by hand has history under its old name too.
+    """Attachments that only it uses go too. A note that was renamed by hand has history under its
+    old name too.
     """
     session = line.unconfined_session()
-    line.confirm(f"Erase {line.words[0]} and all its history for good?")
-    report = purge_note(session, line.words[0], line.value("dir"))
-    done = f"Erased {report['path']}, {erased_text(report)}."
-    line.show(report, f"{done} Backups, git and other machines keep their own copies.")
-    return 0
+    work = partial(purge_note, session, line.words[0], line.value("dir"))
+    return erase(line, work, "Backups, git and other machines keep their own copies.")
 
 
 @command("convert [PATH]", "from dry-run", "Rewrite notes that are in an old encoding as UTF-8.")
@@ -15273,12 +15777,12 @@ def convert(line: Invocation) -> int:
     """
     if "from" not in line.flags:
         raise UsageError("Name the notes' encoding, as in --from cp1252.")
-    session = line.shell_session()
+    session = line.shell_session(is_for_all=not line.words)
     plan = partial(conversions, session, "".join(line.words), line.value("from"))
     is_dry = line.switch("dry-run")
     samples = {}
-    for change in plan() if is_dry else session.commit(plan).changes:
-        texts = split_lines(decode(change.data or b""))
+    for change in plan() if is_dry else commit_guarded(session, plan).changes:
+        texts = split_lines(change.text)
         sample = next(itertools.filterfalse(str.isascii, texts), "")
         samples[session.store.path(change.file)] = clip(sample, 60)
     lines = listed_lines("Would convert" if is_dry else "Converted", samples)
@@ -15288,7 +15792,7 @@ def convert(line: Invocation) -> int:
 
 @command("stats", "", "Show counts and sizes.")
 def stats(line: Invocation) -> int:
-    report, figures = statistics(line.shell_session())
+    report, figures = statistics(line.shell_session(is_for_all=True))
     line.show(report, "\n".join(f"{label:<16} {text}" for label, text in figures.items()))
     return 0
 
@@ -15299,7 +15803,7 @@ def doctor(line: Invocation) -> int:
     broken links, credentials, conflicts, clashing names, each client's wiring, and this folder's
     project. It runs nothing from a project's config.
     """
-    session = line.unconfined_session()
+    session = line.unconfined_session(is_for_all=True).in_project(None)
     findings = unique([*Doctor(session).findings(), *slow_start()])
     clients = list(check_wiring())
     is_sound = not any(finding.kind in FAULTS for finding in findings)
@@ -15337,9 +15841,15 @@ def project_report(session: Session) -> tuple[Json | None, list[str]]:
     lines = [f"This folder's project is {own_topic}: {project.reason}."]
     if also := [*(join(PROJECTS, name) for name in project.kin), *folders]:
         lines.append(sentences(f"  Also in view: {', '.join(also)}.", skipped))
+    if project.claim and project.claim.name not in (
+        project.name,
+        *project_topics(session.store.root),
+    ):
+        move = session.menu.command("topic-move", own_topic, join(PROJECTS, project.claim.name))
+        lines.append(f"  Another clone would be {project.claim.name}. To share with it: {move}")
     for topic in alike:
-        move = shell_command("topic-move", topic, own_topic)
-        keep = shell_command("config", "postit.project", base_of(topic), program="git")
+        move = session.menu.command("topic-move", topic, own_topic)
+        keep = shell_line("git", "config", "postit.project", base_of(topic))
         lines.append(f"  {topic} may be this project's too. If it is, move it here: {move}")
         lines.append(f"    Or, in a repository, go on using it where it is: {keep}")
     report = {"name": project.name, "why": project.reason, "kin": project.kin}
