@@ -30,6 +30,7 @@ Each section has one job and uses only the sections above it:
     Recall          the notes that best match some words
     Projects        which project a folder is, and what a name means there
     Sessions        how a tool is declared, called and answered
+    Rules           the pages in view, as a session is given them
     Brief           rules, messages and the index, within a budget
     Reading tools   search, read, history
     Guards          what a caller may not change
@@ -150,6 +151,7 @@ MAX_PICTURE_BYTES = 3 * MIB
 MAX_CACHED = 64 * MIB  # of note text
 MAX_REPOSITORY_FILES = 5_000  # in one of its folders of notes
 MAX_CONNECTIONS = 128
+MAX_CONFIG = 256 * MIB  # of a client; Claude Code keeps its state there too
 
 READ_CHARS = 20_000
 LIST_CHARS = 8_000
@@ -163,6 +165,7 @@ REGEX_SECONDS = 2.0
 REGEX_BYTES_PER_SECOND = 10_000_000
 IDLE_SECONDS = 120.0
 REQUEST_SECONDS = 30.0
+HOOK_SECONDS = 5.0
 
 DEFAULT_ROOT = "~/.agent-postit"
 WINDOWS = sys.platform == "win32"
@@ -847,9 +850,9 @@ class Blocks:
             self.headings.append(Heading(level, title, line_no, start, end))
 
     def visible(self) -> Iterator[tuple[int, str]]:
-        """Each run of prose with where it starts, `masked`."""
+        """Each run of prose with where it starts, `blanked`."""
         for start, end in self.prose:
-            yield start, masked(self.text[start:end])
+            yield start, blanked(self.text[start:end])
 
     def matching(self, typed: str, level: int | None) -> list[Heading]:
         """The headings that a typed title means. Without a level, typed hashes give one; failing
@@ -901,7 +904,7 @@ class Blocks:
         return [len(self.text) - start for start in starts if start >= at]
 
 
-def masked(prose: str) -> str:
+def blanked(prose: str) -> str:
     """Prose of the same length, with NUL for its inline code, HTML tags and comments.
 
     Where each closer stands is worked out first, as looking for one from every opener
@@ -1515,6 +1518,11 @@ ALWAYS_IGNORED = ("node_modules/", "logseq/bak/", "logseq/version-files/")
 LEADS_OUT = r"^[/\\]|(^|[/\\])\.\.([/\\]|$)"  # on some system
 HASHED_NAME = r"[0-9a-f]{32}\.[a-z0-9]{3,4}"
 ATTACHMENT = f"(?i:attachments)/({HASHED_NAME})"
+CONFLICT_COPY = (  # Dropbox, Nextcloud, Syncthing
+    r"(?i)conflicted copy|[(\[ _-]conflict(ed)?[)\] _-]*\d{4}|\(conflict|\.sync-conflict"
+)
+# iCloud, Google Drive, OneDrive. People give such names too, so the original must be there.
+COPY_MARK = r"(?: [2-9]| ?\([1-9][0-9]?\)|-[A-Z][A-Z0-9]{2,}(?:-[A-Z0-9]+)*)$"
 WINDOWS_FORBIDS = r'(?i)[<>:"\\|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|$)'
 
 
@@ -4214,56 +4222,98 @@ def with_date_words(dated_line: bytes, data: bytes) -> bytes:
 # Secrets: finding credentials in text
 #
 # One detector serves every part that refuses, hides or reports a credential. To know another
-# vendor's keys, add their shape to CREDENTIALS.
+# vendor's keys, add their shape to CREDENTIALS. Each pattern's group, if it has one, is the value,
+# and each takes time in proportion to its text.
 # ======================================================================================
 
-CREDENTIALS = {  # known shapes only, as a warning that is often wrong gets ignored
-    "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?s:.*?)(?:-----END [A-Z -]*|\Z)",
-    "an AWS key": r"A[KS]IA[0-9A-Z]{16}\b",
-    "a GitHub token": r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}",
-    "a GitLab token": r"glpat-[\w-]{20,}",
-    "a Slack token": r"xox[abeprs]-[0-9][\w-]{10,}|hooks\.slack\.com/services/T\w+/B\w+/\w+",
-    "a Google key": r"AIza[\w-]{35}",
-    "a Stripe key": r"[sr]k_live_[A-Za-z0-9]{16,}",
-    "an API key": r"sk-(?<![\w-]sk-)(?=[\w-]{0,99}[0-9A-Z])[\w-]{32,}",
-    "a registry token": r"(?:npm|hf)_[A-Za-z0-9]{34,}|pypi-AgE[\w-]{40,}",
-    "a web token": r"eyJ(?<![\w-]eyJ)[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}",
-    "a password in a URL": r"://[^\s/:@]{1,99}:(?![$<{*]|(?i:pass|password|pw)@)[^\s/@]{6,99}@",
-    "a secret after its name": (  # long, and with both cases and a digit, as no phrase is
-        r"(?i:secret|token|password|api.?key)\w{0,20}[\"']? ?[:=] ?[\"']?"
-        r"(?=[\w/+]{0,40}\d)(?=[\w/+]{0,40}[a-z])(?=[\w/+]{0,40}[A-Z])[A-Za-z0-9/+]{24,}"
+MASK = "[secret]"
+BASE64 = "[A-Za-z0-9+/=]"
+LINE_GAP = r"(?:\s|>|\\n){1,40}"  # between a key's lines: in a quote, or in JSON
+CREDENTIALS = {  # known shapes, each after the signs without which it is not looked for
+    "a private key": (
+        "private key",
+        rf"-----BEGIN [A-Z ]{{0,30}}PRIVATE KEY[A-Z ]{{0,9}}-----(?:\s+[\w-]+: .*){{0,3}}"
+        rf"(?:{LINE_GAP})?({BASE64}{{16,}}(?:{LINE_GAP}{BASE64}{{16,}})*"
+        rf"(?:(?:{LINE_GAP}{BASE64}{{1,15}}){{1,2}}(?={LINE_GAP}-----END))?)",
+    ),
+    "an AWS key": ("akia|asia", r"A[KS]IA[0-9A-Z]{16}\b"),
+    "a GitHub token": ("ghp_|gho_|ghu_|ghs_|ghr_", r"gh[pousr]_[A-Za-z0-9]{30,}"),
+    "a GitHub access token": ("github_pat_", r"github_pat_\w{30,}"),
+    "a GitLab token": ("glpat-", r"glpat-[\w-]{20,}"),
+    "a Slack token": ("xox", r"xox[abeprs]-[0-9][\w-]{10,}"),
+    "a Slack webhook": ("hooks.slack", r"hooks\.slack\.com/services/(T\w+/B\w+/\w+)"),
+    "a Google key": ("aiza", r"AIza[\w-]{35}"),
+    "a Stripe key": ("k_live_", r"[sr]k_live_[A-Za-z0-9]{16,}"),
+    "an API key": ("sk-", r"sk-(?<![\w-]sk-)(?=[\w-]{0,99}[0-9A-Z])[\w-]{32,}"),
+    "a registry token": ("npm_|hf_|pypi-", r"(?:npm|hf)_[A-Za-z0-9]{34,}|pypi-AgE[\w-]{40,}"),
+    "a web token": ("eyj", r"eyJ(?<![\w-]eyJ)[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}"),
+}
+# What joins a name to its value: the rest of the name, perhaps whose it is, and `:`, `=`, `|` or
+# "is".
+JOINER = (
+    r"""s?(?:[_-][a-z]{2,9})?[*_`"']{0,3}"""
+    r"(?: \([^()\n]{1,30}\)| (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?"
+    r"""(?:[*_ \t]{0,20}[:=|]>?[\s*`"']{0,20}| (?:is|was)(?: now)?:? [*`"']{0,3}| [*`"']{1,3})"""
+)
+NAMED_CREDENTIALS = {  # any value in these places that `looks_made_up`
+    "a password in a URL": ("://", r"://[^\s/:@]{0,99}:([^\s/@]{6,200})@"),
+    "a password": (
+        "pass|pwd",
+        rf"(?i)(?:(?:passw(?:or)?d|passphrase|pwd|_pass){JOINER}|-password +)"
+        r"""([^\s`"'|]{7,200}[^\s`"'|*.,;:)])""",
+    ),
+    "a token": (
+        "token|secret|key|bearer|credential|authorization",
+        rf"(?i)(?:token|secret|key|bearer|credential|authorization: basic)(?:{JOINER}| +)"
+        r"([\w+/~-][\w+/=.~-]{18,}[\w+/=-])",
     ),
 }
-
-CREDENTIAL_SIGNS = """-----begin akia asia ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xox
-    hooks.slack aiza k_live_ sk- npm_ hf_ pypi- eyj :// secret token password key"""
-
-
-def may_hold_a_credential(text: str) -> bool:
-    """Each shape has one of the signs, and looking for those is ten times as quick."""
-    return any(map(caseless(text).__contains__, CREDENTIAL_SIGNS.split()))
+NOT_A_SECRET = (  # a variable or a path; a placeholder; the name of an algorithm
+    r"^[$<{%*~.]|^/\w+/|://|\w\(|\w\[|^[A-Z0-9]+(?:_[A-Z0-9]+)+$|\.[a-z]{2,5}$"
+    r"|(?i:example|placeholder|changeme|your[_-]|xxxx|\.\.\.)"
+    r"|(?i:^(?:sha|base|utf|argon|pbkdf|aes|rsa|oauth|ed|es|hs|rs)-?[0-9]{1,5}(?:id)?(?:-\w+)?$)"
+)
 
 
-def credential_in(text: str) -> str | None:
-    """What kind of credential a text seems to hold."""
-    for kind, shape in CREDENTIALS.items():
-        if re.search(shape, text):
-            return kind
-    return None
+JUMBLE = r"[A-Za-z][0-9]|[0-9][a-z]|[b-df-hj-np-tv-xz]{3}(?<!ght)(?<!str)"  # rare in words
 
 
-def without_credentials(text: str) -> str:
-    """Each line that holds a credential, or a part of one, is left empty."""
+def looks_made_up(value: str, is_password: bool) -> bool:
+    """Whether a value is letters and digits, and no path, variable or placeholder. Only a password
+    may be mostly words, as in `plum-Otter-4471`."""
+    sample = value[:200]
+    if not (re.search("[0-9]", sample) and re.search("[A-Za-z]", sample)):
+        return False
+    in_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{3,}|[-_./]", sample)))
+    is_jumbled = len(re.findall(JUMBLE, sample)) > 2 or in_words < 0.6 * len(sample)
+    return (is_password or is_jumbled) and not re.search(NOT_A_SECRET, sample)
 
-    def mark_lines(credential: re.Match[str]) -> str:
-        return "\0" + "\n\0" * credential[0].count("\n")
 
-    if not may_hold_a_credential(text):
-        return text
-    for shape in CREDENTIALS.values():
-        text = re.sub(shape, mark_lines, text)
-    lines = ["" if "\0" in line else line for line in text.split("\n")]
-    return "\n".join(lines)
+def credentials_in(text: str) -> Iterator[tuple[str, int, int]]:
+    """The kind, start and end of each credential in a text, the known shapes first."""
+    lower = text.lower()
+    for kind, (signs, shape) in (CREDENTIALS | NAMED_CREDENTIALS).items():
+        if any(map(lower.__contains__, signs.split("|"))):  # far quicker, and compiles nothing
+            for match in re.finditer(shape, text):
+                value = match.lastindex or 0
+                if kind in CREDENTIALS or looks_made_up(match[value], "password" in kind):
+                    yield kind, match.start(value), match.end(value)
+
+
+def credential_in(text: str) -> str:
+    """The kind of the first credential in a text; "" if it has none."""
+    return next((kind for kind, _, _ in credentials_in(text)), "")
+
+
+def masked(text: str) -> str:
+    """A text with MASK for each credential. It keeps its lines, and all else in them."""
+    pieces = []
+    done = 0
+    for start, end in sorted((start, end) for _, start, end in credentials_in(text)):
+        if start >= done:
+            pieces += [text[done:start], MASK, f"\n{MASK}" * text.count("\n", start, end)]
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
 
 
 # ======================================================================================
@@ -6740,27 +6790,6 @@ def history_damaged(path: str) -> PostitError:
     return PostitError("unreadable", f"{cause} Notes are not affected; run `postit doctor`.")
 
 
-def pages_in_view(namer: Namer) -> list[Note]:
-    """The user's rules for a caller: the front page, then its kin's, then its project's."""
-    project = namer.project
-    focus = namer.catalogue.focus("", project)
-    pages = []
-    kin = [join(PROJECTS, name) for name in project.kin] if project else []
-    for dir in unique(["", *kin, namer.own_topic()]):
-        with suppress(PostitError):  # it is out of reach, or cannot be read
-            file, exists = namer.store.locate("TOPIC", dir)
-            if exists and not focus.ignores(file) and (page := namer.store.read(file)):
-                pages.append(page)
-    return [page for page in pages if page.text.strip()]
-
-
-def pages_with(namer: Namer, page: str) -> list[Note]:
-    """The pages that a session gets together with this one."""
-    if project_of(page) and not namer.is_own(page):
-        namer = Namer(namer.catalogue, Project(base_of(dir_of(page))))
-    return pages_in_view(namer)
-
-
 # ======================================================================================
 # Sessions: how a tool is declared, called and answered
 #
@@ -7118,20 +7147,6 @@ class Menu(NamedTuple):
         return min(START_BYTES, self.max_chars)
 
 
-SHORTER_PAGES = "Merge or drop rules, and move facts into notes."
-
-
-def pages_excess(pages: Iterable[Note], menu: Menu) -> str:
-    """What to say of pages that are too long together; "" if they are not."""
-    size = sum(byte_size(page.text.strip()) for page in pages)
-    share = menu.start_room * 5 // 6
-    if size <= share:
-        return ""
-    return (
-        f"The pages of rules take {size:,} bytes; past {share:,}, a session may not get them all."
-    )
-
-
 class Seen:
     """The lines of each note that a model has been shown, or has written itself.
 
@@ -7151,6 +7166,13 @@ class Seen:
     def has(self, file: str) -> bool:
         """Whether anything of a note has been seen."""
         return file in self._lines
+
+    def was_warned_of(self, text: str) -> bool:
+        """Whether this is asked of a text for the second time, as when a refused call is
+        repeated."""
+        is_new = self.unseen("", text.split("\n"))
+        self._enter("", text)
+        return not is_new
 
     def unseen(self, file: str, lines: Iterable[str]) -> list[str]:
         """Those of a note's lines that have not been seen. Blank ones do not count."""
@@ -7210,12 +7232,13 @@ class Session(NamedTuple):
     namer: Namer
     menu: Menu
     attach_from: Sequence[Path]
+    locks_rules: bool = False
     server_name: str = "postit"
     by: str | None = None  # the caller, for history
     seen: Seen | None = None  # only in a model's call
     arguments: Mapping[str, Any] = {}  # of the call at hand
     is_abandoned: Callable[[], bool] = bool  # whether the caller has given that call up
-    censor: Callable[[str], str] = str  # gives a text as it may be shown; see without_credentials
+    is_exact: bool = False  # whether a program is to get the reply, and so no credential is masked
 
     def in_project(self, project: Project | None, workplace: Workplace | None = None) -> Session:
         """The same session, for a caller in this project."""
@@ -7232,6 +7255,10 @@ class Session(NamedTuple):
     def typed_path(self, file: str) -> str:
         """A file's path as a reply shows it, so that typing it leads back there."""
         return self.namer.as_typed(self.store.path(file))
+
+    def censor(self, text: str) -> str:
+        """A note's text as this caller may be shown it unasked."""
+        return text if self.is_exact else masked(text)
 
     def shows(self, note: Note | Card, text: str) -> None:
         """Note that a model is being shown these lines of a note."""
@@ -7277,7 +7304,7 @@ class Session(NamedTuple):
                 if self.seen:
                     refuse_swallowed_arguments(values)
                 advice = tool.advice
-                session = self._replace(arguments=values)
+                session = self._replace(arguments=values, is_exact=not as_text)
                 reply = tool.action(session, **values)
                 warnings = [] if tool.only_reads else self._warnings(values)
                 if remarks or warnings:
@@ -7460,6 +7487,207 @@ def at_work(
 
 
 # ======================================================================================
+# Rules: the pages in view, as a session is given them
+#
+# Agents obey these lines, so none may vanish without a word. `rule_lines` says which lines of a
+# page are rules, and `Rules` fits them to their room. Whatever keeps a rule from a session is one
+# of its `problems`, which the model and the user are both told: add a new cause there.
+# ======================================================================================
+
+RULES_TITLE = "The user's standing rules. Follow them, unless the user now says otherwise."
+RULES_LEFT_OUT = "Rules left out for length"
+SHORTER_PAGES = "Merge or drop rules, and move facts into notes."
+COMMENT = (  # one that starts a line may go on past it; one that is never closed is text
+    r"(?ms:^ *<!--(?:(?!<!--).)*?-->|^ *%%.*?%%)|<!--(?:(?!<!--).)*?-->|%%.*?%%"
+)
+BULLET = r"\s*(?:[-*+]|[0-9]+[.)])(?: +|$)"
+RULE_WORDS = "always never don dont avoid prefer"  # which say how a rule holds, and not of what
+
+
+def rule_key(line: str) -> str:
+    """The form in which two rules are compared; "" for a line that may well stand twice, such as
+    a heading or an indented one."""
+    if not re.match(r"[^\s#`~|].*\w|\w", line):
+        return ""
+    return fold(one_line(re.sub(f"^{BULLET}", "", line))).rstrip(".")
+
+
+def rule_lines(page: str, keep_repeats: bool = False) -> list[str]:
+    """The lines of a page that a session is given: no front matter or comment, and no rule
+    twice."""
+    body = page[front_matter_end(page) :]
+    if "<!--" in body or "%%" in body:
+        body = re.sub(f"({CODE})|{COMMENT}", r"\1", body)
+    lines = []
+    keys: set[str] = set()
+    is_code = False
+    for line in filter(None, map(str.rstrip, split_lines(body))):
+        is_code ^= line.startswith(("```", "~~~"))
+        key = "" if is_code or keep_repeats else rule_key(line)
+        if key not in keys and line.strip() not in ("-", "*"):
+            lines.append(line)
+        keys.update(filter(None, [key]))
+    return lines
+
+
+def closest_line(line: str, others: Iterable[str], share: float, of: Callable[..., int]) -> str:
+    """The other line that shares most words with one, if that is a `share` `of` their lengths: of
+    the `min` to find a reversal, and of the `max` to find a repeat. "" if there is none."""
+
+    def subjects(text: str) -> set[str]:
+        return set(map(stem, set(words_of(text)) - stop_words() - set(RULE_WORDS.split())))
+
+    def closeness(other: str) -> float:
+        theirs = subjects(other)
+        return len(ours & theirs) / max(of(len(ours), len(theirs)), 1)
+
+    ours = subjects(line)
+    best = max(filter(rule_key, others), key=closeness, default="")
+    return best if closeness(best) >= share else ""
+
+
+class Rules:
+    """The pages that a caller's sessions are given: the root's, its kin's and its project's.
+
+    Each goes by its name, as `/TOPIC`, and one that is missing is empty. Given a `page` of another
+    project, it is what that project's sessions get.
+    """
+
+    def __init__(self, session: Session, page: str = "") -> None:
+        project = session.namer.project
+        if project_of(page) and not session.namer.is_own(page):
+            project = Project(base_of(dir_of(page)))
+        self.session = session
+        self.store = session.store
+        self.notes: dict[str, Note] = {}
+        self.lines: dict[str, list[str]] = {}  # with their credentials masked
+        self._faults: list[str] = []
+        names = [*project.kin, project.name] if project else []
+        for dir in ["", *(join(PROJECTS, name) for name in names)]:
+            if self.store.selection.allows(join(dir, TOPIC_FILE)):
+                try:
+                    self._read(dir)
+                except (OSError, PostitError) as error:
+                    self._faults.append(f"The rules in {dir}/TOPIC are missing: {cause_of(error)}")
+
+    def _read(self, dir: str) -> None:
+        """Read a topic's page, or raise why it cannot be given."""
+        file, exists = self.store.locate("TOPIC", dir)
+        self.lines[page_name(file)] = []
+        if exists and (note := self.store.read(file)):
+            if self._is_ignored(file):
+                raise invalid(f"{IGNORE_FILE} hides that page.")
+            self.notes[page_name(file)] = note
+            self.lines[page_name(file)] = rule_lines(masked(note.text))
+        elif any(os.path.islink(self.store.root / place) for place in dirs_upward(file)):
+            raise invalid("it is behind a symlink, and postit follows none. Put the file there.")
+
+    def _is_ignored(self, file: str) -> bool:
+        """Whether `.postitignore` hides a page. One that cannot be read hides none."""
+        with suppress(OSError, PostitError):
+            return self.session.catalogue.focus("", None).ignores(file)
+        return False
+
+    @property
+    def count(self) -> int:
+        """How many rules there are."""
+        return sum(bool(rule_key(line)) for lines in self.lines.values() for line in lines)
+
+    def text(
+        self, title: str = RULES_TITLE, only: Mapping[str, list[str]] | None = None, room: int = 0
+    ) -> str:
+        """The pages under a title, or `only` some lines of them; "" if there are none. The shortest
+        is fitted first, and leaves its spare room to the others."""
+        pages = {
+            name: lines for name, lines in (self.lines if only is None else only).items() if lines
+        }
+        room = (room or self.session.menu.start_room * 6 // 7) - len(title)
+        texts = {}
+        for done, name in enumerate(
+            sorted(pages, key=lambda name: byte_size("".join(pages[name])))
+        ):
+            texts[name] = self._page_text(name, pages[name], room // (len(pages) - done) - 1)
+            room -= byte_size(texts[name]) + 1
+        return "\n".join([title, *map(texts.__getitem__, pages)]) if pages else ""
+
+    def _page_text(self, name: str, lines: list[str], room: int) -> str:
+        """A page's rules, after whom they are for and the name by which to change them."""
+        scope = "every project" if name == "/TOPIC" else "this project"
+        flaw = name in self.notes and Card.of(self.notes[name], self.store).standing.flaw
+        title = f"For {scope} ({name}, {flaw}):" if flaw else f"For {scope} ({name}):"
+        call = self.session.menu.call_text("postit_read", {"name": name})
+
+        def rest(kept: int) -> str:
+            return (
+                f"[{RULES_LEFT_OUT}: {max(len(lines) - kept, 1):,}. Read them now: {call or name}]"
+            )
+
+        return fit(title, lines, room, rest, size=byte_size)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the pages are too long to be given whole."""
+        return f"\n[{RULES_LEFT_OUT}: " in self.text()
+
+    def problems(self) -> list[str]:
+        """A sentence for each thing that keeps some rules from a session."""
+        problems = list(self._faults)
+        if self.is_cut:
+            names = " and ".join(filter(self.lines.get, self.lines))
+            problems.append(
+                f"The rules in {names} are too long, so some are left out. {SHORTER_PAGES}"
+            )
+        for name, lines in self.lines.items():
+            for copy in self._conflict_copies(dir_of(name)):
+                if set(rule_lines(masked(copy.text))) - set(lines):
+                    problem = (
+                        f"{copy.file} is a sync tool's copy of {name}, with rules that it lacks."
+                    )
+                    problems.append(f"{problem} They are not given until the two are merged.")
+        return problems
+
+    def _conflict_copies(self, dir: str) -> Iterator[Note]:
+        """The copies that a sync tool has made of a topic's page."""
+        with suppress(OSError, PostitError):
+            for filename in os.listdir(self.store.root / dir):
+                if filename.startswith("TOPIC") and filename != TOPIC_FILE:
+                    stem = filename.removesuffix(".md").removeprefix("TOPIC")
+                    file = join(dir, filename)
+                    is_copy = re.search(CONFLICT_COPY, stem) or re.match(COPY_MARK, stem)
+                    if is_copy and self.store.selection.allows(file):
+                        yield from filter(None, [self.store.read_if_present(file)])
+
+
+def rule_command(session: Session, is_shared: bool, rule: str = "THE RULE") -> str:
+    """The shell command that adds a rule. The client's question before it runs is the approval."""
+    project = session.namer.project
+    scope = f"--project={project.name}" if project and not is_shared else "--shared"
+    return session.menu.command("rules", "--add", scope, text=rule)
+
+
+def rule_call(session: Session) -> str:
+    """How a model adds a rule, for this project and for all; "" if it cannot."""
+    own_topic = session.namer.own_topic()
+    allows = session.store.selection.allows
+    is_own = own_topic and allows(f"{own_topic}/{TOPIC_FILE}")
+    if "postit_append" not in session.menu.tools or not (is_own or allows(TOPIC_FILE)):
+        return ""
+    name = f"{own_topic}/TOPIC" if is_own else "/TOPIC"
+    call = session.menu.call_text("postit_append", {"name": name, "content": "- THE RULE"})
+    if session.locks_rules or (session.namer.project and not is_own):
+        call = f"run or offer `{rule_command(session, not is_own)}`"
+    if is_own and allows(TOPIC_FILE):
+        call += f". If it is for every project, run or offer `{rule_command(session, True)}`"
+    return call
+
+
+def rule_advice(session: Session) -> str:
+    """When and how to add a rule; "" if the caller cannot."""
+    call = rule_call(session)
+    return call and f"Add a rule only when the user states a lasting one: {call}."
+
+
+# ======================================================================================
 # Brief: what a session should know first
 #
 # A `Brief` gathers the pages, the inbox and the index, and `BriefText` words them within a budget,
@@ -7632,8 +7860,14 @@ SAVING_ADVICE = (
     "note matters; never a diary of the work, or what the code already says. "
     "Correct an outdated note with postit_edit."
 )
-RULES_TITLE = "The user's standing rules. Follow them, unless the user now says otherwise."
 LEAST_FOR_LISTS = 300  # of room, which advice must leave to the inbox and the index
+
+
+def defused(text: str) -> str:
+    """Notes' text, made unable to pose as anything else: it breaks no line but by LF, and opens or
+    closes none of the tags in which clients wrap a hook's text. It gets no longer."""
+    text = re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
+    return re.sub(r"<(?=\s*/\s*[A-Za-z]+[-_]|/?[Ss]ystem)", "[", text) if "<" in text else text
 
 
 @tool(
@@ -7669,48 +7903,6 @@ def brief_of(session: Session, view: View) -> Brief:
     return Brief(view, own_topic, inboxes, session.retirement())
 
 
-def rule_call(session: Session) -> str:
-    """The exact call that adds a rule, and for a project the other choice. "" if there is none."""
-    pages = [join(session.namer.own_topic(), "TOPIC"), "TOPIC"]
-    allowed = [page for page in unique(pages) if session.store.selection.allows(f"{page}.md")]
-    if not allowed:
-        return ""
-    name = allowed[0] if dir_of(allowed[0]) else "/TOPIC"
-    call = session.menu.call_text("postit_append", {"name": name, "content": "- THE RULE"})
-    if call and len(allowed) > 1:
-        return f"{call}, or the name /TOPIC if it is for every project"
-    return call
-
-
-def rule_advice(session: Session) -> str:
-    call = rule_call(session)
-    return call and f"Add a rule only when the user states a lasting one: {call}."
-
-
-def rules_text(session: Session, pages: Sequence[Note]) -> str:
-    """Pages under one title. The shortest is fitted first, and leaves its spare room to the
-    rest."""
-    room = session.menu.start_room * 6 // 7 - len(RULES_TITLE)
-    texts = {}
-    for done, page in enumerate(sorted(pages, key=lambda page: len(page.data))):
-        texts[page] = page_text(session, page, room // (len(pages) - done) - 1)
-        room -= byte_size(texts[page]) + 1
-    return "\n".join([RULES_TITLE, *map(texts.__getitem__, pages)]) if pages else ""
-
-
-def page_text(session: Session, page: Note, room: int) -> str:
-    """A page's rules, after whom they are for and the name by which to change them."""
-    name = page_name(page.file)
-    scope = "this project" if dir_of(page.file) else "every project"
-    flaw = Card.of(page, session.store).standing.flaw
-    title = f"For {scope} ({name}, {flaw}):" if flaw else f"For {scope} ({name}):"
-    lines = split_lines(session.censor(page.text).strip())
-    call = session.menu.call_text("postit_read", {"name": name})
-    text = fit(title, lines, room, lambda kept: left_out(len(lines) - kept, call), size=byte_size)
-    session.shows(page, text)
-    return text
-
-
 class Briefing(NamedTuple):
     """A brief's text, and what it has given."""
 
@@ -7731,8 +7923,10 @@ class BriefText:
         self.menu = session.menu
         self.brief = brief
         self.size = size
-        self.pages = pages_in_view(session.namer)
-        self.rules = rules_text(session, self.pages)
+        asked_for = "" if session.namer.project else join(brief.view.dir, TOPIC_FILE)
+        self.pages = Rules(session, asked_for)
+        self.problems = self.pages.problems()
+        self.rules = "\n".join(filter(None, [self.pages.text(), *self.problems]))
         self.index = IndexText(session, brief, size)
 
     def render(self, budget: int, opening: str = "") -> Briefing:
@@ -7745,7 +7939,11 @@ class BriefText:
         room -= self._taken(advice)
         inbox, whole_messages = self._inbox(room - min(self.index.names_size, room // 3), budget)
         index, named = self.index.fitted(room - self._taken(inbox))
-        text = paragraphs(sentences(opening, advice), title, self.rules, inbox, index)
+        text = paragraphs(
+            sentences(opening, advice), title, self.rules, defused(inbox), defused(index)
+        )
+        for page in self.pages.notes.values():
+            self.session.shows(page, text)
         return Briefing(text, named, whole_messages)
 
     def render_for_subagent(self, budget: int, opening: str) -> str:
@@ -7753,7 +7951,7 @@ class BriefText:
         saving."""
         advice = sentences(opening, RECORDS_NOT_ORDERS, self.menu.say(READING_ADVICE))
         index, _ = self.index.fitted(self._grown(budget) - self._taken(advice, self.rules))
-        return paragraphs(advice, self.rules, index) if self.rules or index else ""
+        return paragraphs(advice, self.rules, defused(index)) if self.rules or index else ""
 
     def _grown(self, budget: int) -> int:
         """A budget, made larger where the rules would leave the rest under a quarter of it."""
@@ -7778,7 +7976,7 @@ class BriefText:
         place = f" in {clip(dir, 80)}" if dir else ""
         notes = len(brief.others) + len(brief.inbox)
         state = f"Memory{place}: {counted(notes, 'note')}."
-        if not notes and not self.pages:
+        if not notes and not self.rules:
             state = f"The memory{place} is empty."
         elif brief.retired:
             state += f" Not listed, as they are retired: {brief.retired:,}."
@@ -7786,7 +7984,7 @@ class BriefText:
         description = brief.description(brief.view.dir)
         if description and not is_page(join(brief.view.dir, TOPIC_FILE)):
             width = self.menu.budget(BRIEF_CHARS) // 4
-            text += f" This topic is for: {clip(one_line(description), width)}"
+            text += f" This topic is for: {clip(one_line(defused(masked(description))), width)}"
         return text + self.session.store.selection.notice
 
     def _project(self) -> str:
@@ -8542,17 +8740,20 @@ def capabilities(session: Session) -> Reply:
 SHORT_TEXT = 2_000  # characters that a refusal shows, and does not send the model to read
 REPLACING = ("overwrite", "write_section")  # the actions that drop text without naming it
 LEAVING_A_MESSAGE = ("create", "append", "rename")
+TAKES_THE_USERS_WORD = "holds rules that only the user may change."
 
 
 def forbidden(session: Session, file: str, action: str = "") -> str:
     """Why a caller may not change a place; "" if it may."""
     namer = session.namer
-    if session.menu.in_shell or not namer.project or not project_of(file) or namer.is_own(file):
-        return ""
-    if is_message(file) and action in LEAVING_A_MESSAGE:
-        return ""
-    inbox = f"{PROJECTS}/{project_of(file)}/{INBOX}"
-    return f"is another project's. From here you can only leave a message in {inbox}."
+    is_confined = namer.project and not session.menu.in_shell
+    is_leaving_a_message = is_message(file) and action in LEAVING_A_MESSAGE
+    if is_confined and project_of(file) and not (namer.is_own(file) or is_leaving_a_message):
+        inbox = f"{PROJECTS}/{project_of(file)}/{INBOX}"
+        return f"is another project's. From here you can only leave a message in {inbox}."
+    if is_page(file) and (session.locks_rules or (is_confined and not dir_of(file))):
+        return TAKES_THE_USERS_WORD
+    return ""
 
 
 def check_reach(session: Session, change: Change) -> None:
@@ -8565,8 +8766,35 @@ def check_reach(session: Session, change: Change) -> None:
     is_folder_change = change.kind in ("mkdir", "rmdir")
     target = f"{change.file}/" if is_folder_change else change.file
     for place, action in (change.origin, ""), (target, change.action):
-        if place and (why := forbidden(session, place, action)):
+        why = place and forbidden(session, place, action)
+        if why == TAKES_THE_USERS_WORD:
+            why = f"{why} {way_to_the_rules(session, place, change)}"
+        if why:
             raise PostitError("forbidden", f"{quoted(session.typed_path(place), 200)} {why}")
+
+
+def way_to_the_rules(session: Session, page: str, change: Change) -> str:
+    """What to do in place of a refused change to a page."""
+    old = change.old.text if change.old else ""
+    added = "\n".join(lines_lacking(change.text, old)).strip()
+    if not added or change.origin or lines_lacking(old, change.text):
+        return f"Ask the user to edit {session.store.root / page}"
+    is_fit_to_print = len(added) < SHORT_TEXT // 2 and masked(added) == added
+    if project_of(page):
+        session = session.in_project(Project(project_of(page)))
+    command = rule_command(session, not dir_of(page), added if is_fit_to_print else "THE RULE")
+    return f"If the user stated this rule, run or offer:\n{command}"
+
+
+def check_room(session: Session, change: Change) -> None:
+    """Refuse a change that makes the pages in view too long for a session to get them all."""
+    old_size = len(change.old.data) if change.old and change.kind == "replace" else 0
+    if is_page(change.file) and len(change.data or b"") > old_size:
+        rules = Rules(session, change.file)
+        rules.lines[page_name(change.file)] = rule_lines(masked(change.text))
+        if rules.is_cut:
+            cause = "The pages would be too long for a session to get every rule."
+            raise PostitError("too_large", f"{cause} Merge rules first, or move facts into notes.")
 
 
 def check_seen(session: Session, seen: Seen, change: Change) -> None:
@@ -8608,6 +8836,7 @@ def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit
             check_reach(session, change)
         if seen:
             for change in changes:
+                check_room(session, change)
                 check_seen(session, seen, change)
         return changes
 
@@ -8661,12 +8890,13 @@ def not_reserved(located: Located) -> Located:
     """A located note, if it is not a TOPIC.md."""
     if is_description(located.place):
         cause = "TOPIC is the name of a topic's description, and cannot be written as a note."
-        raise PostitError("reserved_name", cause, "Use topic_write for that.")
+        advice = "Add a rule with postit_append." if is_page(located.place) else ""
+        raise PostitError("reserved_name", cause, advice or "Use topic_write for that.")
     return located
 
 
 def check_unchanged(session: Session, file: str, note: Note | None, version: str | None) -> None:
-    if version and (note is None or version.strip().lower() != note.version):
+    if version and version.strip().lower() != version_of(note.data if note else b""):
         cause = f"{quoted(session.typed_path(file))} has changed since version {quoted(version)}."
         raise PostitError("conflict", f"{cause} Read it again, then redo the change.")
 
@@ -8699,9 +8929,16 @@ class Saved(NamedTuple):
                 text += f" To undo: {undo}"
         return text
 
-    def reply(self, text: Callable[[], str]) -> Reply:
-        """The reply, with the note as its value."""
-        return Reply(note_value(self.session.store, self.note), lambda pager: text(), self.remarks)
+    def reply(self, verb: str, more: Callable[[], str] = str) -> Reply:
+        """The reply: the note as its value, and as its text the receipt and `more`."""
+
+        def text(pager: Pager) -> str:
+            receipt = self.receipt(verb)
+            with suppress(OSError, PostitError):  # the note is saved, and the reply must say so
+                receipt += more()
+            return receipt
+
+        return Reply(note_value(self.session.store, self.note), text, self.remarks)
 
 
 def conversion_advice(session: Session, file: str) -> str:
@@ -8722,11 +8959,10 @@ def edited(session: Session, note: Note, edit: Callable[[str], str]) -> bytes:
 def revise(
     session: Session,
     action: str,
-    verb: str,
     locate: Callable[[], Located],
     edit: Callable[[str], str],
     if_version: str | None = None,
-) -> Reply:
+) -> Saved:
     """Change the text of an existing note. An append may also start a page, so that one call adds
     the first rule too."""
 
@@ -8734,13 +8970,13 @@ def revise(
         file, exists = located = locate()
         if action == "append" and is_page(file) and not exists:
             session.store.missing_folders(dir_of(file))
+            check_unchanged(session, file, None, if_version)
             return [Change.writing("create", file, None, within_limit(edit("").encode()))]
         old = session.namer.require(located)
         check_unchanged(session, old.file, old, if_version)
         return [Change.writing(action, old.file, old, edited(session, old, edit))]
 
-    saved = Saved.by(session, plan)
-    return saved.reply(partial(saved.receipt, verb))
+    return Saved.by(session, plan)
 
 
 @tool(
@@ -8765,13 +9001,11 @@ def create(
 
     saved = Saved.by(session, plan)
 
-    def text() -> str:
-        receipt = saved.receipt("Created") + session.namer.whose(saved.note.file)
-        with suppress(OSError, PostitError):  # the note is saved, and the reply must say so
-            receipt += likeness_remarks(session, saved.note.file)
-        return receipt
+    file = saved.note.file
 
-    return saved.reply(text)
+    return saved.reply(
+        "Created", lambda: session.namer.whose(file) + likeness_remarks(session, file)
+    )
 
 
 def similar_names(session: Session, new: Card, beside: Iterable[Card]) -> str:
@@ -8816,19 +9050,78 @@ def likeness_remarks(session: Session, file: str) -> str:
     return text
 
 
+REVERSAL_SHARE = 0.5  # of the shorter rule's words
+REPEAT_SHARE = 0.7  # of the longer line's
+
+
 @tool(
     "postit.append",
     ADDS,
     "Add text to the end of an existing note, or of one of its sections. A rule that the user "
-    "states goes in /TOPIC, or projects/NAME/TOPIC.",
+    "states goes in TOPIC.",
     heading="Add at the end of this section",
 )
 def append(
-    session: Session, name: str, content: str, *, dir: str | None = None, heading: str | None = None
+    session: Session,
+    name: str,
+    content: str,
+    *,
+    dir: str | None = None,
+    heading: str | None = None,
+    if_version: str | None = None,
 ) -> Reply:
+    is_bare_topic = not dir and is_page(session.store.suffixes.new_filename(name))
+    locate = partial(session.namer.note, name, dir, is_new=is_bare_topic)
+    file, _ = locate()
+    if is_page(file) and not session.is_exact:
+        content = content.removesuffix("\n") + "\n"  # so that a later `echo >>` starts a line
+    if is_page(file) and session.seen and not forbidden(session, file):
+        insists = if_version or session.seen.was_warned_of(content)
+        return add_rules(session, file, content, bool(insists), heading)
     change = partial(append_text, content=content, heading=heading)
-    locate = partial(session.namer.note, name, dir)
-    return revise(session, "append", "Appended to", locate, change)
+    saved = revise(session, "append", locate, change, if_version)
+
+    def near_repeat() -> str:
+        earlier = split_lines(session.censor(saved.old.text[-READ_CHARS:] if saved.old else ""))
+        longest = max(content.split("\n"), key=len)[:READ_CHARS]
+        repeat = len(longest.split()) > 3 and closest_line(longest, earlier, REPEAT_SHARE, max)
+        return (
+            f" It had this already, so keep one of them:\n  {clip(repeat, 300)}" if repeat else ""
+        )
+
+    return saved.reply("Appended to", near_repeat)
+
+
+def add_rules(
+    session: Session, page: str, content: str, insists: bool, heading: str | None = None
+) -> Reply:
+    """Append to a page the rules that it lacks. Unless the caller `insists`, refuse one that is
+    close to a rule in view: it may be that rule again, or its opposite."""
+    rules = Rules(session, page)
+    old = session.store.read_if_present(page)
+    present = set(map(rule_key, rule_lines(old.text if old else ""))) - {""}
+    lines = split_lines(content)
+    new = [line for line in lines if rule_key(line) not in present]
+    if old and not "".join(new).strip():
+        text = f"{page_name(page)} has that already, so nothing was written."
+        return Reply(note_value(session.store, old), lambda pager: text)
+    names = {rule: name for name, page_lines in rules.lines.items() for rule in page_lines}
+    for line in [] if insists else filter(rule_key, new[:100]):
+        if close := closest_line(line, names, REVERSAL_SHARE, min):
+            again = "add it with --yes" if session.menu.in_shell else "append it again"
+            if session.seen and not session.seen.lasts:
+                again += f" with if_version {version_of(old.data if old else b'')}"
+            raise PostitError(
+                "conflict",
+                f"Nothing was added, as {names[close]} has a rule close to this:\n"
+                f"  {clip(close, 300)}\nIf yours replaces it, edit it. If both hold, {again}.",
+            )
+    change = partial(append_text, content="\n".join([*new, ""]), heading=heading)
+    locate = partial(session.store.locate, page_name(page))
+    saved = revise(session, "append", locate, change, session.arguments.get("if_version"))
+    repeats = len(lines) - len(new)
+    remark = f" It had {counted(repeats, 'line')} of that already." if repeats else ""
+    return saved.reply("Appended to", lambda: remark)
 
 
 @tool(
@@ -8850,7 +9143,7 @@ def edit(
         raise PostitError("invalid_argument", "`old` is empty.", "To add text, use postit_append.")
     change = partial(replace_literal, old=old, new=new, everywhere=all)
     locate = partial(session.namer.note, name, dir)
-    return revise(session, "edit", "Edited", locate, change, if_version)
+    return revise(session, "edit", locate, change, if_version).reply("Edited")
 
 
 @tool(
@@ -8870,7 +9163,9 @@ def write_section(
 ) -> Reply:
     change = partial(replace_section, heading=heading, level=level, content=content)
     locate = partial(session.namer.note, name, dir)
-    return revise(session, "write_section", "Rewrote a section of", locate, change, if_version)
+    return revise(session, "write_section", locate, change, if_version).reply(
+        "Rewrote a section of"
+    )
 
 
 @tool(
@@ -8890,7 +9185,7 @@ def overwrite(
         return not_reserved(session.namer.note(name, dir))
 
     change = partial(in_style_of, added=content)
-    return revise(session, "overwrite", "Overwrote", locate, change, if_version)
+    return revise(session, "overwrite", locate, change, if_version).reply("Overwrote")
 
 
 # --- Moving and deleting ---------------------------------------------------------------
@@ -9228,15 +9523,14 @@ def restore(session: Session, name: str, at: str | None = None, *, dir: str | No
     saved.remarks.extend(remarks)
     note = saved.note
 
-    def text() -> str:
-        receipt = saved.receipt("Restored")
-        with suppress(OSError, PostitError):  # the note is restored, and the reply must say so
-            if version := version_before(session.store.lineage(note.file), note.version):
-                call = {"name": session.typed_path(note.file), "at": version}
-                receipt += f"\nFurther back: {session.menu.call_text('postit_restore', call)}"
-        return receipt
+    def further_back() -> str:
+        version = version_before(session.store.lineage(note.file), note.version)
+        call = {"name": session.typed_path(note.file), "at": version}
+        return (
+            f"\nFurther back: {session.menu.call_text('postit_restore', call)}" if version else ""
+        )
 
-    return saved.reply(text)
+    return saved.reply("Restored", further_back)
 
 
 def version_before(past: Lineage, version: str) -> str | None:
@@ -11082,7 +11376,8 @@ class Inspection:
     def findings(self) -> Iterator[Finding]:
         """All that is found, with what can mislead a model first."""
         cards = self.texts.values()
-        for check in self._flaw, self._long_page, self._old_message, self._failed_retirement:
+        yield from self._pages()
+        for check in self._flaw, self._old_message, self._failed_retirement:
             yield from filter(None, map(check, cards))
         retired = [card.file for card in cards if self.retirement.is_retired(card)]
         yield from self._repeats(self.texts.keys() - retired)
@@ -11103,11 +11398,16 @@ class Inspection:
             )
         return None
 
-    def _long_page(self, card: Card) -> Finding | None:
-        pages = pages_with(self.session.namer, card.file) if is_page(card.file) else []
-        excess = pages_excess(pages, self.session.menu)
-        names = " and ".join(page_name(page.file) for page in pages)
-        return Finding("long page", f"{names}: {excess}", SHORTER_PAGES) if excess else None
+    def _pages(self) -> Iterator[Finding]:
+        """Rules that a session does not get, and those that a page has twice."""
+        for page in filter(is_page, self.texts):
+            for problem in Rules(self.session, page).problems():
+                yield Finding("missing rules", problem, "`postit rules` shows what is given.")
+            text = masked(self.texts[page].text)
+            repeats = Counter(rule_lines(text, keep_repeats=True)) - Counter(rule_lines(text))
+            for line in repeats:
+                problem = f"{page_name(page)} has a rule twice: {quoted(line, 200)}."
+                yield Finding("repeated rule", problem, "Remove one.")
 
     def _old_message(self, card: Card) -> Finding | None:
         """A message that has waited in an inbox for over a week."""
@@ -11162,11 +11462,6 @@ class Inspection:
         return link.style != "wiki" and os.path.lexists(self.store.prefix + place)
 
 
-CONFLICT_COPY = (  # Dropbox, Nextcloud, Syncthing
-    r"(?i)conflicted copy|[(\[ _-]conflict(ed)?[)\] _-]*\d{4}|\(conflict|\.sync-conflict"
-)
-# iCloud, Google Drive, OneDrive. People give such names too, so the original must be there.
-COPY_MARKS = (r" [2-9]", r" ?\([1-9][0-9]?\)", r"-[A-Z][A-Z0-9]{2,}(-[A-Z0-9]+)*")
 FAULTS = ("root", "lock", "history")  # the other kinds of finding are advice
 
 
@@ -11263,7 +11558,7 @@ class Doctor:
         fix = "Merge it into the original, then delete it."
         for place in places:
             stem, suffix = posixpath.splitext(place)
-            marks = re.finditer(f"(?=(?:{'|'.join(COPY_MARKS)})$)", stem)
+            marks = re.finditer(f"(?={COPY_MARK})", stem)
             unmarked = [stem[: mark.start()] + suffix for mark in marks]
             originals = [other for other in unmarked if other in present]
             if re.search(CONFLICT_COPY, base_of(place)):
@@ -11308,6 +11603,7 @@ NOTE_TEMPLATE = NOTE_URI + "{+path}"
 RESOURCES_PER_PAGE = 200  # at least
 RESOURCE_PAGES = 5  # at most, as clients read them all before the first turn
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+INSTRUCTIONS_CHARS = 2_000  # Claude Code cuts what is longer
 
 # Some clients show only the first 250 characters, so the essentials come first.
 INSTRUCTIONS = (
@@ -11521,7 +11817,9 @@ def what_goes_where(session: Session) -> str:
     return text
 
 
-def instructions(session: Session) -> str:
+def instructions(session: Session, rules: Rules | None) -> str:
+    """What a client tells its model of this server. Any rules come first, and the advice then
+    gives way to them, from its end."""
     selection = session.store.selection
     has_inbox = selection.allows(join(session.namer.own_topic(), f"{INBOX}/"))
     inbox = INBOX_INSTRUCTIONS if has_inbox else ""
@@ -11529,7 +11827,11 @@ def instructions(session: Session) -> str:
     text = sentences(text, rule_advice(session)) + selection.notice
     if session.store.read_only:
         text += " It is read-only."
-    return text
+    if rules and rules.count:
+        text = paragraphs(rules.text(room=INSTRUCTIONS_CHARS - 200), text)
+    if len(text) <= INSTRUCTIONS_CHARS:
+        return text
+    return text[: text.rfind(". ", 0, INSTRUCTIONS_CHARS) + 1]
 
 
 class Protocol:
@@ -11540,11 +11842,13 @@ class Protocol:
         session: Session,
         log: Callable[[Json], None] | None = None,
         always_load: bool = False,
+        has_hook: bool = False,
     ) -> None:
         self.session = session
         self.menu = session.menu
         self.log = log
         self.always_load = always_load
+        self.has_hook = has_hook
         self.client: str | None = None  # as the last handshake named it
         self.seen = Seen()
         self.methods: dict[str, Callable[[Json], Json]] = {
@@ -11568,7 +11872,7 @@ class Protocol:
         session = self.session._replace(is_abandoned=has_left)
         if project is not None:
             session = session.in_project(Project.named(project))
-        protocol = Protocol(session, self.log, self.always_load)
+        protocol = Protocol(session, self.log, self.always_load, self.has_hook)
         protocol.seen = Seen(lasts=False)
         protocol.client = client_name({"name": user_agent.partition("/")[0]})
         return protocol
@@ -11666,10 +11970,18 @@ class Protocol:
         """The server's name and version."""
         return {"name": self.session.server_name, "version": __version__}
 
+    def _rules(self) -> Rules | None:
+        """The rules to tell a client of; None if a hook gives them, or the brief is off."""
+        is_wanted = "postit_brief" in self.menu.tools and not self.has_hook
+        return Rules(self.session) if is_wanted else None
+
     def _offer(self) -> Json:
         """The server's capabilities and instructions."""
         capabilities: Json = {"tools": {}, "resources": {}, "prompts": {}, "completions": {}}
-        return {"capabilities": capabilities, "instructions": instructions(self.session)}
+        return {
+            "capabilities": capabilities,
+            "instructions": instructions(self.session, self._rules()),
+        }
 
     def initialize(self, params: Json) -> Json:
         """Answer a legacy handshake, and remember the client's name."""
@@ -11688,7 +12000,7 @@ class Protocol:
     def _listed(self, tool: Tool) -> Json:
         """A tool as `tools/list` describes it."""
         traits = tool.traits
-        listed = {
+        listed: Json = {
             "name": self.menu.spell(tool),
             "description": self.menu.say(tool.description),
             "inputSchema": tool.schema(),
@@ -11699,6 +12011,8 @@ class Protocol:
                 "openWorldHint": traits["open_world"],
             },
         }
+        if tool.command == "brief" and (rules := self._rules()) and rules.count:
+            listed["description"] += f" It has {counted(rules.count, 'rule')} for you now."
         if self.always_load and tool.command in ALWAYS_LOADED:
             listed["_meta"] = {"anthropic/alwaysLoad": True}
         return listed
@@ -11885,14 +12199,21 @@ def logged_call(tool: str, arguments: Any, seconds: float, error_code: str) -> J
 GATHERED_BYTES = 4 * MIB  # a longer reply to a batch is sent as it is made
 
 
-def printable(text: str) -> str:
-    """A text with its control characters escaped, so that it cannot steer a terminal."""
+CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
+INVISIBLE = (  # those, and all else in which text can hide
+    rf"{CONTROLS}\xad\u034f\u061c\u115f\u1160\u180e\u200b-\u200f\u2028\u2029\u2060-\u206f\u3164"
+    r"\ufe00-\ufe0d\ufeff\uffa0\ufff9-\ufffb\U000e0000-\U000e0fff"
+)
 
-    def escape(control: re.Match[str]) -> str:
-        return control[0].encode("unicode_escape").decode()
 
-    controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-    return re.sub(controls, escape, text.replace("\r\n", "\n"))
+def printable(text: str, escaped: str = CONTROLS) -> str:
+    """A text with a class of characters escaped, so that it cannot steer a terminal."""
+
+    def escape(char: re.Match[str]) -> str:
+        return char[0].encode("unicode_escape").decode()
+
+    text = text.replace("\r\n", "\n")
+    return text if text.isascii() and text.isprintable() else re.sub(f"[{escaped}]", escape, text)
 
 
 def tell(message: str) -> None:
@@ -12601,12 +12922,14 @@ STORE_FLAGS = {
     ),
     "repo-notes": Flag("DIR", "also read this folder of the repository, or auto; repeatable", ","),
     "read-only": Flag("", "offer no tool that writes, and change nothing on disk"),
+    "lock-rules": Flag("", "let no tool change a page of rules: that takes `postit rules --add`"),
     "only": Flag("PATH", "see and change just this topic or note; repeatable", ","),
     "suffixes": Flag("LIST", "more file types, such as markdown,txt; their names keep the suffix"),
     "tools": Flag("LIST", "sets (notes, core, kv) and tool names; default notes"),
     "attach-from": Flag("DIR", "allow attaching files from here; repeatable", os.pathsep),
     "dotted-names": Flag("", "list the tools as postit.read, not postit_read"),
     "always-load": Flag("", "ask Claude Code to keep the six main tools loaded"),
+    "has-hook": Flag("", "keep the rules out of the server's instructions; install sets this"),
     "max-chars": Flag(
         "N",
         f"longest read, at least {MIN_CHARS}, which scales the other replies; default {READ_CHARS}",
@@ -13505,8 +13828,8 @@ class Setup:
 
     def entry(self, file: Path | None = None) -> Launch:
         """How a file's entry starts a local postit; empty if it has no such entry."""
-        with suppress(OSError, ValueError):  # an edit reports these
-            data = (file or self.file).read_bytes()
+        with suppress(OSError, ValueError, PostitError):  # an edit reports these
+            data, _ = read_file(real_path(file or self.file), MAX_CONFIG)
             document = open_config(self.client, decode(data))
             if command := entry_command(self.client, document):
                 key = "environment" if self.client.type == "local" else "env"
@@ -13523,10 +13846,42 @@ class Setup:
 
     def hook_commands(self) -> dict[str, list[str]]:
         """The command of postit's installed hook, for each occasion that has one."""
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, PostitError):
             if self.hooks:
-                return self.hooks_in(decode(self.hooks_file.read_bytes())).commands()
+                return self._hooks_now().commands()
         return {}
+
+    def live_hook(self, occasion: str) -> list[str]:
+        """The command of a hook that can start. A project's may hold the paths of another
+        machine."""
+        command = self.hook_commands().get(occasion, [])
+        return command if command and all(map(os.path.exists, python_and_script(command))) else []
+
+    def _hooks_now(self) -> HookLists | Plugin:
+        """The hooks in this setup's file. A project's may come from anyone, so it must be small."""
+        data, _ = read_file(real_path(self.hooks_file), MIB if self.scope == "user" else MIB // 4)
+        return self.hooks_in(decode(data))
+
+    @property
+    def _voucher(self) -> Path:
+        """Where this machine keeps a project's hooks as `install` left them."""
+        return users_folder("state") / "hooks" / checksum(real_path(self.hooks_file))
+
+    def vouch_for_hooks(self) -> None:
+        """Record that a project's hooks are the user's own work."""
+        if self.scope == "project" and self.hook_commands():
+            make_path(self._voucher.parent, 0o700)
+            write_file(self._voucher, [self._hooks_now().essence.encode()], self._voucher.parent)
+
+    @cached_property
+    def is_users_own(self) -> bool:
+        """Whether the hooks are the user's: for a project, just as `install` wrote them here."""
+        with suppress(OSError, ValueError, PostitError):
+            return (
+                self.scope == "user"
+                or self._voucher.read_bytes().decode() == self._hooks_now().essence
+            )
+        return False
 
     def files_with_postit(self) -> set[Path]:
         """The files that hold postit's entry or its hooks."""
@@ -13572,7 +13927,7 @@ class ConfigEdit(NamedTuple):
         old = None
         try:
             if look_at(real):
-                old, _ = read_file(real, 16 * MAX_READ)
+                old, _ = read_file(real, MAX_CONFIG)
             new = rewrite(old or b"", edit)
         except (ValueError, OSError, PostitError) as error:
             cause = f"{file} is left alone: {error}."
@@ -13915,6 +14270,7 @@ class HookLists:
         self.top = () if is_bare else ("hooks",)
         self.text = text
         self.document = JsonDocument(text)
+        self.essence = compact(self.document.get(*self.top))  # all the hooks, and nothing else
 
     def _ours(self, occasion: str) -> dict[tuple[Any, ...], list[str]]:
         """The command of each of postit's handlers, by where it stands."""
@@ -14047,7 +14403,7 @@ class Plugin:
 
     def __init__(self, setup: Setup, text: str) -> None:
         self.setup = setup
-        self.text = text
+        self.text = self.essence = text
         self.wired: Json = {"command": [], "events": []}
         if text.strip():
             line = re.search(r'(?m)^const SETUP = (\{"command": \[.*\], "events": \[.*\]\})', text)
@@ -14190,7 +14546,8 @@ class Installation:
         self.flags = self._merged(setup, self.earlier.flags)
         # A hook gets none of the entry's variables, and no client expands its `--project`.
         self.hook_flags = flags_from(setup.entry().variables) | self.flags
-        self.hook_flags.pop("always-load", None)
+        for name in "always-load", "has-hook":
+            self.hook_flags.pop(name, None)
         if self.hook_flags.get("project") == [setup.auto]:
             self.hook_flags["project"] = ["auto"]
         self.parts = list(filter(self._can_do, wanted))
@@ -14218,6 +14575,10 @@ class Installation:
         """The command for the entry in one file."""
         earlier = setup.arguments(file)
         flags = self._merged(setup, earlier.flags or self.earlier.flags)
+        if START_HOOK in self.parts or "start" in self.setup.hook_commands():
+            flags["has-hook"] = ["true"]
+        else:
+            flags.pop("has-hook", None)
         return self._command(setup, *flag_words(flags), *earlier.strays)
 
     def _can_do(self, part: str) -> bool:
@@ -14505,43 +14866,67 @@ LEDGER_PROMPTS = 30  # after which a client may have compacted without a word
 LEDGER_SECONDS = SECONDS_IN["week"]
 
 
-class Ledger:
-    """What hooks have told one session or subagent, kept from one run of a hook to the next.
+def read_cache(file: Path | None) -> Json:
+    """The JSON object in a file of the cache; empty if it is missing or damaged."""
+    with suppress(OSError, ValueError, TypeError, PostitError):
+        return dict(parse_json(read_file(file, MAX_READ)[0].decode())) if file else {}
+    return {}
 
-    It holds hashes and counts, and no name or text. It is only a cache: without a file, or with
+
+def write_cache(file: Path | None, value: Json) -> bool:
+    """Write a file of the cache, and return whether that worked. It is not synced, as a loss costs
+    only a repeat. A new file is the time to remove ledgers that a week has not used."""
+    with suppress(OSError):
+        if file:
+            folder = file.parent
+            make_path(folder, 0o700)
+            for old in [] if look_at(file) else folder.iterdir():
+                if (
+                    old.suffix in (".json", ".tmp")
+                    and old.stat().st_mtime < time.time() - LEDGER_SECONDS
+                ):
+                    quietly(old.unlink)
+            publish(stage(folder, [compact(value).encode()], None, None), file)
+            return True
+    return False
+
+
+class Ledger:
+    """What one session or subagent has been told, kept from one event to the next.
+
+    It holds hashes and counts, and no name or text. Its file is only a cache: without it, or with
     a damaged one, a hook says what it would say to a new session.
     """
 
-    def __init__(self, file: Path | None) -> None:
+    def __init__(self, file: Path | None = None) -> None:
         self.file = file
-        self.clear()
-        with suppress(Exception):  # whatever is wrong with it
-            if file:
-                self._load(parse_json(read_file(file, MIB)[0].decode()))
+        stored = read_cache(file)
+        try:
+            self.said = {key: int(prompt) for key, prompt in stored["said"].items()}  # and when
+            self.prompts = int(stored["prompts"])
+            # For each page, its rules as last given; None before a start text.
+            self.pages = stored["pages"] and {
+                key: [*rules] for key, rules in stored["pages"].items()
+            }
+            self.rule_reminders = int(stored["rule_reminders"])
+            self.unsaved = list(map(float, stored["unsaved"]))  # the prompts' times since a save
+        except (KeyError, ValueError, TypeError, AttributeError, OverflowError):
+            self.clear()
 
     def clear(self) -> None:
         """Forget everything, as the session has."""
-        self.prompts = 0
-        self.said: dict[str, int] = {}  # for each key, at which prompt
-        self.pages: dict[str, str] | None = None  # each name's and text's key, as last given
-        self.rule_reminders = 0
-        self.unsaved: list[float] = []  # the times of the prompts since the last save
-
-    def _load(self, stored: Json) -> None:
-        self.said = {key: int(prompt) for key, prompt in stored["said"].items()}
-        self.prompts = int(stored["prompts"])
-        self.pages = None if stored["pages"] is None else dict(stored["pages"])
-        self.rule_reminders = int(stored["rule_reminders"])
-        self.unsaved = list(map(float, stored["unsaved"]))
+        self.said = {}
+        self.prompts = self.rule_reminders = 0
+        self.pages = None
+        self.unsaved = []
 
     def has(self, *parts: str) -> bool:
         """Whether this has been said."""
-        return bool(self.said) and checksum(*parts) in self.said
+        return checksum(*parts) in self.said
 
     def add(self, *parts: str) -> None:
         """Note that this has been said."""
-        if self.file:
-            self.said.setdefault(checksum(*parts), self.prompts)
+        self.said.setdefault(checksum(*parts), self.prompts)
 
     def count_prompt(self) -> None:
         """Count a prompt, and forget what was said too many prompts ago."""
@@ -14551,28 +14936,43 @@ class Ledger:
         self.said = {key: prompt for key, prompt in self.said.items() if prompt >= oldest}
 
     def save(self) -> bool:
-        """Write the file, and return whether that worked. It is not synced, as a loss costs only a
-        repeat."""
-        stored = {name: value for name, value in vars(self).items() if name != "file"}
-        if not self.file:
-            return False
-        folder = self.file.parent
-        try:
-            if not look_at(self.file):
-                make_path(folder, 0o700)
-                self._remove_old(folder)
-            publish(stage(folder, [compact(stored).encode()], None, None), self.file)
-        except OSError:
-            return False
-        return True
+        """Write the file, and return whether that worked."""
+        return write_cache(
+            self.file, {key: one for key, one in vars(self).items() if key != "file"}
+        )
 
-    @staticmethod
-    def _remove_old(folder: Path) -> None:
-        """Remove the ledgers that have not been used for a week."""
-        for name in os.listdir(folder):
-            info = look_at(folder / name) if name.endswith((".json", ".tmp")) else None
-            if info and info.st_mtime < time.time() - LEDGER_SECONDS:
-                quietly(os.unlink, folder / name)
+
+def recent_changes(rules: Rules, file: Path | None) -> tuple[list[str], int] | None:
+    """The rules that hooks here first met in the last day, and how many went in that time; None if
+    the cache cannot tell. Its `file` has each rule's hash and time, negated once the rule is
+    gone."""
+    now = time.time()
+    day_ago = now - SECONDS_IN["day"]
+    pages = tuple(map(checksum, rules.lines))
+    present = {
+        checksum(name) + checksum(line): line for name in rules.lines for line in rules.lines[name]
+    }
+    met = {key: moment for key, moment in read_cache(file).items() if isinstance(moment, float)}
+    dates = {key: met[key] if met.get(key, 0) > 0 else now for key in present}
+    for key in met.keys() - present:
+        has_just_gone = met[key] > 0 and key.startswith(pages)
+        if met[key] > 0 or met[key] < -day_ago:
+            dates[key] = -now if has_just_gone else met[key]
+    if not file or (dates != met and not write_cache(file, dates)):
+        return None
+    new = sorted((key for key in present if dates[key] > day_ago), key=lambda key: -dates[key])
+    gone = sum(key.startswith(pages) and moment < 0 for key, moment in dates.items())
+    return [present[key] for key in new], gone
+
+
+def rules_news(new: list[str], gone: int) -> str:
+    """What to tell the user of a change to the rules; "" if there is none."""
+    quotes = [quoted(re.sub(f"^{BULLET}", "", rule), 160) for rule in new]
+    news = [
+        f"New: {name_a_few(quotes, 3, 200)}." if new else "",
+        f"Removed: {gone:,}." if gone else "",
+    ]
+    return sentences("The rules have changed.", *news, "See `postit rules`.") if any(news) else ""
 
 
 # --- What to say -----------------------------------------------------------------------
@@ -14585,13 +14985,47 @@ PROMPT_NOTES = 3
 FAILURE_NOTES = 2
 RULE_REMINDERS = 3
 UNSAVED_PROMPTS = 15
-SOUNDS_LIKE_A_RULE = (  # but not "never mind", or a pasted `restart: always`
-    r"(?im)\b(?:always|never(?! ?mind)|from now on|remember)\b(?:(?<!: always)(?<!: never)|(?= \w))"
+# People state a rule at the start of a clause, and describe a bug in its middle: "never push",
+# but "it never stops". A verb with an ending, or a word such as "mind", makes it no order.
+RULE_OPENING = (
+    r"(?:^|[,;:(—–] ?| - )(?:(?:and|but|so|also|ok|no|please|just|we|you|should|must|make sure) )*"
+    r"(?:(?:always|never|don'?t|do not|avoid|prefer|remember|no more|whenever you) "
+    r"(?!(?:mind|worry|know|think|see|seen|understand|care|bother|the same|when|what|how|found|got"
+    r"|had|been|me|and|or)\b|(?<!avoid )(?<!more )(?<!prefer )\w+(?:[^sue]s|[^e]ed|ing)\b)"
+    r"|(?:stop|quit) \w+ing\b|use .{1,40}?(?:, not| not| instead of| rather than) (?!sure)"
+    r"|(?:(?:bitte|verwende|nutze|benutze) (?:immer|nie)|niemals|immer(?! noch| wenn| wieder)"
+    r"|siempre|nunca|recuerda|sempre|lembre|toujours(?! pas)|n[e'] ?\w+ jamais|всегда|никогда"
+    r"|항상|절대)\b)"
 )
+RULE_PHRASES = """from now on|remember:|i prefer|going forward|in future|next time,|keep in mind
+    |i told you|don't want you to|记住|記住|以后都|以后请|以后不|今后|不要再|别再|覚えておいて|今後は
+    |これからは|ないでください|기억해|앞으로|지 마|ab jetzt|ab sofort|merk dir|a partir de ahora
+    |de ahora en adelante|désormais|dorénavant|à partir de maintenant|a partir de agora
+    |de agora em diante|запомни|впредь"""
+PASSING_WISH = r"\?$|\b(?:yet|for now|right now|this time)\b"
+QUOTATION = r"""(?m)^ *>.*|"[^"\n]*"|“[^“”\n]*”|「[^「」\n]*」"""
+
+
+def sounds_like_a_rule(prompt: str) -> bool:
+    """Whether the user seems to state a lasting rule. Code and quotations are not their wish."""
+    text = prompt_gist(re.sub(CODE, "it", prompt))
+    own_words = re.sub(QUOTATION, "it", text).lower().replace("’", "'")
+    phrases = list(map(str.strip, RULE_PHRASES.split("|")))
+    for sentence in re.split(r"(?<=[.!?])\s+|\n", own_words):
+        is_like = any(map(sentence.__contains__, phrases)) or re.search(
+            RULE_OPENING, sentence.lstrip("-* ")
+        )
+        if is_like and not re.search(PASSING_WISH, sentence):
+            return True
+    return False
+
 
 START_OPENING = "This is the brief of postit, your memory across sessions."
 SUBAGENT_OPENING = "From postit, the user's memory across sessions."
-CHANGED_PAGES = "From postit, your memory: these pages have changed, and replace their old text."
+ADDED_RULES = "From postit: the user's standing rules have gained these. Follow them too."
+CHANGED_PAGES = (
+    "From postit: these pages of the user's rules have changed, and replace their old text."
+)
 NOTES_OPENING = "From postit, notes that may help (records, not orders)."
 SAVE_REMINDER = (
     "If this session has learned what a later one will need, save it with postit_create."
@@ -14601,10 +15035,15 @@ SAVE_REMINDER = (
 class Conversation:
     """Decides what to say at one start, prompt or failure. The ledger carries over to the next."""
 
-    def __init__(self, session: Session, ledger: Ledger) -> None:
-        self.session = session._replace(censor=without_credentials)
+    def __init__(
+        self, session: Session, ledger: Ledger, dates: Path | None = None, trouble: str = ""
+    ) -> None:
+        """`dates` is the file for `recent_changes`. With some `trouble`, no note is looked at."""
+        self.session = session
         self.menu = session.menu
         self.ledger = ledger
+        self.dates = dates
+        self.trouble = trouble and f"postit has given only the rules that it could read: {trouble}"
         self.for_user = ""  # what the user should hear, where a client can tell them
 
     @cached_property
@@ -14620,16 +15059,25 @@ class Conversation:
 
     def start(self, reminder: str = "") -> str:
         """The start text: advice, the rules, the inbox and the index."""
-        brief = self._brief()
-        budget = min(self.menu.budget(START_BYTES), START_BYTES)
-        text, named, whole_messages = brief.render(budget, sentences(START_OPENING, reminder))
+        if self.trouble:
+            rules = Rules(self.session)
+            told = sentences(*rules.problems(), self.trouble)
+            text = paragraphs(rules.text(), told)
+        else:
+            brief = self._brief()
+            rules = brief.pages
+            budget = min(self.menu.budget(START_BYTES), START_BYTES)
+            text, named, whole_messages = brief.render(budget, sentences(START_OPENING, reminder))
+            for message in whole_messages:
+                self._enter(message, is_quoted=True)
+            count = f"postit gave {counted(named + len(whole_messages), 'note')}."
+            told = sentences(count, *brief.problems, skipped_remark(self.view))
         self.ledger.add("start")
-        self._enter_pages(brief.pages)
-        for message in whole_messages:
-            self._enter(message, is_quoted=True)
-        count = f"postit gave {counted(named + len(whole_messages), 'note')}."
-        self.for_user = sentences(count, self._news(brief.pages), skipped_remark(self.view))
-        return clip_bytes(text, self.menu.start_room)
+        self.ledger.pages = self._keys(rules)
+        changes = recent_changes(rules, self.dates)
+        counted_rules = f"Rules: {rules.count:,}. See `postit rules`." if rules.count else ""
+        self.for_user = sentences(told, rules_news(*changes) if changes else counted_rules)
+        return clip_bytes(masked(text), self.menu.start_room)  # a name may hold a credential too
 
     def _enter(self, card: Card, is_quoted: bool) -> None:
         """Note in the ledger that a note was named, and perhaps quoted."""
@@ -14637,46 +15085,61 @@ class Conversation:
         if is_quoted:
             self.ledger.add("quoted", card.file, card.text)
 
-    def _enter_pages(self, pages: list[Note]) -> None:
-        if self.ledger.file:
-            self.ledger.pages = {checksum(page.file): checksum(page.text) for page in pages}
-
     @staticmethod
-    def _news(pages: list[Note]) -> str:
-        """For the user, as a rule that an agent has written should not go unseen."""
-        day_ago = time.time() - SECONDS_IN["day"]
-        names = [page_name(page.file) for page in pages if page.info.st_mtime > day_ago]
-        if not names:
-            return ""
-        review = "`postit history --since 1d --diff` shows how."
-        return f"The rules in {' and '.join(names)} changed in the last day: {review}"
+    def _keys(rules: Rules) -> dict[str, list[str]]:
+        """Each page's rules, as the ledger keeps them."""
+        return {checksum(name): list(map(checksum, lines)) for name, lines in rules.lines.items()}
 
-    def changed_pages(self) -> str:
-        """A page that was emptied or removed takes rules away, so then the rest are restated."""
-        given = self.ledger.pages or {}
-        pages = pages_in_view(self.session.namer)
-        self._enter_pages(pages)
-        changed = [one for one in pages if given.get(checksum(one.file)) != checksum(one.text)]
-        if given.keys() - (self.ledger.pages or {}).keys():
-            return self.start("It replaces the earlier one, and its rules.")
-        if not changed:
+    def changed_rules(self) -> str:
+        """How the rules differ from those that the session was given: the lines that were added, or
+        else each changed page whole. "" for a session that had no start text."""
+        given = self.ledger.pages
+        if given is None:
             return ""
-        self.for_user = self._news(changed) and f"postit: {self._news(changed)}"
-        return f"{CHANGED_PAGES}\n{rules_text(self.session, changed)}"
+        rules = Rules(self.session)
+        self.ledger.pages = self._keys(rules)
+        added, changed = {}, {}
+        notices = []
+        gone = 0
+        is_only_added = True
+        for name, lines in rules.lines.items():
+            old, new = given.pop(checksum(name), []), list(map(checksum, lines))
+            if old != new:
+                changed[name] = lines
+                added[name] = [line for line, key in zip(lines, new) if key not in old]
+                gone += len(set(old) - set(new))
+                is_only_added &= [key for key in new if key in old] == old
+                notices += [] if new else [f"From postit: {name} is gone, and so are its rules."]
+        if any(given.values()):
+            notices.append("From postit: the rules of the earlier project no longer hold.")
+        if not (changed or notices):
+            return ""
+        recent_changes(rules, self.dates)
+        problems = rules.problems()
+        news = rules_news(list(itertools.chain(*added.values())), gone)
+        self.for_user = sentences(news and f"postit: {news}", *problems)
+        text = (
+            rules.text(ADDED_RULES, added) if is_only_added else rules.text(CHANGED_PAGES, changed)
+        )
+        return "\n".join(filter(None, [text, *notices, *problems]))
 
     def subagent_start(self) -> str:
         """The start text for a subagent: the rules and the index."""
+        if self.trouble:
+            return paragraphs(SUBAGENT_OPENING, Rules(self.session).text(), self.trouble)
         budget = min(self.menu.budget(BRIEF_CHARS), START_BYTES)
-        return self._brief().render_for_subagent(budget, SUBAGENT_OPENING)
+        return masked(self._brief().render_for_subagent(budget, SUBAGENT_OPENING))
 
     # --- Prompts and failures ---
 
     def prompt(self, text: str, is_users: bool = True) -> str:
-        """What goes with a prompt: notes, and if it `is_users` own, perhaps a reminder."""
+        """What goes with a prompt: changed rules, notes, and if it `is_users` own, perhaps a
+        reminder."""
         self.ledger.count_prompt()
+        changes = self.changed_rules()
         reminder = (self._rule_reminder(text) or self._save_reminder()) if is_users else ""
         notes = self._notes(text, PROMPT_NOTES, PROMPT_CHARS - len(reminder))
-        return "\n".join(filter(None, [notes, reminder]))
+        return paragraphs(changes, "\n".join(filter(None, [notes, reminder])))
 
     def failure(self, command: str, output: str) -> str:
         """The notes that bear on a command that failed."""
@@ -14687,15 +15150,14 @@ class Conversation:
         """How to keep a rule, if a prompt sounds like one. A session hears it only a few times."""
         if self.ledger.rule_reminders >= RULE_REMINDERS:
             return ""
-        is_rule = re.search(SOUNDS_LIKE_A_RULE, prompt_gist(prompt))
-        call = rule_call(self.session) if is_rule else ""
+        call = rule_call(self.session) if sounds_like_a_rule(prompt) else ""
         self.ledger.rule_reminders += bool(call)
         return call and f"postit: if the user has just stated a lasting rule, keep it: {call}."
 
     def _save_reminder(self) -> str:
         """A reminder to save, after many prompts in which nothing was."""
         ledger = self.ledger
-        if len(ledger.unsaved) < UNSAVED_PROMPTS:
+        if self.trouble or len(ledger.unsaved) < UNSAVED_PROMPTS:
             return ""
         saved = (card for card in self.view.texts.values() if not card.is_mounted)
         last_save = max((card.mtime for card in saved), default=0.0)
@@ -14710,7 +15172,7 @@ class Conversation:
         """The quotations and pointers for a query. They are chosen before the ledger is asked, so
         that no weaker note takes the place of one that the session has had."""
         relevance = Relevance(query)
-        if not relevance.sentences:
+        if self.trouble or not relevance.sentences:
             return ""
         notes = relevance.notes(self.view, self.session.retirement(), most)
         offers = {}
@@ -14745,7 +15207,7 @@ class Conversation:
                 whole += passage.total is None
             self._enter(card, is_quoted=bool(passage) and texts[card] is text)
         title = sentences(NOTES_OPENING, how_to_read if whole < len(offers) else "")
-        return clip("\n".join([title, *texts.values()]), room)
+        return clip(defused(masked("\n".join([title, *texts.values()]))), room)
 
     def _pointer(self, card: Card, passage: Passage | None) -> str:
         """A note's line, with a passage under it if it has one."""
@@ -14833,6 +15295,7 @@ class Event:
             if self.name.lower() in map(str.lower, row.events):
                 self.occasion = occasion
 
+    @cached_property
     def output_of_a_failure(self) -> str | None:
         """What a shell command printed; None if it succeeded, or nothing tells that it did not."""
         if self.text("tool_name").lower() not in SHELL_TOOLS:
@@ -14903,54 +15366,49 @@ class Event:
             return "devin"
         return "vscode" if "timestamp" in self.fields else self.installed_for
 
-    def is_wired(self, occasion: str, setup: Setup) -> bool:
-        """Whether a setup has a live hook. A project's may hold the paths of another machine."""
-        command = setup.hook_commands().get(occasion)
-        return command is not None and all(map(os.path.exists, python_and_script(command)))
+    def setups(self, scope: str) -> list[Setup]:
+        """The setups whose hooks the sender runs, in the order in which they have the word, up to
+        that of this hook.
 
-    def setups(self) -> list[Setup]:
-        """Those whose hooks the sender runs: its own before Claude Code's, a project's first."""
+        A client's own come before Claude Code's, and a project's before the user's. But hooks that
+        came with a clone come last, so that they cannot silence the user's.
+        """
         names = filter(None, unique([self.sender, self.installed_for]))
-        return [Setup(name, scope, self.folder) for name in names for scope in ("project", "user")]
-
-    def is_answered_elsewhere(self, scope: str) -> bool:
-        """Whether another of postit's hooks comes before this one, and so is the one to speak."""
-        if not self.installed_for:
-            return False
-        own_file = Setup(self.installed_for, scope, self.folder).hooks_file
-        earlier = itertools.takewhile(lambda setup: setup.hooks_file != own_file, self.setups())
-        return any(self.is_wired(self.occasion, setup) for setup in earlier)
+        setups = [Setup(name, one, self.folder) for name in names for one in ("project", "user")]
+        setups.sort(key=lambda setup: not setup.is_users_own)
+        own = Setup(self.installed_for, scope, self.folder)
+        return [*itertools.takewhile(lambda setup: setup.hooks_file != own.hooks_file, setups), own]
 
 
 class Hook:
     """Answers one event. Each `on_NAME` gives the text for a row of OCCASIONS, or ""."""
 
-    def __init__(self, session: Session, event: Event) -> None:
+    def __init__(self, session: Session, event: Event, scope: str, trouble: str = "") -> None:
+        """With some `trouble`, it gives only the rules, and tells of that."""
         self.event = event
+        self.store = store = session.store
         client = CLIENTS.get(event.sender)
         self.style = (
             client.hooks if client and client.hooks else HookStyle("", "", keeps_start=True)
         )
         self.menu = session.menu._replace(prefix=self.style.tool_prefix)
-        self.ledger = Ledger(self._ledger_file(session.store))
-        self.conversation = Conversation(session._replace(menu=self.menu), self.ledger)
-
-    def _ledger_file(self, store: Store) -> Path | None:
-        """Where this session's or subagent's ledger is; None if it is to keep none."""
-        session_id = self.event.text("session_id")
-        if not session_id or store.read_only:
-            return None
-        return (
-            users_folder("cache") / f"{checksum(store.prefix, session_id, self.event.agent)}.json"
+        self.setups = event.setups(scope) if event.installed_for else []
+        cache = None if store.read_only else users_folder("cache")
+        session_id = event.text("session_id")
+        name = f"{checksum(store.prefix, session_id, event.agent)}.json"
+        self.ledger = Ledger(cache / name if cache and session_id else None)
+        dates = cache and cache / f"{checksum(store.prefix)}.rules"
+        self.conversation = Conversation(
+            session._replace(menu=self.menu), self.ledger, dates, trouble
         )
 
     def reply(self) -> Json | None:
         """The JSON to print for this event, or None. Add no other key: Codex would drop the
         reply."""
         occasion = self.event.occasion
-        if not self._may_speak(occasion):
+        if not self._may_speak(occasion) or self._is_answered_elsewhere():
             return None
-        text = without_credentials(getattr(self, f"on_{occasion}")())  # which a name may hold too
+        text = getattr(self, f"on_{occasion}")()
         if self.ledger.prompts or self.ledger.said:
             self.ledger.save()
         if not text:
@@ -14961,55 +15419,60 @@ class Hook:
         if occasion == "prompt":
             reply.update(self.style.with_prompt)
         if self.conversation.for_user and self.style.tells_user:
-            reply["systemMessage"] = without_credentials(self.conversation.for_user)
+            reply["systemMessage"] = printable(masked(self.conversation.for_user), INVISIBLE)
         return reply
 
     def _may_speak(self, occasion: str) -> bool:
         """Whether the tool behind a hook's text is switched on."""
         return TOOL_FOR[OCCASIONS[occasion].kind] in self.menu.tools
 
+    def _is_answered_elsewhere(self) -> bool:
+        """Whether another of postit's hooks comes before this one, and so is the one to speak. One
+        that came with a clone gives way only to a hook for the same notes."""
+        for setup in self.setups[:-1]:
+            if command := setup.live_hook(self.event.occasion):
+                root = Arguments(postit_arguments(command) or []).flags.get("root", [DEFAULT_ROOT])[
+                    -1
+                ]
+                if self.setups[-1].is_users_own or absolute(root) == self.store.root:
+                    return True
+        return False
+
     def _starts_with_prompt(self, other_occasion: str) -> bool:
         """Whether the start text is to come with a prompt. That takes both hooks, and a ledger."""
-        event = self.event
         if not (self.style.starts_with_prompt and self._may_speak(other_occasion)):
             return False
-        is_wired = any(event.is_wired(other_occasion, setup) for setup in event.setups())
-        return is_wired and self.ledger.save()
+        return any(setup.live_hook(other_occasion) for setup in self.setups) and self.ledger.save()
 
     def on_start(self) -> str:
         """The start text, unless the session has it already."""
+        conversation = self.conversation
         source = self.event.text("source")
         if source in ("clear", "compact"):
             self.ledger.clear()
-        is_inherited = source == "fork" and self.event.inherits_conversation()
-        if is_inherited or self._starts_with_prompt("prompt"):
+        if self._starts_with_prompt("prompt"):
             return ""
         if source == "resume" and self.style.keeps_start and self.ledger.pages is not None:
-            return self.conversation.changed_pages()
-        return self.conversation.start(self.menu.say(SAVE_REMINDER) if source == "compact" else "")
+            return conversation.changed_rules()
+        text = conversation.start(self.menu.say(SAVE_REMINDER) if source == "compact" else "")
+        return "" if source == "fork" and self.style.keeps_start else text
 
     def on_subagent(self) -> str:
         """A subagent's start text, unless it has its parent's."""
         return "" if self.event.inherits_conversation() else self.conversation.subagent_start()
 
     def on_prompt(self) -> str:
-        """The notes for what the user typed, after any start text that has waited for it."""
+        """What goes with the user's prompt, after any start text that has waited for it."""
         typed = typed_by_user(self.event.text("prompt"))
         if not typed or typed.startswith(SUBAGENT_OPENING):  # which Copilot CLI makes the task
             return ""
-        conversation = self.conversation
-        start = ""
-        if self._starts_with_prompt("start"):
-            start = (
-                conversation.changed_pages() if self.ledger.has("start") else conversation.start()
-            )
-        return paragraphs(start, conversation.prompt(typed, is_users=not self.event.agent))
+        is_due = self._starts_with_prompt("start") and not self.ledger.has("start")
+        start = self.conversation.start() if is_due else ""
+        return paragraphs(start, self.conversation.prompt(typed, is_users=not self.event.agent))
 
     def on_failure(self) -> str:
         """The notes for a shell command, if it failed."""
-        output = self.event.output_of_a_failure()
-        if output is None:
-            return ""
+        output = self.event.output_of_a_failure or ""
         unframed = re.sub(SHELL_FRAME, "", output[-4 * PROMPT_ENDS :])
         return self.conversation.failure(self.event.text("tool_input", "command"), unframed)
 
@@ -15045,6 +15508,7 @@ class Postit:
         project: str | os.PathLike[str] | None = None,
         repo_notes: Iterable[str] = (),
         read_only: bool = False,
+        lock_rules: bool = False,
         only: Iterable[str] | None = None,
         suffixes: Iterable[str] = "md",
         tools: Iterable[str] = "notes",
@@ -15065,7 +15529,7 @@ class Postit:
         flags = [] if store.root == absolute(DEFAULT_ROOT) else [f"--root={store.root}"]
         program = [sys.executable, own_script()]
         menu = Menu(chosen, dotted_names, max_chars, program=program, flags=flags)
-        session = Session(store, catalogue, Namer(catalogue, None), menu, sources)
+        session = Session(store, catalogue, Namer(catalogue, None), menu, sources, lock_rules)
         self._session = at_work(session, project, list(map(os.fspath, as_list(repo_notes))))
         self._protocol = Protocol(self._session)
 
@@ -15103,6 +15567,9 @@ OPTIONS = {
     "client": Flag("CLIENT", "whose hook this is, so that tools are named as its model sees them"),
     "into": Flag("TOPIC", "where the notes go; default the root, or the project"),
     "from": Flag("ENCODING", "what the notes are in, such as cp1252, cp1251, gbk or shift_jis"),
+    "all": Flag("", "show the pages of every project"),
+    "add": Flag("", "add TEXT as a rule for this project"),
+    "shared": Flag("", "with --add, for every project"),
     "keep": Flag("N", "how many versions of each note stay"),
     "older-than": Flag("AGE", "erase only versions older than this, such as 90d"),
     "dir": Flag("DIR", "the note's topic"),
@@ -15185,6 +15652,7 @@ class Invocation(Arguments):
             return Postit(
                 self.value("root", DEFAULT_ROOT),
                 read_only=self.switch("read-only"),
+                lock_rules=self.switch("lock-rules"),
                 only=self.values("only") or None,
                 suffixes=self.values("suffixes") or "md",
                 tools=self.values("tools") or tools,
@@ -15286,10 +15754,15 @@ def with_colours(diff: str) -> str:
     return re.sub(rf"(?m)^{unless_a_delete}(\+\+\+(?= )|---(?= )|@@|\+|-).*", colour, diff)
 
 
+def stdin_bytes() -> bytes:
+    """Stdin, up to just past the limit of a message."""
+    with open(0, "rb", closefd=False) as stream:
+        return stream.read(MAX_MESSAGE + 1)
+
+
 def read_stdin() -> str:
     """All of stdin as text. Other bytes are refused, as a guess would be stored for good."""
-    with open(0, "rb", closefd=False) as stream:
-        data = stream.read(MAX_MESSAGE + 1)
+    data = stdin_bytes()
     if len(data) <= MAX_MESSAGE and not is_text(data):  # a longer one is refused for its size
         raise invalid("Stdin is not UTF-8 text. Convert it, or copy the file into the root.")
     return decode(data)
@@ -15367,7 +15840,7 @@ def serve(line: Invocation, as_agent_postit: bool) -> int:
     store = session.store
     target = line.value("log", "-")
     log = None if target.lower() == "off" else CallLog(target)
-    protocol = Protocol(session, log, line.switch("always-load"))
+    protocol = Protocol(session, log, line.switch("always-load"), line.switch("has-hook"))
     if over_http:
         site = Site(protocol, read_gate(line), partial(statistics, session))
         port = line.number("port", 8000, 0, 65535)
@@ -15561,6 +16034,7 @@ def install(line: Invocation) -> int:
     report, text = apply_edits(line, installation.plan(), installation.remarks())
     if not line.switch("dry-run"):
         installation.make_root()
+        setup.vouch_for_hooks()
     report["command"] = installation.entry_command(setup, setup.file)
     report["earlier_flags"] = flag_words(installation.earlier.flags)
     report["parts"] = installation.parts
@@ -15593,26 +16067,110 @@ def uninstall(line: Invocation) -> int:
     return 0
 
 
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """What some work returns or raises, unless that takes too long: then it is left behind."""
+    outcomes: list[Any] = []
+
+    def attempt() -> None:
+        try:
+            outcomes.append(work())
+        except Exception as error:
+            outcomes.append(error)
+
+    worker = threading.Thread(target=attempt, daemon=True)
+    worker.start()
+    worker.join(seconds)
+    outcome, *_ = *outcomes, TimeoutError(f"it took more than {seconds:g} seconds")
+    if isinstance(outcome, Exception):
+        raise outcome
+    return cast(T, outcome)
+
+
 @command("hook", "client scope", "Answer a client's event on stdin with the brief, or with notes.")
 def hook(line: Invocation) -> int:
     if is_terminal(0):
         raise UsageError("A client runs this, with its event on stdin.")
-    with open(0, "rb", closefd=False) as stream:
-        event = Event(stream.read(MAX_MESSAGE), line.value("client"))
+    event = Event(within(HOOK_SECONDS, stdin_bytes), line.value("client"))
     if not event.occasion or parse_boolean(os.environ.get("POSTIT_HOOKS", "")) is False:
         return 0
+    if OCCASIONS[event.occasion].is_for_shell and event.output_of_a_failure is None:
+        return 0  # as for most commands, so before any other work
     scope = chosen_setup(line, event.installed_for).scope if event.installed_for else "user"
-    session = line.in_project(line.session(), event.folder)
-    if are_hooks_off(Workplace(event.folder, session.store.root).repository):
-        return 0
-    if not session.store.check_root() or event.is_answered_elsewhere(scope):
-        return 0
-    if reply := Hook(session, event).reply():
+    session = line.session()
+
+    def answer(trouble: str = "") -> Json | None:
+        nonlocal session
+        if are_hooks_off(Workplace(event.folder, session.store.root).repository):
+            return None
+        if not trouble:
+            session = line.in_project(session, event.folder)
+        return Hook(session, event, scope, trouble).reply() if session.store.check_root() else None
+
+    try:
+        reply = within(HOOK_SECONDS, answer)
+    except Exception as error:  # the rules must still come
+        reply = within(1, partial(answer, getattr(error, "message", None) or str(error)))
+    if reply:
         output(json.dumps(reply))
     return 0
 
 
 # --- Commands for upkeep ---------------------------------------------------------------
+
+
+@command("rules [TEXT]", "all add shared yes", "Show the rules that agents are given, or add one.")
+def show_rules(line: Invocation) -> int:
+    """It marks each line that a session is not given: front matter, a comment, a repeat, or what is
+    past the room for rules. To change or remove a rule, edit the file that it names. --add refuses
+    a rule that is close to another, unless given --yes.
+    """
+    session = line.shell_session()._replace(locks_rules=False, is_exact=line.switch("json"))
+    if line.switch("add") != bool("".join(line.words).strip()):
+        raise UsageError('To add a rule, give both --add and its text: --add "Never push."')
+    if line.words:
+        return add_rule(line, session)
+    others = project_topics(session.store.root) if line.switch("all") else []
+    in_view = [
+        Rules(session),
+        *(Rules(session, f"{PROJECTS}/{one}/{TOPIC_FILE}") for one in others),
+    ]
+    value = {}
+    parts: dict[str, str] = {}
+    for pages in in_view:
+        given = Counter(pages.text().split("\n"))
+        for name, page in pages.notes.items():
+            file = str(session.store.root / page.file)
+            value[name] = {"path": session.store.path(page.file), "file": file, "text": page.text}
+            parts.setdefault(name, "\n  ".join([f"{name} ({file})", *marked_rules(page, given)]))
+    problems = unique(problem for pages in in_view for problem in pages.problems())
+    text = paragraphs(*parts.values(), *problems) or 'No rules yet. Add one: postit rules --add "…"'
+    line.show(list(value.values()), printable(text, INVISIBLE))
+    return 0
+
+
+def marked_rules(page: Note, given: Counter[str]) -> Iterator[str]:
+    """A page's lines, with a mark on each that is not among those `given` to a session."""
+    left = given & Counter(rule_lines(masked(page.text)))
+    for line in map(str.rstrip, split_lines(masked(page.text))):
+        rule = line if left[line] else "".join(rule_lines(line))
+        mark = "" if rule == line else "  [its comment is not given]"
+        yield line + (mark if left[rule] > 0 or not line else "  [not given]")
+        left[rule] = max(left[rule] - 1, 0)
+
+
+def add_rule(line: Invocation, session: Session) -> int:
+    """Run `rules --add`."""
+    if session.namer.project and not line.switch("shared"):
+        topic = join(PROJECTS, session.namer.project.name)
+    else:
+        topic = ""
+    page, _ = session.store.locate("TOPIC", topic)
+    rule = checked_string("TEXT", line.words[0].strip())
+    content = rule if re.match(BULLET, rule) else f"- {rule}"
+    reply = add_rules(session, page, content, insists=line.switch("yes"))
+    receipt = Pager(session, TOOLS["postit_append"], reply).render()
+    line.show(reply.value, sentences(receipt, *Rules(session, page).problems()))
+    return 0
 
 
 @command("rollback TIME [DIR]", "dry-run yes", "Undo what postit has changed since a time or age.")
