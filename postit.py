@@ -18,13 +18,13 @@ It needs Python 3.9 or later and nothing else, and it promises:
 Each section has one job and uses only the sections above it:
 
     Limits          shared limits, the error class, and wording
+    Secrets         finding and masking credentials
     Markdown        bytes to text; blocks, properties, tags and links; edits
     Names           what a caller typed, to a checked place
     Files           safe reads, the atomic write, the lock
     History         the logs, a note's past through its renames, and diffs
     Store           `commit`, by which notes change
     Words           text as the words that a search compares
-    Secrets         finding credentials
     Catalogue       a fresh view of the folder: files, words, and where links lead
     Regex search    the lines that match a pattern
     Recall          the notes that best match some words
@@ -482,6 +482,104 @@ def parse_time(text: str, what: str, takes_minutes: bool = True) -> float:
     except (ValueError, OverflowError, OSError):
         examples = "a date like 2026-03-01 or 2026-03-01T14:30, or an age like 30m, 12h, 7d or 2w"
         raise invalid(f"{what} must be {examples}, not {quoted(text)}.") from None
+
+
+# ======================================================================================
+# Secrets: finding credentials in text
+#
+# One detector serves every part that refuses, hides or reports a credential. To know another
+# vendor's keys, add their shape to CREDENTIALS. Each pattern's group, if it has one, is the value,
+# and each takes time in proportion to its text.
+# ======================================================================================
+
+MASK = "[secret]"
+BASE64 = "[A-Za-z0-9+/=]"
+LINE_GAP = r"(?:\s|>|\\n){1,40}"  # between a key's lines: in a quote, or in JSON
+CREDENTIALS = {  # known shapes, each after the signs without which it is not looked for
+    "a private key": (
+        "private key",
+        rf"-----BEGIN [A-Z ]{{0,30}}PRIVATE KEY[A-Z ]{{0,9}}-----(?:\s+[\w-]+: .*){{0,3}}"
+        rf"(?:{LINE_GAP})?({BASE64}{{16,}}(?:{LINE_GAP}{BASE64}{{16,}})*"
+        rf"(?:(?:{LINE_GAP}{BASE64}{{1,15}}){{1,2}}(?={LINE_GAP}-----END))?)",
+    ),
+    "an AWS key": ("akia|asia", r"A[KS]IA[0-9A-Z]{16}\b"),
+    "a GitHub token": ("ghp_|gho_|ghu_|ghs_|ghr_", r"gh[pousr]_[A-Za-z0-9]{30,}"),
+    "a GitHub access token": ("github_pat_", r"github_pat_\w{30,}"),
+    "a GitLab token": ("glpat-", r"glpat-[\w-]{20,}"),
+    "a Slack token": ("xox", r"xox[abeprs]-[0-9][\w-]{10,}"),
+    "a Slack webhook": ("hooks.slack", r"hooks\.slack\.com/services/(T\w+/B\w+/\w+)"),
+    "a Google key": ("aiza", r"AIza[\w-]{35}"),
+    "a Stripe key": ("k_live_", r"[sr]k_live_[A-Za-z0-9]{16,}"),
+    "an API key": ("sk-", r"sk-(?<![\w-]sk-)(?=[\w-]{0,99}[0-9A-Z])[\w-]{32,}"),
+    "a registry token": ("npm_|hf_|pypi-", r"(?:npm|hf)_[A-Za-z0-9]{34,}|pypi-AgE[\w-]{40,}"),
+    "a web token": ("eyj", r"eyJ(?<![\w-]eyJ)[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}"),
+}
+# What joins a name to its value: the rest of the name, perhaps whose it is, and `:`, `=`, `|` or
+# "is".
+JOINER = (
+    r"""s?(?:[_-][a-z]{2,9})?[*_`"']{0,3}"""
+    r"(?: \([^()\n]{1,30}\)| (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?"
+    r"""(?:[*_ \t]{0,20}[:=|]>?[\s*`"']{0,20}| (?:is|was)(?: now)?:? [*`"']{0,3}| [*`"']{1,3})"""
+)
+NAMED_CREDENTIALS = {  # any value in these places that `looks_made_up`
+    "a password in a URL": ("://", r"://[^\s/:@]{0,99}:([^\s/@]{6,200})@"),
+    "a password": (
+        "pass|pwd",
+        rf"(?i)(?:(?:passw(?:or)?d|passphrase|pwd|_pass){JOINER}|-password +)"
+        r"""([^\s`"'|]{7,200}[^\s`"'|*.,;:)])""",
+    ),
+    "a token": (
+        "token|secret|key|bearer|credential|authorization",
+        rf"(?i)(?:token|secret|key|bearer|credential|authorization: basic)(?:{JOINER}| +)"
+        r"([\w+/~-][\w+/=.~-]{18,}[\w+/=-])",
+    ),
+}
+NOT_A_SECRET = (  # a variable or a path; a placeholder; the name of an algorithm
+    r"^[$<{%*~.]|^/\w+/|://|\w\(|\w\[|^[A-Z0-9]+(?:_[A-Z0-9]+)+$|\.[a-z]{2,5}$"
+    r"|(?i:example|placeholder|changeme|your[_-]|xxxx|\.\.\.)"
+    r"|(?i:^(?:sha|base|utf|argon|pbkdf|aes|rsa|oauth|ed|es|hs|rs)-?[0-9]{1,5}(?:id)?(?:-\w+)?$)"
+)
+
+
+JUMBLE = r"[A-Za-z][0-9]|[0-9][a-z]|[b-df-hj-np-tv-xz]{3}(?<!ght)(?<!str)"  # rare in words
+
+
+def looks_made_up(value: str, is_password: bool) -> bool:
+    """Whether a value is letters and digits, and no path, variable or placeholder. Only a password
+    may be mostly words, as in `plum-Otter-4471`."""
+    sample = value[:200]
+    if not (re.search("[0-9]", sample) and re.search("[A-Za-z]", sample)):
+        return False
+    in_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{3,}|[-_./]", sample)))
+    is_jumbled = len(re.findall(JUMBLE, sample)) > 2 or in_words < 0.6 * len(sample)
+    return (is_password or is_jumbled) and not re.search(NOT_A_SECRET, sample)
+
+
+def credentials_in(text: str) -> Iterator[tuple[str, int, int]]:
+    """The kind, start and end of each credential in a text, the known shapes first."""
+    lower = text.lower()
+    for kind, (signs, shape) in (CREDENTIALS | NAMED_CREDENTIALS).items():
+        if any(map(lower.__contains__, signs.split("|"))):  # far quicker, and compiles nothing
+            for match in re.finditer(shape, text):
+                value = match.lastindex or 0
+                if kind in CREDENTIALS or looks_made_up(match[value], "password" in kind):
+                    yield kind, match.start(value), match.end(value)
+
+
+def credential_in(text: str) -> str:
+    """The kind of the first credential in a text; "" if it has none."""
+    return next((kind for kind, _, _ in credentials_in(text)), "")
+
+
+def masked(text: str) -> str:
+    """A text with MASK for each credential. It keeps its lines, and all else in them."""
+    pieces = []
+    done = 0
+    for start, end in sorted((start, end) for _, start, end in credentials_in(text)):
+        if start >= done:
+            pieces += [text[done:start], MASK, f"\n{MASK}" * text.count("\n", start, end)]
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
 
 
 # ======================================================================================
@@ -1475,7 +1573,9 @@ def check_occurrences(text: str, old: str, everywhere: bool) -> None:
     most = 20
     places = list(itertools.islice(occurrences(text, old, 1), most + 1))
     if not places:
-        raise PostitError("no_match", f"`old` is not in the note. {closest_lines(text, old)}")
+        raise PostitError(
+            "no_match", f"`old` is not in the note. {closest_lines(masked(text), old)}"
+        )
     if len(places) > 1 and not everywhere:
         line_nos = [text.count("\n", 0, at) + 1 for at in places[:most]]
         lines = ", ".join(map(str, line_nos))
@@ -2424,6 +2524,9 @@ FOLDERS = f"{OWN_FOLDER}/folders.log"
 END_OF_TIME = "~"  # sorts after every record's time
 CLOCK_SLACK = 1_000_000  # microseconds by which a time may run ahead to keep its order
 RECORD_STEP = 2  # microseconds between records, which leaves one free for a hand edit
+PAYLOAD_FIELDS = ("extends", "at", "text", "base64")
+MAX_RECORD = 6 * MAX_READ + MIB  # bytes in a line, as JSON may take six for one
+OVERLONG = b"(a line longer than any record)"
 MOST_SOUND_VERSIONS = 200_000  # that `replay` remembers of one log
 
 
@@ -2463,7 +2566,7 @@ class Change(NamedTuple):
 
     kind: Literal["add", "replace", "remove", "move", "carry", "attach", "mkdir", "rmdir"]
     file: str
-    action: str = ""  # what history calls it, where it is a note's
+    action: str = ""  # what history calls it; with none, a note's change is not recorded
     old: Note | None = None
     data: bytes | None = None
     origin: str = ""
@@ -2652,14 +2755,17 @@ def read_log(log: Path, end: int | None = None) -> Iterator[tuple[Record, Json] 
     while start:
         size = min(block, start)
         start -= size
-        block = max(MIB // 16, len(partial_line))  # doubles along a long line
+        block = min(max(MIB // 16, len(partial_line)), MAX_READ)  # doubles along a long line
         with opened(log, os.O_RDONLY) as descriptor:  # never held, as callers stop midway
             if os.fstat(descriptor).st_size < least:
                 raise just_pruned()
             os.lseek(descriptor, start, os.SEEK_SET)
             data = os.read(descriptor, size) + partial_line
         lines = data.split(b"\n")
+        end = start + len(data)
         partial_line = lines.pop(0) if start else b""
+        if len(partial_line) > MAX_RECORD:
+            partial_line = OVERLONG
         for line in reversed(lines):
             if line.strip():
                 yield parse_record(line, log, end)
@@ -2717,6 +2823,16 @@ class Replayed(NamedTuple):
         return self.record.version is not None and self.data is None
 
 
+def bounded_lines(stream: IO[bytes]) -> Iterator[bytes]:
+    """The lines of a log, with OVERLONG for one that is longer than any record."""
+    while line := stream.readline(MAX_RECORD):
+        rest = line if len(line) == MAX_RECORD else b""
+        while rest and not rest.endswith(b"\n"):
+            line, rest = OVERLONG, stream.readline(MIB)
+        if line.strip():
+            yield line
+
+
 def replay(log: Path) -> Iterator[Replayed]:
     """A log from its oldest line on, each version rebuilt and checked.
 
@@ -2724,13 +2840,9 @@ def replay(log: Path) -> Iterator[Replayed]:
     """
     sound: set[str | None] = set()  # versions, so that no base is looked for in vain
     last_version, last_data = None, b""
-    end = 0
     with opened(log, os.O_RDONLY) as descriptor, open(descriptor, "rb", closefd=False) as lines:
-        for line in lines:
-            end += len(line)
-            if not line.strip():
-                continue
-            record, fields = parse_record(line, log, end) or (None, {})
+        for line in bounded_lines(lines):
+            record, fields = parse_record(line, log, lines.tell()) or (None, {})
             at, data = payload(fields)
             is_full = len(sound) == MOST_SOUND_VERSIONS
             if record and record.extends == last_version:
@@ -2758,29 +2870,70 @@ def lines_kept(log: Path, is_doomed: Callable[[Record], bool]) -> Iterator[bytes
         if item.record.extends in (None, base):
             yield item.line
         else:
-            for key in "extends", "at", "text", "base64":
+            for key in PAYLOAD_FIELDS:
                 item.fields.pop(key, None)
             yield record_line(item.fields, item.data)
         base = item.record.version
 
 
-def merged_lines(ours: Iterable[bytes], theirs: Iterable[bytes]) -> Iterator[tuple[bool, bytes]]:
+def scrubbed_lines(log: Path, scrub: Callable[[bytes], bytes]) -> Iterator[tuple[bool, bytes]]:
+    """A log with every version scrubbed, each line after whether it has changed.
+
+    A version is scrubbed whole, as a text may lie across two appends. It then has a new hash, which
+    is the same in every log. A damaged line that holds the text is left out.
+    """
+    base, scrubbed_base = None, b""
+    is_base_changed = False
+    for item in replay(log):
+        if item.data is None or item.record is None:
+            is_spoilt = item.is_damaged and any(
+                scrub(part) != part for part in damaged_texts(item.line)
+            )
+            yield is_spoilt, b"" if is_spoilt else item.line
+            continue
+        data = scrub(item.data)
+        extends = item.record.extends
+        is_changed = data != item.data
+        if is_changed or (extends and (is_base_changed or extends != base)):
+            fields = {key: one for key, one in item.fields.items() if key not in PAYLOAD_FIELDS}
+            fields.update(version=version_of(data), size=len(data))
+            own = data
+            if extends and extends == base and (inserted := insertion(scrubbed_base, data)):
+                fields["extends"] = version_of(scrubbed_base)
+                fields["at"], own = inserted
+            yield is_changed, record_line(fields, own)
+        else:
+            yield False, item.line
+        base, scrubbed_base, is_base_changed = item.record.version, data, is_changed
+
+
+def damaged_texts(line: bytes) -> list[bytes]:
+    """A damaged line as it is, and as much of its base64 as can be decoded."""
+    import base64
+
+    encoded = re.findall(
+        rb'"base64":"((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)', line
+    )
+    return [line, *map(base64.b64decode, encoded)]
+
+
+def merged_lines(log: Path, theirs: IO[bytes]) -> Iterator[tuple[bool, bytes]]:
     """Two copies of a log as one, in order of time. Each line comes with whether it is new.
 
     All of ours stay. Of theirs, a line is left out if it is damaged, or has a time that we have.
     """
 
-    def timed(lines: Iterable[bytes], is_new: bool) -> Iterator[tuple[str, bool, bytes]]:
-        for line in filter(bytes.strip, lines):
+    def timed(stream: IO[bytes], is_new: bool) -> Iterator[tuple[str, bool, bytes]]:
+        for line in bounded_lines(stream):
             parsed = parse_record(line, Path(), 0)
-            stamp = parsed[0].time if parsed else ""
-            yield stamp, is_new, ended(line)
+            yield parsed[0].time if parsed else "", is_new, ended(line)
 
     last_time = ""
-    for stamp, is_new, line in heapq.merge(timed(ours, False), timed(theirs, True)):
-        if not is_new or stamp not in ("", last_time):
-            yield is_new, line
-        last_time = stamp or last_time
+    with open(log, "rb") as ours:
+        for stamp, is_new, line in heapq.merge(timed(ours, False), timed(theirs, True)):
+            if not is_new or stamp not in ("", last_time):
+                yield is_new, line
+            last_time = stamp or last_time
 
 
 class Extent(NamedTuple):
@@ -2962,18 +3115,13 @@ class History:
         return len(versions), size, last
 
     @staticmethod
-    def mentions(pattern: str, logs: Iterable[Path], counts: Callable[[Record], bool]) -> set[str]:
-        """What a pattern matches in the texts of the records that `counts` accepts."""
-        found: set[str] = set()
-        for log in logs:
-            for record, fields in filter(None, read_log(log)):
-                if not counts(record):
-                    continue
-                text = str(fields.get("text"))
-                if "base64" in fields:  # only the start of a text tells its encoding
-                    text = decode(rebuild(record) or b"")
-                found.update(re.findall(pattern, text))
-        return found
+    def texts(log: Path) -> Iterator[tuple[Record, str]]:
+        """A log's records with their own text, newest first. An append has only what it added."""
+        for record, fields in filter(None, read_log(log)):
+            if "base64" in fields:  # only the start of a text tells its encoding
+                yield record, decode(rebuild(record) or b"")
+            else:
+                yield record, str(fields.get("text"))
 
     @staticmethod
     def doomed_in(log: Path, is_doomed: Callable[[Record], bool]) -> Counter[str]:
@@ -2994,20 +3142,15 @@ class History:
             with_retries(log.unlink)
 
     @staticmethod
-    def lacks_any(log: Path, lines: Iterable[bytes]) -> bool:
-        """Whether `merge` would add anything."""
-        with open(log, "rb") as ours:
-            return any(is_new for is_new, _ in merged_lines(ours, lines))
-
-    @staticmethod
-    def merge(log: Path, lines: Iterable[bytes], scratch: Path) -> None:
-        """Add the records of another copy that a log lacks."""
-
-        def merged() -> Iterator[bytes]:
-            with open(log, "rb") as ours:
-                yield from (line for _, line in merged_lines(ours, lines))
-
-        write_file(log, merged(), scratch)
+    def is_mostly_junk(stream: IO[bytes]) -> bool:
+        """Whether a log has more damage than crashes could have done, and would only slow every
+        call."""
+        damaged = 0
+        for line in bounded_lines(stream):
+            damaged += not parse_record(line, Path(), 0)
+            if line is OVERLONG or damaged > 1_000:
+                return True
+        return False
 
 
 class Recorder:
@@ -3033,7 +3176,7 @@ class Recorder:
             self._removed.append(change.file)
         elif change.kind in ("mkdir", "attach"):
             self._made += made
-        else:
+        elif change.action:
             self._add_note(change, made)
 
     def _add_carry(self, change: Change, made: list[str]) -> None:
@@ -3747,6 +3890,18 @@ class Store:
                     commit.remarks.append(RACED)
             return commit
 
+    def revise_log(
+        self, log: Path, lines: Callable[[], Iterator[tuple[bool, bytes]]], is_dry: bool
+    ) -> bool:
+        """Replace a log by some lines, each after whether it is a change, and return whether any
+        is. The lock is taken only then."""
+        if not any(is_changed for is_changed, _ in lines()):
+            return False
+        if not is_dry:
+            with self.writing():
+                write_file(log, (line for _, line in lines()), self.lock.temp_folder)
+        return True
+
     def _clock(self) -> int:
         """The time for a commit, in microseconds, and later than the last: a file system's clock
         would tie notes written in a burst."""
@@ -4216,104 +4371,6 @@ def date_suffix(line: bytes) -> bytes:
 def with_date_words(dated_line: bytes, data: bytes) -> bytes:
     """Add their dates to the lines that a pattern matches."""
     return re.sub(dated_line, lambda line: line[0] + date_suffix(line[0][:400]), data)
-
-
-# ======================================================================================
-# Secrets: finding credentials in text
-#
-# One detector serves every part that refuses, hides or reports a credential. To know another
-# vendor's keys, add their shape to CREDENTIALS. Each pattern's group, if it has one, is the value,
-# and each takes time in proportion to its text.
-# ======================================================================================
-
-MASK = "[secret]"
-BASE64 = "[A-Za-z0-9+/=]"
-LINE_GAP = r"(?:\s|>|\\n){1,40}"  # between a key's lines: in a quote, or in JSON
-CREDENTIALS = {  # known shapes, each after the signs without which it is not looked for
-    "a private key": (
-        "private key",
-        rf"-----BEGIN [A-Z ]{{0,30}}PRIVATE KEY[A-Z ]{{0,9}}-----(?:\s+[\w-]+: .*){{0,3}}"
-        rf"(?:{LINE_GAP})?({BASE64}{{16,}}(?:{LINE_GAP}{BASE64}{{16,}})*"
-        rf"(?:(?:{LINE_GAP}{BASE64}{{1,15}}){{1,2}}(?={LINE_GAP}-----END))?)",
-    ),
-    "an AWS key": ("akia|asia", r"A[KS]IA[0-9A-Z]{16}\b"),
-    "a GitHub token": ("ghp_|gho_|ghu_|ghs_|ghr_", r"gh[pousr]_[A-Za-z0-9]{30,}"),
-    "a GitHub access token": ("github_pat_", r"github_pat_\w{30,}"),
-    "a GitLab token": ("glpat-", r"glpat-[\w-]{20,}"),
-    "a Slack token": ("xox", r"xox[abeprs]-[0-9][\w-]{10,}"),
-    "a Slack webhook": ("hooks.slack", r"hooks\.slack\.com/services/(T\w+/B\w+/\w+)"),
-    "a Google key": ("aiza", r"AIza[\w-]{35}"),
-    "a Stripe key": ("k_live_", r"[sr]k_live_[A-Za-z0-9]{16,}"),
-    "an API key": ("sk-", r"sk-(?<![\w-]sk-)(?=[\w-]{0,99}[0-9A-Z])[\w-]{32,}"),
-    "a registry token": ("npm_|hf_|pypi-", r"(?:npm|hf)_[A-Za-z0-9]{34,}|pypi-AgE[\w-]{40,}"),
-    "a web token": ("eyj", r"eyJ(?<![\w-]eyJ)[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}"),
-}
-# What joins a name to its value: the rest of the name, perhaps whose it is, and `:`, `=`, `|` or
-# "is".
-JOINER = (
-    r"""s?(?:[_-][a-z]{2,9})?[*_`"']{0,3}"""
-    r"(?: \([^()\n]{1,30}\)| (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?"
-    r"""(?:[*_ \t]{0,20}[:=|]>?[\s*`"']{0,20}| (?:is|was)(?: now)?:? [*`"']{0,3}| [*`"']{1,3})"""
-)
-NAMED_CREDENTIALS = {  # any value in these places that `looks_made_up`
-    "a password in a URL": ("://", r"://[^\s/:@]{0,99}:([^\s/@]{6,200})@"),
-    "a password": (
-        "pass|pwd",
-        rf"(?i)(?:(?:passw(?:or)?d|passphrase|pwd|_pass){JOINER}|-password +)"
-        r"""([^\s`"'|]{7,200}[^\s`"'|*.,;:)])""",
-    ),
-    "a token": (
-        "token|secret|key|bearer|credential|authorization",
-        rf"(?i)(?:token|secret|key|bearer|credential|authorization: basic)(?:{JOINER}| +)"
-        r"([\w+/~-][\w+/=.~-]{18,}[\w+/=-])",
-    ),
-}
-NOT_A_SECRET = (  # a variable or a path; a placeholder; the name of an algorithm
-    r"^[$<{%*~.]|^/\w+/|://|\w\(|\w\[|^[A-Z0-9]+(?:_[A-Z0-9]+)+$|\.[a-z]{2,5}$"
-    r"|(?i:example|placeholder|changeme|your[_-]|xxxx|\.\.\.)"
-    r"|(?i:^(?:sha|base|utf|argon|pbkdf|aes|rsa|oauth|ed|es|hs|rs)-?[0-9]{1,5}(?:id)?(?:-\w+)?$)"
-)
-
-
-JUMBLE = r"[A-Za-z][0-9]|[0-9][a-z]|[b-df-hj-np-tv-xz]{3}(?<!ght)(?<!str)"  # rare in words
-
-
-def looks_made_up(value: str, is_password: bool) -> bool:
-    """Whether a value is letters and digits, and no path, variable or placeholder. Only a password
-    may be mostly words, as in `plum-Otter-4471`."""
-    sample = value[:200]
-    if not (re.search("[0-9]", sample) and re.search("[A-Za-z]", sample)):
-        return False
-    in_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{3,}|[-_./]", sample)))
-    is_jumbled = len(re.findall(JUMBLE, sample)) > 2 or in_words < 0.6 * len(sample)
-    return (is_password or is_jumbled) and not re.search(NOT_A_SECRET, sample)
-
-
-def credentials_in(text: str) -> Iterator[tuple[str, int, int]]:
-    """The kind, start and end of each credential in a text, the known shapes first."""
-    lower = text.lower()
-    for kind, (signs, shape) in (CREDENTIALS | NAMED_CREDENTIALS).items():
-        if any(map(lower.__contains__, signs.split("|"))):  # far quicker, and compiles nothing
-            for match in re.finditer(shape, text):
-                value = match.lastindex or 0
-                if kind in CREDENTIALS or looks_made_up(match[value], "password" in kind):
-                    yield kind, match.start(value), match.end(value)
-
-
-def credential_in(text: str) -> str:
-    """The kind of the first credential in a text; "" if it has none."""
-    return next((kind for kind, _, _ in credentials_in(text)), "")
-
-
-def masked(text: str) -> str:
-    """A text with MASK for each credential. It keeps its lines, and all else in them."""
-    pieces = []
-    done = 0
-    for start, end in sorted((start, end) for _, start, end in credentials_in(text)):
-        if start >= done:
-            pieces += [text[done:start], MASK, f"\n{MASK}" * text.count("\n", start, end)]
-        done = max(done, end)
-    return "".join(pieces) + text[done:]
 
 
 # ======================================================================================
@@ -6113,7 +6170,7 @@ class Excerpt:
         self.text = text
         self.all_lines = split_lines(text)
         self.headings = evidence.headings
-        if text != evidence.text:  # a hook has left lines out, and a heading may be one
+        if text != evidence.text:  # it is masked, and a heading may be too
             self.headings = Blocks(text).headings
         self.scores = evidence.line_scores(self.all_lines)
         self.lines: dict[int, str] = {}  # the best first
@@ -6204,10 +6261,9 @@ class Excerpt:
         }
 
 
-def excerpts(found: list[Evidence], most_lines: int, room: int) -> list[Excerpt]:
+def choose_lines(chosen: list[Excerpt], most_lines: int, room: int) -> None:
     """Choose the lines to show of some notes. Each gets its best, and the rest of the room goes to
     the best of all, by a line's score times its note's."""
-    chosen = [Excerpt(evidence, evidence.text) for evidence in found]
     room -= sum(excerpt.title_size() for excerpt in chosen)
     pool = []
     for rank, excerpt in enumerate(chosen):
@@ -6229,7 +6285,6 @@ def excerpts(found: list[Evidence], most_lines: int, room: int) -> list[Excerpt]
         if left > 0 and size + NUMBER_ROOM <= room:
             room -= excerpt.add(line_no, LONGEST_LINE)
             left -= 1
-    return chosen
 
 
 # --- Notes like a new one --------------------------------------------------------------
@@ -6265,15 +6320,20 @@ def ranking_like(card: Card, lexicon: Lexicon) -> Ranking:
     return Ranking(query_terms(query.decode()), lexicon, fewest_notes=FEWEST_NOTES)
 
 
-def repeated_note(card: Card, shortlist: list[Card]) -> Card | None:
+def content_stems(card: Card) -> list[str]:
+    """The stems of a note's `content_words`, in order."""
+    return list(map(stem, content_words(card)))
+
+
+def repeated_note(
+    card: Card, shortlist: list[Card], stems_of: Callable[[Card], list[str]] = content_stems
+) -> Card | None:
     """The note that this one mostly repeats, of those most like it."""
-    stems = list(map(stem, content_words(card)))
-    if len(set(stems)) < 4:
-        return None
-    for other in shortlist[:LIKELY_NOTES]:
-        if other is not card and mostly_repeats(stems, list(map(stem, content_words(other)))):
-            return other
-    return None
+    ours = stems_of(card)
+    others = (
+        other for other in shortlist[:LIKELY_NOTES] if other is not card and len(set(ours)) > 3
+    )
+    return next((other for other in others if mostly_repeats(ours, stems_of(other))), None)
 
 
 def closest_note(
@@ -7306,27 +7366,15 @@ class Session(NamedTuple):
                 advice = tool.advice
                 session = self._replace(arguments=values, is_exact=not as_text)
                 reply = tool.action(session, **values)
-                warnings = [] if tool.only_reads else self._warnings(values)
-                if remarks or warnings:
-                    reply = reply._replace(remarks=[*remarks, *reply.remarks, *warnings])
+                reply = reply._replace(remarks=[*remarks, *reply.remarks])
                 if callable(reply.value) and not as_text:
                     reply = reply._replace(value=reply.value())
                 text = Pager(session, tool, reply).render() if as_text else ""
                 return reply, text
         except PostitError as error:
             fix = self.menu.say(error._advice or advice.get(error.code, ""))
-            message = clip(sentences(error.message, fix), self.menu.budget(BRIEF_CHARS))
+            message = clip(masked(sentences(error.message, fix)), self.menu.budget(BRIEF_CHARS))
             raise PostitError(error.code, message) from error
-
-    @staticmethod
-    def _warnings(arguments: Json) -> list[str]:
-        written = [str(arguments[name]) for name in WRITTEN_TEXTS if name in arguments]
-        if written and (kind := credential_in("\n".join(written))):
-            return [
-                f"This looks like a credential ({kind}). Remove it from the note, and tell the "
-                "user: history keeps it, and only they should run `postit purge`."
-            ]
-        return []
 
 
 class Pager:
@@ -7339,6 +7387,7 @@ class Pager:
         self.tool = tool
         self.arguments = session.arguments
         self.reply = reply
+        self.is_by_name = False  # whether the text was asked for by name, and so is not masked
         self.remarks = ""
         if reply.remarks:
             width = max(self.menu.budget(LIST_CHARS) // 4, 200)
@@ -7351,7 +7400,7 @@ class Pager:
             return text  # JSON is no use in part
         if self.arguments.get("limit") == 0:
             text = "Nothing is shown, as the limit is 0."
-        return clip(text, self.room(READ_CHARS)) + self.remarks
+        return clip(text if self.is_by_name else masked(text), self.room(READ_CHARS)) + self.remarks
 
     def room(self, usual: int) -> int:
         """The room for a reply of this usual size. A shell's has no end."""
@@ -7405,6 +7454,7 @@ class Pager:
     def note_passage(self, note: Note, span: range, detail: str = "", is_all: bool = True) -> str:
         """Part of a note under its title. The version lets a model replace the note, so it comes
         only with the last of a span that `is_all` there is to read."""
+        self.is_by_name = True
         text = note.text
         title = self.title(note, detail)
         with_version = f"{title[:-1]}, version {note.version})"
@@ -8160,7 +8210,8 @@ def recall(
         found = ranking.best(limit, session.retirement())
         scale = max(len(found) / 5, 1)
         room = min(int(POOL_BYTES * scale), session.menu.budget(LIST_CHARS))
-        shown = excerpts(found, int(POOL_LINES * scale), room)
+        shown = [Excerpt(evidence, session.censor(evidence.text)) for evidence in found]
+        choose_lines(shown, int(POOL_LINES * scale), room)
         items = [excerpt.value(session.store) for excerpt in shown]
         searched = len(cards) - len(cards.keys() & view.descriptions.keys())
         return Reply(items, partial(recall_text, shown, searched, ranking.respelled))
@@ -8217,7 +8268,7 @@ def search(
         items = [hit_item(session.store, hit) for hit in hits]
         lacking = "more matches" if found else "match"
         nothing = f"No {lacking} in {counted(len(view.notes), 'note')}."
-        return Reply(items, partial(search_text, hits, len(found) > end, nothing))
+        return Reply(items, partial(search_text, view, hits, len(found) > end, nothing))
 
     return looking_in(session, dir, act, recursive, with_mount=True)
 
@@ -8232,7 +8283,7 @@ def hit_item(store: Store, hit: Hit) -> Json:
     }
 
 
-def search_text(hits: list[Hit], more: bool, nothing: str, pager: Pager) -> str:
+def search_text(view: View, hits: list[Hit], more: bool, nothing: str, pager: Pager) -> str:
     """Search's reply for a model: each note's path, and its first matching lines."""
     most = 3 if len(hits) > 3 else 12  # lines of one note
     if pager.menu.in_shell:
@@ -8240,7 +8291,9 @@ def search_text(hits: list[Hit], more: bool, nothing: str, pager: Pager) -> str:
 
     def result(hit: Hit) -> str:
         lines = [pager.session.typed_path(hit.file)]
-        for line_no, line, column in hit.lines[:most]:
+        shown = split_lines(masked(view.notes[hit.file].text))
+        for line_no, _, column in hit.lines[:most]:
+            line = "".join(shown[line_no - 1 : line_no])
             lines.append(f"{line_no}: {cut_around(line, column, 160)}")
         if len(hit.lines) > most:
             lines.append(f"[{counted(len(hit.lines) - most, 'more line')}]")
@@ -8268,22 +8321,25 @@ def recent(
             notes = [card for card in notes if card.mtime >= earliest]
         if tag:
             notes = [card for card in notes if card.has_tag(tag)]
-        chosen = itertools.islice(view.newest_first(notes), offset, offset + limit)
+        chosen = list(itertools.islice(view.newest_first(notes), offset, offset + limit))
         items = [preview_item(session.store, card) for card in chosen]
 
         def text(pager: Pager) -> str:
             if not items:
                 return "No more notes." if notes else "No such notes."
             left = len(notes) - offset
-            lines = (
-                f"{pager.as_typed(one['path'])} ({age(one['mtime'])}): {one['preview']}"
-                for one in items
-            )
+            lines = map(partial(recent_line, session), chosen)
             return pager.items("", lines, left, left > len(items))
 
         return Reply(items, text)
 
     return looking_in(session, dir, act)
+
+
+def recent_line(session: Session, card: Card) -> str:
+    """A note as a line of recent's text."""
+    about = session.preview(card, PREVIEW_CHARS)
+    return f"{session.typed_path(card.file)} ({age(card.mtime)}): {about}"
 
 
 @tool(
@@ -8348,7 +8404,7 @@ def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) ->
         path = namer.as_typed(join(above, item["name"]))
         if item["type"] == "dir":
             description = description_of(view, join(view.dir, item["name"]))
-            return sentences(f"{path}/", preview(description or "", 80))
+            return sentences(f"{path}/", preview(masked(description or ""), 80))
         when = "" if view.is_mounted else f", {age(item['mtime'])}"
         return f"{path} ({size_text(item['size'])}{when})"
 
@@ -8375,7 +8431,7 @@ def shown_sources(view: View, sources: Iterable[str], file: str) -> list[str]:
 
 def outline(session: Session, note: Note, offset: int) -> Reply:
     """The reply of `ls` for one note: its headings, tags, links and backlinks."""
-    text = note.text
+    text = session.censor(note.text)
     headings = Blocks(text).headings[offset:]
     tags = find_tags(text)
     links = unique(link.target for link in find_links(text))
@@ -8625,7 +8681,8 @@ class HistoryReport:
         if old is None or new is None:
             self.damaged += 1
             return ""
-        diff = unified_diff(decode(old), decode(new), old_name, new_name)
+        censor = self.session.censor
+        diff = unified_diff(censor(decode(old)), censor(decode(new)), old_name, new_name)
         if not diff and old_name != new_name:  # it has only moved, or is empty
             return f"--- {old_name}\n+++ {new_name}\n"
         return diff
@@ -8679,6 +8736,7 @@ class HistoryReport:
             call: Json = {"name": path, "at": record.version or at}
             if self.with_diffs:
                 call["diff"] = True
+            pager.is_by_name = True  # a diff is masked already
             whole = item.get("diff", body)
             stop, footer = pager.cut(
                 title, whole, range(offset, len(whole)), "postit_history", **call
@@ -8786,6 +8844,32 @@ def way_to_the_rules(session: Session, page: str, change: Change) -> str:
     return f"If the user stated this rule, run or offer:\n{command}"
 
 
+def check_credentials(change: Change) -> None:
+    """Refuse a model's change that adds a known kind of key, or puts the mask in a key's place."""
+    old = change.old.text if change.old else ""
+    added = "\n".join(lines_lacking(change.text, old))
+    for kind, start, end in credentials_in(added) if change.action != "restore" else ():
+        if kind in CREDENTIALS and added[start:end] not in old:
+            cause = f"That holds what looks like {kind}, so nothing was saved."
+            raise PostitError("forbidden", f"{cause} Note where it is kept instead.")
+    lost = (old[start:end] not in change.text for _, start, end in credentials_in(old))
+    if MASK in added and change.action in REPLACING and any(lost):
+        cause = f"{MASK} stands for a value that was hidden from you, and would replace it."
+        raise PostitError("conflict", f"{cause} Change only the other text.", "Use postit_edit.")
+
+
+def credential_remark(session: Session, change: Change) -> str:
+    """A warning if the lines that a change adds or removes hold a credential; else ""."""
+    old = change.old.text if change.old else ""
+    kind = credential_in(
+        "\n".join(lines_lacking(change.text, old) + lines_lacking(old, change.text))
+    )
+    return kind and (
+        f"The history of {session.typed_path(change.file)} keeps what looks like a credential "
+        f"({kind}). Only the user should remove it: `{session.menu.command('purge', '--text')}`."
+    )
+
+
 def check_room(session: Session, change: Change) -> None:
     """Refuse a change that makes the pages in view too long for a session to get them all."""
     old_size = len(change.old.data) if change.old and change.kind == "replace" else 0
@@ -8833,6 +8917,8 @@ def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit
             raise PostitError("busy", "The call was given up while it waited. Nothing was changed.")
         changes = plan()
         for change in changes:
+            if seen:
+                check_credentials(change)
             check_reach(session, change)
         if seen:
             for change in changes:
@@ -8844,6 +8930,10 @@ def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit
     if seen:
         for change in commit.changes:
             seen.follow(change)
+    warnings = (
+        credential_remark(session, change) for change in commit.changes if session.arguments
+    )
+    commit.remarks += itertools.islice(filter(None, warnings), 1)
     if any(map(session.namer.is_own, commit.notes)):
         session.namer.keep_project()
     return commit
@@ -9044,7 +9134,7 @@ def likeness_remarks(session: Session, file: str) -> str:
         text += f"\nThe closest note is {path} ({age(evidence.card.mtime)})."
         text += " If that one is now wrong, edit or delete it."
     if evidence:
-        excerpt = Excerpt(evidence, evidence.text)
+        excerpt = Excerpt(evidence, masked(evidence.text))
         excerpt.add_best(1, SNIPPET_BYTES)
         text += "".join(f" It says:\n  {line}" for line in excerpt.lines.values())
     return text
@@ -10204,7 +10294,7 @@ class Export:
         others = {IGNORE_FILE}.intersection(view.hidden).union(view.others)
         if view.dir:  # a project, whose attachments lie outside it
             logs = [log for log in logs if self._is_ours(log.path)]
-            linked = History.mentions(HASHED_NAME, (log.path for log in logs), bool)
+            linked = attachments_recorded((log.path for log in logs), bool)
             linked.update(*(attachments_in(self.store, file) for file in view.texts))
             others.update(filter(self.store.has_attachment, map(self.store.attachment, linked)))
         for file in sorted(others):
@@ -10215,7 +10305,13 @@ class Export:
             if log.file not in self.omitted.reasons:
                 self._add(log.file, log.chunks(), log.info.st_size, log.info.st_mtime_ns)
         notes = self.saved & view.notes.keys()
-        return {"notes": len(notes), "files": len(self.saved), **self.omitted.report()}
+        saved_logs = sorted(filter(History.is_log, self.saved))
+        return {
+            "notes": len(notes),
+            "files": len(self.saved),
+            "logs": saved_logs,
+            **self.omitted.report(),
+        }
 
     def _is_ours(self, log: Path) -> bool:
         """Whether a log is for a name in the project."""
@@ -10538,6 +10634,14 @@ class Import:
             raise too_large("The unpacked archive", total, free, "Free some disk space.")
         if broken := archive.testzip():
             raise PostitError("unreadable", f"The archive is damaged at {quoted(broken)}.")
+        for member in members:
+            if History.is_log(member.filename) and History.is_mostly_junk(
+                self._opened(archive, member)
+            ):
+                cause = f"The archive's log {member.filename} is not history."
+                raise PostitError(
+                    "unreadable", f"{cause} Prune where it came from, and export anew."
+                )
 
     @staticmethod
     def _mtime_ns(member: zipfile.ZipInfo) -> int:
@@ -10592,25 +10696,19 @@ class Import:
             self.added.append(file)
         elif not is_file(look_at(target)):
             raise invalid("a link or a folder has its place")
-        elif History.is_log(file):
-            self._merge_log(file, partial(archive.open, member))
-        else:
+        elif not History.is_log(file):
             self._is_here(file, archive.read(member), member.filename)
-
-    def _merge_log(self, file: str, open_theirs: Callable[[], IO[bytes]]) -> None:
-        """Add to a log the records of the archive's copy that it lacks."""
-        log = self.store.root / file
-
-        def their_lines() -> Iterator[bytes]:
-            with io.BufferedReader(cast(Any, open_theirs()), MIB) as lines:  # zipfile's is slow
-                yield from self.progress.through(lines)
-
-        if not History.lacks_any(log, their_lines()):
+        elif self.store.revise_log(
+            target, lambda: merged_lines(target, self._opened(archive, member)), self.dry_run
+        ):
+            self.added.append(file)
+        else:
             self.same += 1
-            return
-        if not self.dry_run:
-            History.merge(log, their_lines(), self.store.lock.temp_folder)
-        self.added.append(file)
+
+    @staticmethod
+    def _opened(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+        """A member, to be read by lines, at which zipfile's own reader is slow."""
+        return io.BufferedReader(cast(Any, archive.open(member)), MIB)
 
 
 class DistinctNames:
@@ -10817,6 +10915,12 @@ def was_attached(store: Store, file: str) -> bool:
     return False
 
 
+def attachments_recorded(logs: Iterable[Path], counts: Callable[[Record], bool]) -> set[str]:
+    """The attachments that are mentioned in the records which `counts` accepts."""
+    texts = (text for log in logs for record, text in History.texts(log) if counts(record))
+    return {name for text in texts for name in re.findall(HASHED_NAME, text)}
+
+
 def attachments_in(store: Store, file: str) -> set[str]:
     """The attachments that a note mentions, by their bare names, which is all that an `![[embed]]`
     holds."""
@@ -10832,7 +10936,7 @@ def unused_attachments(
     view = session.view(whole=True)
     if not all(skip.is_link for skip in view.unusable.values()):  # such a file may link to any
         return []
-    used = History.mentions(HASHED_NAME, store.history.logs(), lambda record: not is_doomed(record))
+    used = attachments_recorded(store.history.logs(), lambda record: not is_doomed(record))
     for file in view.texts.keys() - {leaving}:
         used |= attachments_in(store, file)
     files = map(store.attachment, attachments - used)
@@ -10860,7 +10964,7 @@ def erase_records(
         if not (doomed := History.doomed_in(log, is_doomed)):
             continue
         counts += doomed
-        linked |= History.mentions(HASHED_NAME, [log], is_doomed)
+        linked |= attachments_recorded([log], is_doomed)
         try:
             if not is_dry:
                 with store.writing():
@@ -10903,7 +11007,6 @@ def purge_note(session: Session, name: str, dir: str | None, is_dry: bool) -> Js
     """Erase a note and its history. The note goes last, so that an interrupted purge can be run
     again."""
     store = session.store
-    require_root(store)
     file, is_known = session.namer.note(name, dir, past=True)
     past = store.lineage(file)
     if not (is_known or past or past.damaged):
@@ -10915,6 +11018,74 @@ def purge_note(session: Session, name: str, dir: str | None, is_dry: bool) -> Js
         leaving = file if store.has(file) else ""
         report = erase_records(session, logs, among(records), is_dry, leaving)
     return {"path": store.path(file), **report}
+
+
+REMOVED = "[removed]"
+SECRET_CODECS = "utf-8 utf-16-le utf-16-be utf-32-le cp1252 cp1251 gbk shift_jis"
+
+
+def scrubber(secret: str) -> Callable[[bytes], bytes]:
+    """A function that puts REMOVED in place of a string: in any encoding, with either line end, and
+    as JSON escapes it."""
+    plain = secret.replace("\r\n", "\n")
+    spellings = [plain, plain.replace("\n", "\r\n"), compact(plain, ascii_only=False)[1:-1]]
+    replacements = {}
+    for spelling, codec in itertools.product(spellings, SECRET_CODECS.split()):
+        with suppress(UnicodeEncodeError):
+            replacements[spelling.encode(codec)] = REMOVED.encode(codec)
+
+    def scrub(data: bytes) -> bytes:
+        for old, new in replacements.items():
+            data = data.replace(old, new)
+        return data
+
+    return scrub
+
+
+def scrubbing(store: Store, file: str, scrub: Callable[[bytes], bytes]) -> list[Change]:
+    """The change that scrubs a file, if it needs one. It is not recorded, as history is scrubbed
+    alike, and the note keeps its age."""
+    old = store.read_if_present(file)
+    if not old or (data := scrub(old.data)) == old.data:
+        return []
+    return [Change("replace", file, "", old, data, mtime_ns=old.info.st_mtime_ns + 1_000)]
+
+
+def purge_text(session: Session, secret: str, is_dry: bool) -> Json:
+    """Take a string out of every note and version. Reports the notes, and the files that are
+    `left`.
+
+    Each note and each log is replaced whole under the lock, so a kill tears none, and other writers
+    get their turn. Notes go first, so that later writes are clean. It goes round until it finds
+    nothing, as a writer may have moved or restored the string meanwhile.
+    """
+    store = session.store
+    scrub = scrubber(secret)
+    found: list[str] = []
+    left: set[str] = set()
+    while True:
+        count = len(found)
+        with store.writing(is_dry):  # which settles what a crash has parked
+            view = session.view(whole=True)
+        left.update(place for place, skip in view.unusable.items() if not skip.is_link)
+        for file in [*view.texts, *view.others]:
+            plan = partial(scrubbing, store, file, scrub)
+            try:
+                if not plan():
+                    continue
+                if file not in view.texts:
+                    left.add(file)
+                elif is_dry or store.commit(plan, None).changes:
+                    found.append(file)
+            except PostitError as error:
+                if error.code not in ("too_large", "unreadable"):
+                    raise
+                left.add(file)
+        for log in store.history.logs():
+            if store.revise_log(log, partial(scrubbed_lines, log, scrub), is_dry):
+                found += [head.file for head in heads_of([log])]
+        if is_dry or len(found) == count:
+            return {"notes": sorted(set(map(store.path, found))), "left": sorted(left)}
 
 
 # ======================================================================================
@@ -11428,9 +11599,11 @@ class Inspection:
         facts = sorted(file for file in files if not is_within(file, KEY_VALUES))
         notes = {file: self.texts[file] for file in facts if not is_description(file)}
         lexicon = self.view.finder.lexicon(notes, for_many=True)
+        stems_of = cache(content_stems)
         reported: set[frozenset[Card]] = set()
         for card in notes.values():
-            other = repeated_note(card, ranking_like(card, lexicon).shortlist(LIKELY_NOTES))
+            shortlist = ranking_like(card, lexicon).shortlist(LIKELY_NOTES)
+            other = repeated_note(card, shortlist, stems_of)
             if not other or {card, other} in reported:
                 continue
             projects = {project_of(card.file), project_of(other.file)} - {""}
@@ -11465,6 +11638,23 @@ class Inspection:
 FAULTS = ("root", "lock", "history")  # the other kinds of finding are advice
 
 
+def credential_findings(
+    session: Session, cards: Iterable[Card], logs: Iterable[Path]
+) -> Iterator[Finding]:
+    """The notes that hold a credential, now or in their history. For `export` too."""
+    found = {card.file: (kind, "") for card in cards if (kind := credential_in(card.text))}
+    for log in logs:
+        with suppress(OSError):  # which another finding reports
+            for record, text in History.texts(log):
+                if record.file not in found and (kind := credential_in(text)):
+                    found[record.file] = kind, f" in its history, at version {record.version}"
+    fix = f"Revoke it. Then run `{session.menu.command('purge', '--text')}`, which asks for it."
+    for file, (kind, where) in found.items():
+        yield Finding(
+            "credential", f"{session.store.path(file)} holds what looks like {kind}{where}.", fix
+        )
+
+
 class Doctor:
     """Checks a whole root, for the command `doctor`."""
 
@@ -11492,7 +11682,10 @@ class Doctor:
         yield from Inspection(self.session, view, texts).findings()
         yield from self._clashes(places, notes.values())
         yield from self._conflict_copies(places)
-        yield from self._credentials(texts.values())
+        with suppress(PostitError):  # history has a newer format
+            yield from credential_findings(
+                self.session, view.texts.values(), self.store.history.logs()
+            )
         for place, skip in view.skipped.items():
             if not is_ignored(place):
                 fix = "Rename or split it, or put a readable regular file in its place."
@@ -11566,13 +11759,6 @@ class Doctor:
             elif originals:
                 problem = f"{place} may be a sync tool's conflict copy of {originals[0]}."
                 yield Finding("sync conflict", problem, fix)
-
-    def _credentials(self, cards: Iterable[Card]) -> Iterator[Finding]:
-        for card in cards:
-            if kind := credential_in(card.text):
-                problem = f"{self.store.path(card.file)} holds what looks like {kind}."
-                fix = "Revoke it. Copy out what should stay, then `postit purge` the note."
-                yield Finding("credential", problem, fix)
 
 
 # ======================================================================================
@@ -12149,7 +12335,7 @@ class Protocol:
         text = self.menu.say(prompt.text)
         if dir:
             text += f" Keep to the topic {quoted(dir, 200)}."
-        text = paragraphs(text, prompt.supplement(self.session, dir))
+        text = paragraphs(text, masked(prompt.supplement(self.session, dir)))
         message = {"role": "user", "content": text_block(text)}
         return {"description": prompt.description, "messages": [message]}
 
@@ -14998,10 +15184,10 @@ RULE_OPENING = (
     r"|항상|절대)\b)"
 )
 RULE_PHRASES = """from now on|remember:|i prefer|going forward|in future|next time,|keep in mind
-    |i told you|don't want you to|记住|記住|以后都|以后请|以后不|今后|不要再|别再|覚えておいて|今後は
-    |これからは|ないでください|기억해|앞으로|지 마|ab jetzt|ab sofort|merk dir|a partir de ahora
-    |de ahora en adelante|désormais|dorénavant|à partir de maintenant|a partir de agora
-    |de agora em diante|запомни|впредь"""
+    |i told you|don't want you to|记住|記住|以后都|以后请|以后不|今后|不要再|别再|覚えておいて
+    |今後は|これからは|ないでください|기억해|앞으로|지 마|ab jetzt|ab sofort|merk dir
+    |a partir de ahora|de ahora en adelante|désormais|dorénavant|à partir de maintenant
+    |a partir de agora|de agora em diante|запомни|впредь"""
 PASSING_WISH = r"\?$|\b(?:yet|for now|right now|this time)\b"
 QUOTATION = r"""(?m)^ *>.*|"[^"\n]*"|“[^“”\n]*”|「[^「」\n]*」"""
 
@@ -15570,6 +15756,7 @@ OPTIONS = {
     "all": Flag("", "show the pages of every project"),
     "add": Flag("", "add TEXT as a rule for this project"),
     "shared": Flag("", "with --add, for every project"),
+    "text": Flag("", "erase a string, and not a note"),
     "keep": Flag("N", "how many versions of each note stay"),
     "older-than": Flag("AGE", "erase only versions older than this, such as 90d"),
     "dir": Flag("DIR", "the note's topic"),
@@ -15582,6 +15769,7 @@ ON_THE_COMMAND_LINE = {  # each flag, and whether it is a switch
 }
 
 TRANSPORTS = ("stdio", "http", "streamable_http", "streamable-http")
+KEYBOARD = "CONIN$" if WINDOWS else "/dev/tty"
 FROM_STDIN = ("body", "content", "description", "value")
 
 EXAMPLES = """examples:
@@ -15695,17 +15883,22 @@ class Invocation(Arguments):
         if self.switch("json"):
             output(json.dumps(value))
         else:
+            text = text if self.command in TOOL_COMMANDS else masked(text)
             output(text, coloured=is_diff and not os.environ.get("NO_COLOR"))
 
     def confirm(self, question: str, is_needed: bool = True) -> None:
         """Go on only with the user's yes. With no terminal that takes --yes, if it `is_needed`."""
+        is_piped = (
+            self.switch("text") and not is_terminal(0) and is_terminal(2)
+        )  # stdin had the text
         if self.switch("yes") or not (is_needed or is_terminal(0)):
             return
-        if not is_terminal(0):
+        if not (is_terminal(0) or is_piped):
             raise UsageError(f"{question}\nWith no terminal to ask on, give --yes, or --dry-run.")
         os.write(2, f"{printable(question)}\nGo on? [y/N] ".encode(errors="replace"))
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise PostitError("no_op", "Nothing was changed.")
+        with open(KEYBOARD if is_piped else 0, closefd=is_piped) as keyboard:
+            if keyboard.readline().strip().lower() not in ("y", "yes"):
+                raise PostitError("no_op", "Nothing was changed.")
 
 
 @contextmanager
@@ -16240,6 +16433,12 @@ def export(line: Invocation) -> int:
     report = Export.write(session, target)
     lines = [f"Exported {counted(report['notes'], 'note')}, with history, to {target}"]
     lines += listed_lines("Skipped", report["skipped"])
+    cards = session.view(session.namer.own_topic(), whole=True).texts.values()
+    leaks = credential_findings(
+        session, cards, map(session.store.root.joinpath, report.pop("logs"))
+    )
+    report["credentials"] = [f"{problem} {fix}" for _, problem, fix in leaks]
+    lines += [f"The archive has a credential too: {leak}" for leak in report["credentials"]]
     if report["failed"]:
         lines.append(f"The archive is not complete. It lacks {name_a_few(report['failed'])}.")
     line.show(report, "\n".join(lines))
@@ -16297,35 +16496,80 @@ def prune(line: Invocation) -> int:
         with as_usage_error():
             older_than = parse_time(line.value("older-than"), "--older-than", takes_minutes=False)
     require_root(session.store)
-    return erase(line, partial(prune_history, session, keep, older_than))
+    return erase(line, partial(prune_history, session, keep, older_than), erased_records)
 
 
-def erase(line: Invocation, work: Callable[[bool], Json], warning: str = "") -> int:
+def erase(
+    line: Invocation, work: Callable[[bool], Json], describe: Callable[[Json], str], then: str = ""
+) -> int:
     """Say what some work would erase, ask, and do it. `work` is told whether it is a dry run."""
-
-    def described(report: Json) -> str:
-        parts = [report["path"]] if "path" in report else []
-        parts.append(counted(report["versions"], "version"))
-        parts += [counted(report["damaged"], "damaged line")] if report["damaged"] else []
-        return f"{', '.join(parts)} and {counted(len(report['attachments']), 'attachment')}"
-
     is_dry = line.switch("dry-run")
     if not (is_dry or line.switch("yes")):
-        line.confirm(f"This erases for good {described(work(True))}.")
+        line.confirm(f"This erases for good {describe(work(True))}")
     report = work(is_dry)
-    verb = "Would erase" if is_dry else "Erased"
-    line.show({**report, "dry_run": is_dry}, sentences(f"{verb} {described(report)}.", warning))
+    text = (
+        f"Would erase {describe(report)}"
+        if is_dry
+        else sentences(f"Erased {describe(report)}", then)
+    )
+    line.show({**report, "dry_run": is_dry}, text)
     return 0
 
 
-@command("purge NAME", "dir dry-run yes", "Erase a note and all its history.")
+def erased_records(report: Json) -> str:
+    """What a prune or the purge of a note erases, in words."""
+    parts = [report["path"]] if "path" in report else []
+    parts.append(counted(report["versions"], "version"))
+    parts += [counted(report["damaged"], "damaged line")] if report["damaged"] else []
+    return f"{', '.join(parts)} and {counted(len(report['attachments']), 'attachment')}."
+
+
+@command(
+    "purge [NAME]", "text dir dry-run yes", "Erase a note and its history, or a leaked secret."
+)
 def purge(line: Invocation) -> int:
-    """Attachments that only it uses go too. A note that was renamed by hand has history under its
-    old name too.
+    """With a NAME, attachments that only that note uses go too. A note that was renamed by hand has
+    history under its old name too.
+
+    --text asks for a string of 8 characters or more, or reads it from stdin, and puts [removed] in
+    its place in every note and every version. All else stays. After a kill, run it again.
     """
-    session = line.unconfined_session()
-    work = partial(purge_note, session, line.words[0], line.value("dir"))
-    return erase(line, work, "Backups, git and other machines keep their own copies.")
+    if line.switch("text") == bool(line.words):
+        raise UsageError("Give either the NAME of a note, or --text, which then asks for the text.")
+    session = line.unconfined_session(is_for_all=not line.words)
+    require_root(session.store)
+    if line.words:
+        work = partial(purge_note, session, line.words[0], line.value("dir"))
+        return erase(
+            line, work, erased_records, "Backups, git and other machines keep their copies."
+        )
+    secret = read_secret()
+    hide = partial(re.sub, f"(?i){re.escape(secret)}", REMOVED)  # a file's name may hold it
+
+    def scrub(is_dry: bool) -> Json:
+        return {
+            key: list(map(hide, files))
+            for key, files in purge_text(session, secret, is_dry).items()
+        }
+
+    def describe(report: Json) -> str:
+        left = f"It stays, or may, in: {name_a_few(report['left'], 20)}." if report["left"] else ""
+        notes = name_a_few(report["notes"], 50) or "no note"
+        return sentences(f"that text in {notes}, history included.", left)
+
+    beyond = "file names, attachments, dot folders, git, exports, backups or other machines"
+    return erase(line, scrub, describe, f"This cannot reach {beyond}. Revoke the key.")
+
+
+def read_secret() -> str:
+    """The string to purge: from stdin, or on a terminal, asked for without echo."""
+    from getpass import getpass
+
+    typed = getpass("The text to remove (not shown): ") if is_terminal(0) else read_stdin()
+    secret = typed.removesuffix("\n").removesuffix("\r")
+    if len(secret.strip()) < 8 or secret in REMOVED:
+        raise invalid("The text must have 8 characters or more, or it could match by chance.")
+    return secret
 
 
 @command("convert [PATH]", "from dry-run", "Rewrite notes that are in an old encoding as UTF-8.")
