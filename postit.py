@@ -37,6 +37,7 @@ Each section has one job and uses only the sections above it:
     Writing tools   create, edit, move, delete, restore; key-value memory; attachments
     Upkeep          export, import, convert, prune, purge
     Rollback        the folder as it was at some moment
+    Review          what has changed since some moment
     Doctor          what is unsound, stale or untidy
     Protocol        a JSON-RPC message to its reply
     Transports      stdio and HTTP
@@ -344,6 +345,11 @@ def paragraphs(*parts: str) -> str:
 def unique(items: Iterable[T]) -> list[T]:
     """The items in order, each once."""
     return list(dict.fromkeys(items))
+
+
+def first_true(cases: Mapping[str, object]) -> str:
+    """The first case of a table whose condition holds; "" if none does."""
+    return next(filter(cases.get, cases), "")
 
 
 def nearest(wanted: str, choices: Iterable[T], key: Callable[[T], str] = str) -> list[T]:
@@ -1293,6 +1299,7 @@ def preview(text: str, width: int) -> str:
 # --- What a note says of itself --------------------------------------------------------
 
 PINNED_TYPE = r"""(?i)(?<![\w-])type *: *["']?(?:feedback|user)["']?(?![\w-])"""  # Claude Code's
+PINNING_TYPES = ("feedback", "user")
 CONTENTS_LINE = (  # of a list or a table: a link to a note, and perhaps a few words on it
     r"(?:[-*+] +|[0-9]+[.)] +|\| *)?[*_]*"
     r"(?:\[\[[^\[\]]+\]\]|`mem:[^`]+`|\[[^\[\]]*\]\((?:[^():#]+\.md|[^():.#]+)(?:#[^()]*)?\))"
@@ -1349,7 +1356,7 @@ def is_pinned(properties: Properties) -> bool:
     """Whether properties pin a note, in postit's words, Cursor's or Claude Code's."""
     if properties.is_true("pinned") or properties.is_true("alwaysapply"):
         return True
-    is_of_the_type = properties.text("type").lower() in ("feedback", "user")
+    is_of_the_type = properties.text("type").lower() in PINNING_TYPES
     return is_of_the_type or bool(re.search(PINNED_TYPE, properties.raw.get("metadata", "")))
 
 
@@ -1882,7 +1889,7 @@ def is_message(file: str) -> bool:
 def is_archived(file: str) -> bool:
     """Whether a file lies under a topic for what is over. A project may have such a name too."""
     topics = dir_of(within_project(file)).lower().split("/")
-    return "archive" in topics or "archived" in topics
+    return not {"archive", "archived", "_archive"}.isdisjoint(topics)
 
 
 class Focus:
@@ -2523,6 +2530,7 @@ HISTORY_FOLDER = f"{OWN_FOLDER}/history-v{HISTORY_FORMAT}"
 FOLDERS = f"{OWN_FOLDER}/folders.log"
 END_OF_TIME = "~"  # sorts after every record's time
 CLOCK_SLACK = 1_000_000  # microseconds by which a time may run ahead to keep its order
+COARSEST_TICK = 2.0  # seconds, of any disk's clock
 RECORD_STEP = 2  # microseconds between records, which leaves one free for a hand edit
 PAYLOAD_FIELDS = ("extends", "at", "text", "base64")
 MAX_RECORD = 6 * MAX_READ + MIB  # bytes in a line, as JSON may take six for one
@@ -2612,6 +2620,7 @@ class Record(NamedTuple):
     extends: str | None  # the version that an append adds to
     seen: tuple[tuple[str, str], ...]  # by a rename: each machine's last time under `origin`
     by: str | None
+    branch: str | None
     moment: float  # when it was written, which is `time` unless a clock was once ahead
     mtime: float  # when its text was made: earlier than `moment`, for a hand edit
     is_new: bool  # whether there was no file before it
@@ -2682,6 +2691,7 @@ def parse_record(line: bytes, log: Path, end: int) -> tuple[Record, Json] | None
             extends=as_optional_text(fields.get("extends")),
             seen=tuple(zip(seen, map(as_text, seen.values()))),
             by=as_optional_text(fields.get("by")),
+            branch=as_optional_text(fields.get("branch")),
             moment=moment,
             mtime=float(fields.get("mtime", moment)),
             is_new=fields["action"] == "create" or "revives" in fields,
@@ -3069,7 +3079,8 @@ class History:
 
     def all_newest(self, since: float) -> list[Record]:
         """The last record under each name, if it is recent enough. Newest first."""
-        heads = sorted(heads_of(self.logs()), key=attrgetter("time"))
+        logs = (log for log in self.logs() if log.stat().st_mtime > since - COARSEST_TICK)
+        heads = sorted(heads_of(logs), key=attrgetter("time"))
         by_name = {fold(head.file): head for head in heads}
         recent = [head for head in by_name.values() if head.moment >= since]
         return sorted(recent, key=attrgetter("moment", "file"), reverse=True)
@@ -3156,9 +3167,9 @@ class History:
 class Recorder:
     """Writes the records of one commit. `undo` takes them back, and `sync` makes them last."""
 
-    def __init__(self, history: History, by: str | None, clock: int, undo: ExitStack) -> None:
+    def __init__(self, history: History, author: Json, clock: int, undo: ExitStack) -> None:
         self.history = history
-        self.by = by
+        self.author = author  # the fields `by` and `branch`, where they are known
         self.clock = clock
         self.undo = undo
         self._unsynced: list[Path] = []
@@ -3203,9 +3214,7 @@ class Recorder:
         now = self._after(heads)
         base = self._keep_old(change, old, heads, now) if old else None
         data = change.data
-        fields = record_fields(change.action, change.file, data, now, self.clock)
-        if self.by:
-            fields["by"] = self.by
+        fields = record_fields(change.action, change.file, data, now, self.clock) | self.author
         if change.kind in ("add", "move"):
             fields["made"] = made
         if change.kind == "add" and change.action == "restore":
@@ -3364,6 +3373,13 @@ class Lineage:
     def before(self, record: Record) -> Record | None:
         """The note's record before this one."""
         return next((other for other in self if other.time < record.time), None)
+
+    def since(self, moment: float) -> tuple[list[Record], Record | None]:
+        """The records since a moment, and the one for the note as it was then, or failing that, the
+        oldest that there is."""
+        recent = list(itertools.takewhile(lambda record: record.moment >= moment, self))
+        state = State.at(self, moment)
+        return recent, state.record if state.is_known else deque(self, maxlen=1)[0]
 
     def unfinished_move(self) -> Record | None:
         """A recent move to this name that was recorded, and then cut short. A finished one has
@@ -3871,7 +3887,7 @@ class Store:
                 self._settle_parked(dict.fromkeys(parked))
             yield
 
-    def commit(self, plan: Callable[[], list[Change]], by: str | None) -> Commit:
+    def commit(self, plan: Callable[[], list[Change]], author: Json) -> Commit:
         """Plan changes under the lock, record them all, and make them all or none.
 
         `plan` may run more than once, so it must only read.
@@ -3883,7 +3899,7 @@ class Store:
             commit = Commit(self, plan())
             if wait_for_writers(self.root / old.file for old in commit.replaced):
                 commit = Commit(self, plan())
-            commit.make(by, self._clock())
+            commit.make(author, self._clock())
             expected = {commit.parked[old.file]: old.data for old in commit.replaced}
             with suppress(OSError, PostitError):  # the changes are made, and the reply must say so
                 if self._settle_parked(expected):
@@ -3927,7 +3943,7 @@ class Store:
                 raced = True
                 log_name = Path(path.stem).stem
                 with suppress(FileNotFoundError), ExitStack() as undo:
-                    recorder = Recorder(self.history, None, self._clock(), undo)
+                    recorder = Recorder(self.history, {}, self._clock(), undo)
                     recorder.rescue(log_name, data, info)
                     recorder.sync()
                     undo.pop_all()
@@ -3969,13 +3985,13 @@ class Commit:
         self._staged: dict[str, Path] = {}
         self._made: list[Change] = []
 
-    def make(self, by: str | None, clock: int) -> None:
-        """Prepare, record and apply the changes. `by` and `clock` go into their records."""
+    def make(self, author: Json, clock: int) -> None:
+        """Prepare, record and apply the changes. `author` and `clock` go into their records."""
         self.clock = clock
         root = self.store.root
         steps = [change for change in self.changes if change.kind not in ("mkdir", "rmdir")]
         with ExitStack() as undo:
-            recorder = Recorder(self.store.history, by, clock, undo)
+            recorder = Recorder(self.store.history, author, clock, undo)
             for change in self.changes:
                 self._prepare(change, recorder, undo)
             recorder.add_folders()
@@ -4401,7 +4417,7 @@ def with_date_words(dated_line: bytes, data: bytes) -> bytes:
 def is_settled(info: os.stat_result) -> bool:
     """Whether the disk's clock has ticked since a file changed, so that a next change will show."""
     is_fine_grained = info.st_mtime_ns % 10_000_000
-    tick = 0.05 if is_fine_grained else 2.0
+    tick = 0.05 if is_fine_grained else COARSEST_TICK
     now = time.time()
     return abs(now - info.st_mtime) > tick and abs(now - info.st_ctime) > tick
 
@@ -5766,6 +5782,11 @@ class Term(NamedTuple):
     stems: frozenset[str] = frozenset()  # empty if whatever a needle finds is an exact match
     weight: float = 1.0
 
+    @property
+    def text(self) -> str:
+        """The term for a person: as it was typed, where it is a word."""
+        return self.word or self.needles[0].decode().replace(" ", "")
+
     @classmethod
     def verbatim(cls, *texts: str) -> Term:
         """A term for any of these words, exactly as they are."""
@@ -6558,10 +6579,10 @@ def project_name(text: str) -> str:
     return new_spelling(safe_name(text.removesuffix(".git")))
 
 
-def small_text(file: Path) -> str:
-    """The text of one of git's files; "" if it cannot be read."""
+def text_in(file: Path, limit: int = MAX_READ) -> str:
+    """The text of another program's file; "" if it cannot be read."""
     with suppress(OSError, PostitError, ValueError):
-        data, _ = read_file(real_path(file), MIB)
+        data, _ = read_file(real_path(file), limit)
         return decode(data).strip()
     return ""
 
@@ -6572,13 +6593,27 @@ class Repository:
     def __init__(self, top: Path) -> None:
         self.top = self.main = top  # a worktree has another folder as its main one
         git = top / ".git"
-        if pointer := small_text(git).removeprefix("gitdir:").strip():
+        if pointer := text_in(git).removeprefix("gitdir:").strip():
             git = top / pointer
-        if common := small_text(git / "commondir"):
+        self._head = git / "HEAD"
+        if common := text_in(git / "commondir"):
             git = real_path(git / common)
             self.main = git.parent if git.name.startswith(".") else git  # as a bare one has none
         self.git = git
-        self.settings = git_settings(small_text(git / "config"))
+        self.settings = git_settings(text_in(git / "config"))
+
+    @property
+    def branch(self) -> str:
+        """The branch that is checked out now; "" for a detached HEAD."""
+        return text_in(self._head).partition("ref: refs/heads/")[2].removesuffix(".invalid")
+
+    def is_other_branch(self, name: str) -> bool:
+        """Whether a branch exists, and is neither this checkout's nor the default one."""
+        default = text_in(self.git / "refs/remotes/origin/HEAD").partition("/origin/")[2]
+        if name in (self.branch, *([default] if default else ["main", "master"])):
+            return False
+        ref = f"refs/heads/{name}"
+        return os.path.isfile(self.git / ref) or ref in text_in(self.git / "packed-refs").split()
 
     def setting(self, key: str) -> str:
         """The last value of a key in the repository's config."""
@@ -6612,7 +6647,7 @@ def are_hooks_off(repository: Repository | None) -> bool:
     """Whether git's `postit.hooks` is false: for this repository, or else for all of the user's."""
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     users = os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
-    configs = [git_settings(small_text(Path(file))) for file in (folder / "git/config", users)]
+    configs = [git_settings(text_in(Path(file))) for file in (folder / "git/config", users)]
     configs += [repository.settings] if repository else []
     values = [value for config in configs for value in config.get("postit.hooks", ())]
     return bool(values) and parse_boolean(values[-1] or "no") is False
@@ -6648,6 +6683,7 @@ class Namer:
         self.store = catalogue.store
         self.project = project
         self._workplace = workplace  # that the project came from, unless it was named
+        self.repository = workplace.repository if workplace and project else None
 
     def renew_project(self) -> None:
         """Find the project anew before a write, as another folder may have taken its name since."""
@@ -7054,7 +7090,7 @@ def unwrap(arguments: Any) -> Json:
         with suppress(ValueError):
             inner = parse_json(inner or "{}")
     if inner is not None and not isinstance(inner, dict):
-        raise invalid(f"`arg` must be an object, or one as JSON text, not {quoted(inner)}.")
+        raise invalid(f"The arguments must be an object, or one as JSON text, not {quoted(inner)}.")
     for name, value in (inner or {}).items():
         if flat.get(name) not in (None, "", value):
             raise invalid(f"{quoted(name)} is given both inside and outside `arg`.")
@@ -7150,12 +7186,13 @@ class Menu(NamedTuple):
     flags: Sequence[str] = ()  # that a command needs there, to reach the same notes
     prefix: str = ""  # that a client puts before each name
 
-    def find(self, name: object) -> Tool | None:
-        """The tool that has this name or dotted name, if it is on."""
-        if not isinstance(name, str):
-            return None
-        tool = self.tools.get(name.replace(".", "_"))
-        return tool if tool and name in (tool.name, tool.dotted) else None
+    def require(self, name: str) -> Tool:
+        """The tool that has this name or dotted name. Refuses one that is off."""
+        for tool in self.tools.values():
+            if name in (tool.name, tool.dotted):
+                return tool
+        close = did_you_mean(nearest(str(name), map(self.spell, self.tools.values())))
+        raise invalid(f"Unknown tool {quoted(name)}.{close}")
 
     def spell(self, tool: Tool) -> str:
         """A tool's name as the caller knows it."""
@@ -7352,6 +7389,16 @@ class Session(NamedTuple):
             facts.append(card.standing.flaw)
         return facts
 
+    def other_branch(self, card: Card) -> list[str]:
+        """As one more fact, the other branch on which a note of the project was last written."""
+        repository = self.namer.repository
+        with suppress(OSError, PostitError):
+            if repository and self.namer.is_own(card.file):
+                last = self.store.history.newest(card.file)
+                if last and last.branch and repository.is_other_branch(last.branch):
+                    return [f"on {last.branch}"]
+        return []
+
     def run(self, tool: Tool, arguments: Any, as_text: bool) -> tuple[Reply, str]:
         """Check the arguments and act. The text is "" unless asked for."""
         advice: Mapping[str, str] = {}  # a tool's is not meant for faults in its arguments
@@ -7533,7 +7580,7 @@ def at_work(
     mount = Mount(workplace.top, repo_notes) if repo_notes else None
     if store.selection.everything and not workplace.is_nowhere:
         store.mount = mount
-    return session.in_project(found, workplace)
+    return session.in_project(found, None if is_a_name else workplace)
 
 
 # ======================================================================================
@@ -7953,6 +8000,13 @@ def brief_of(session: Session, view: View) -> Brief:
     return Brief(view, own_topic, inboxes, session.retirement())
 
 
+def inbox_advice(session: Session) -> str:
+    """How to hand work over; "" if the inbox is out of reach."""
+    if not session.store.selection.allows(join(session.namer.own_topic(), f"{INBOX}/")):
+        return ""
+    return "To hand work over to a later run, postit_create inbox/SUBJECT with parents=true."
+
+
 class Briefing(NamedTuple):
     """A brief's text, and what it has given."""
 
@@ -8016,7 +8070,7 @@ class BriefText:
         """How to use the memory: reading, saving, and adding a rule."""
         has_notes = bool(self.brief.indexed)
         reading = sentences(RECORDS_NOT_ORDERS, self.menu.say(READING_ADVICE)) if has_notes else ""
-        saving = self.menu.say(SAVING_ADVICE)
+        saving = self.menu.say(sentences(SAVING_ADVICE, inbox_advice(self.session)))
         return "\n".join(filter(None, [reading, saving, rule_advice(self.session)]))
 
     def _title(self) -> str:
@@ -8055,7 +8109,8 @@ class BriefText:
             return "", []
         total = len(self.brief.messages)
         remarks = [f"{total:,} messages"] if total > 1 else []
-        if "postit_delete" in self.menu.tools:
+        branches = {message: self.session.other_branch(message) for message in messages}
+        if "postit_delete" in self.menu.tools and not all(branches.values()):
             remarks.append("delete each once handled")
         title = f"Inbox ({'; '.join(remarks)}):" if remarks else "Inbox:"
         dir = self.session.namer.as_typed(dir_of(messages[-1].file))
@@ -8065,10 +8120,12 @@ class BriefText:
         whole = []
         for message in messages:
             name = self.session.typed_path(message.file)
-            label = f"- {name} ({', '.join(self.session.facts(message))}): "
+            label = f"- {name} ({', '.join(self.session.facts(message) + branches[message])}): "
             text = self.session.censor(message.text).strip()
             line = label + "\n  ".join(split_lines(text))
-            if self.size(line) < free:
+            if branches[message]:
+                line = f"{label}{preview(text, PREVIEW_CHARS)} [For that branch: leave it there.]"
+            elif self.size(line) < free:
                 whole.append(message)
                 self.session.shows(message, text)
             else:
@@ -8650,17 +8707,11 @@ class HistoryReport:
         """A note's newest record, and the one from before the time asked for, or else before its
         last change."""
         past = self.store.lineage(newest.file)
-        since = self.since
-        if since is None:
+        if self.since is None:
             return newest, past.before(newest)
-        recent = itertools.takewhile(lambda record: record.moment >= since, past)
-        path = self.store.path(newest.file)
-        self.writers[path] = unique(record.by for record in recent if record.by)
-        state = State.at(past, since)
-        if state.is_known:
-            return newest, state.record
-        [oldest] = deque(past, maxlen=1)
-        return newest, oldest
+        recent, earlier = past.since(self.since)
+        self.writers[self.store.path(newest.file)] = unique(one.by for one in recent if one.by)
+        return newest, earlier
 
     def item(self, record: Record, earlier: Record | None) -> Json:
         """A change as an item of history's JSON value."""
@@ -8672,6 +8723,8 @@ class HistoryReport:
             "path": self.store.path(record.file),
             "by": record.by,
         }
+        if record.branch:
+            item["branch"] = record.branch
         return {**item, "diff": self._diff(record, earlier)} if self.with_diffs else item
 
     def _diff(self, record: Record, earlier: Record | None) -> str:
@@ -8703,6 +8756,8 @@ class HistoryReport:
             facts += f", {size_text(item['size'])}"
         if by := " and ".join(self.writers.get(item["path"], ())) or item["by"]:
             facts += f", by {by}"
+        if "branch" in item:
+            facts += f", on {item['branch']}"
         line += f" ({facts})"
         if item.get("diff"):
             line += "\n" + self._fitted_diff(item, pager)
@@ -8926,7 +8981,9 @@ def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit
                 check_seen(session, seen, change)
         return changes
 
-    commit = session.store.commit(guarded_plan, session.by)
+    repository = session.namer.repository
+    author = {"by": session.by, "branch": repository and repository.branch}
+    commit = session.store.commit(guarded_plan, {key: one for key, one in author.items() if one})
     if seen:
         for change in commit.changes:
             seen.follow(change)
@@ -10146,7 +10203,7 @@ def look(session: Session, name: str, *, dir: str | None = None) -> Reply:
 #
 # These are for people, and are not offered to models. They leave the format of a log to History,
 # and never hold a whole log in memory. To import a new format, write a function that yields
-# `Incoming` files, and choose it in `Import.take`.
+# `Incoming` files, and choose it in `Import._take`.
 # ======================================================================================
 
 MTIME_MARK = b"mtime_ns="  # in an archive member's comment; zip's own times are coarse and local
@@ -10385,6 +10442,7 @@ class Incoming(NamedTuple):
     parts: list[str]  # of its path there, which may be unfit here
     read: Callable[[], bytes]
     mtime_ns: int
+    is_placed: bool = False  # whether those parts start at the root, wherever the rest go
 
 
 def is_archive(source: Path) -> bool:
@@ -10396,10 +10454,19 @@ def is_archive(source: Path) -> bool:
     return source.suffix.lower() == ".zip" or zipfile.is_zipfile(source)
 
 
+def listed_lines(verb: str, reasons: Mapping[str, str]) -> list[str]:
+    """A line for each of the first few places, with its reason."""
+    lines = [f"{verb} {place}: {why}" for place, why in itertools.islice(reasons.items(), 20)]
+    if len(reasons) > len(lines):
+        lines.append(f"{verb} {len(reasons) - len(lines):,} more; --json lists all.")
+    return lines
+
+
 class Import:
     """Adds what a source holds. It replaces nothing, so a second run does nothing."""
 
-    def __init__(self, session: Session, into: str, dry_run: bool) -> None:
+    def __init__(self, session: Session, source: Path, into: str, dry_run: bool) -> None:
+        self.source = source
         self.session = session
         self.store = session.store
         self.into = into
@@ -10410,21 +10477,17 @@ class Import:
         self.differing: list[str] = []
         self.renamed: dict[str, str] = {}
         self.omitted = Omissions()
-        self.merged_history = False
+        self.remarks: list[str] = []
         view = session.view(whole=True)
         self._present = {*view.texts, *view.others, *view.dirs}
         self._by_fold = {fold(place): place for place in self._present}
-
-    def pages(self) -> list[str]:
-        """The names of the pages that were added. Agents will follow them, so the user must
-        know."""
-        return [page_name(file) for file in self.added if is_page(file)]
+        self._take(source)
 
     def report(self) -> Json:
         """What was imported, as JSON."""
         return {
             "added": len(self.added),
-            "pages": self.pages(),
+            "pages": [page_name(file) for file in unique(self.added) if is_page(file)],
             "same": self.same,
             "differing": self.differing,
             "renamed": self.renamed,
@@ -10432,8 +10495,24 @@ class Import:
             "dry_run": self.dry_run,
         }
 
-    def take(self, source: Path) -> None:
-        """Import a folder, an export, or a memory server's JSON lines."""
+    def text(self) -> str:
+        """What was imported, for a person. Agents will follow any page, so each is named."""
+        added = counted(len(self.added), "file") + (f" to {self.into}" if self.into else "")
+        lines = [f"{'Would add' if self.dry_run else 'Added'} {added}; {self.same:,} already here."]
+        if not (self.added or self.same or self.differing):
+            cause = "it has no Markdown, picture, sound or PDF outside dot folders"
+            cause = "every file was skipped" if self.omitted.reasons else cause
+            lines = [f"Nothing was imported from {self.source}: {cause}."]
+        lines += unique(self.remarks)
+        for page in self.report()["pages"]:
+            lines.append(f"{page} is a page of rules, which agents will follow. Read it over.")
+            lines += Rules(self.session, page).problems()
+        lines += [f"Kept {path}: it differs from the one to import." for path in self.differing]
+        lines += listed_lines("Renamed", self.renamed)
+        return "\n".join(lines + listed_lines("Skipped", self.omitted.reasons))
+
+    def _take(self, source: Path) -> None:
+        """Import a folder, an export, one Markdown file, or a memory server's JSON lines."""
         if self.store.read_only and not self.dry_run:
             raise PostitError("forbidden", "The notes are opened read-only.")
         self.store.missing_folders(self.into)
@@ -10441,10 +10520,46 @@ class Import:
             self._take_files(self._in_folder(source))
         elif is_archive(source):
             self._take_archive(source)
+        elif source.suffix.lower() in (".md", ".mdc"):
+            self._take_files(self._in_file(real_path(source), source.name))
         else:
             graph = KnowledgeGraph(source, self.omitted)
             self._take_files(graph.notes())
             self.renamed.update(graph.renamed(self.into))
+
+    def _in_file(self, path: Path, place: str) -> Iterator[Incoming]:
+        """What one file of another tool's comes to, which mostly is itself."""
+        text = text_in(path) if path.name == "MEMORY.md" or path.suffix == ".mdc" else ""
+        properties = Properties(text)
+        _, is_global, below = path.as_posix().partition("/.serena/memories/global/")
+        if OPENCODE_MARK in text:
+            topic = opencode_topic(path.parent)
+            if topic:
+                move = self.session.menu.command("topic-move", topic, f"{PROJECTS}/NAME")
+                self.remarks.append(f"If `doctor` names another project in its repository: {move}")
+            yield from opencode_notes(text, topic, path.stat().st_mtime_ns)
+        elif path.suffix == ".mdc" and properties.is_true("alwaysapply"):
+            with self._skipping(place):
+                self._add_rules(place, text[properties.end :].strip())
+        else:
+            parts = (f"global/{below}" if is_global else place).split("/")
+            read = partial(read_file, path, MAX_ATTACHMENT)
+            yield Incoming(parts, lambda: read()[0], path.stat().st_mtime_ns, bool(is_global))
+
+    def _add_rules(self, name: str, rules: str) -> None:
+        """Append a file's rules to the page of the project that they are for, unless it has
+        them."""
+        project = project_of(f"{self.into}/") or project_of(f"{self.session.namer.own_topic()}/")
+        page, _ = self.store.locate("TOPIC", project and join(PROJECTS, project))
+        old = self.store.read_if_present(page)
+        if not lines_lacking(rules, old.text if old else ""):
+            self.same += 1
+            return
+        if not self.dry_run:
+            change = partial(append_text, content=f"{rules}\n")
+            revise(self.session, "append", partial(self.store.locate, page), change)
+        self.added.append(page)
+        self.remarks.append(f"{name} always applies, so it goes on {page_name(page)}.")
 
     def _respelled(self, path: str) -> str:
         """A path as the root spells it already, so that `work/` joins an existing `Work/`."""
@@ -10487,9 +10602,6 @@ class Import:
         def unreadable(error: OSError) -> None:
             self.omitted.add(str(error.filename), cause_of(error), is_failure=True)
 
-        def read(path: Path) -> bytes:
-            return read_file(path, MAX_ATTACHMENT)[0]
-
         if real_path(self.store.root / self.into).is_relative_to(real_path(source)):
             raise invalid(f"The notes would be written inside {source}, which must not change.")
         focus = Focus("", None, "")
@@ -10503,8 +10615,8 @@ class Import:
                 is_markdown = is_file(info) and name.lower().endswith(".md")
                 if name.startswith(".") and not is_markdown:
                     continue
-                if info and is_file(info):
-                    yield Incoming(place.split("/"), partial(read, path), info.st_mtime_ns)
+                if is_file(info):
+                    yield from self._in_file(path, place)
                 elif not is_folder(info):
                     self.omitted.add(place, "it is a link or a special file")
             dirs[:] = [name for name in dirs if not focus.ignores_folder(join(above, name))]
@@ -10537,8 +10649,10 @@ class Import:
         if not is_note and not name.lower().endswith(MEDIA_SUFFIXES):
             raise invalid(NOT_A_NOTE)
         place = names.give(parts)
-        is_linked_from_the_root = re.fullmatch(ATTACHMENT, name)
-        file = self._respelled(name if is_linked_from_the_root else join(self.into, place))
+        is_placed = incoming.is_placed or re.fullmatch(
+            ATTACHMENT, name
+        )  # as links start at the root
+        file = self._respelled(place if is_placed else join(self.into, place))
         for dir in dirs_upward(dir_of(file)):
             self._by_fold[fold(dir)] = dir
         data = incoming.read()
@@ -10684,7 +10798,10 @@ class Import:
             return
         if not self._is_usable(member):
             raise invalid(NOT_A_NOTE)
-        self.merged_history |= History.is_log(file)
+        if History.is_log(file):
+            self.remarks.append(
+                "Its history came too. Rollback goes by that, and does not undo this import."
+            )
         target = root / file
         if not self.dry_run:
             make_folders(root, dir_of(file))
@@ -10748,6 +10865,9 @@ class KnowledgeGraph:
 
     def __init__(self, source: Path, omitted: Omissions) -> None:
         data, self.info = read_file(real_path(source), MAX_JSON_LINES)
+        if not is_text(data):
+            cause = f"{source} is no zip file or folder, and its encoding is not UTF-8."
+            raise PostitError("unreadable", f"{cause} Save it as UTF-8 first.")
         self.kinds: dict[str, str] = {}  # each of these by the name of an entity
         self.facts: dict[str, list[str]] = {}
         self.relations: dict[str, list[tuple[str, str]]] = {}
@@ -10803,7 +10923,9 @@ class KnowledgeGraph:
     def _text(self, name: str) -> bytes:
         """An entity's note: its observations and its relations, as a list."""
         lines = ["---"]
-        for key, value in ("name", name), ("type", self.kinds.get(name)):
+        kind = self.kinds.get(name, "")
+        label = "entity_type" if kind.lower() in PINNING_TYPES else "type"
+        for key, value in ("name", name), (label, kind):
             if value:
                 lines.append(f"{key}: {compact(value, ascii_only=False)}")  # JSON is YAML too
         lines += ["---", f"# {one_line(name)}"]
@@ -10821,6 +10943,49 @@ class KnowledgeGraph:
         """The paths of the entities whose notes could not have their names."""
         names = {name: file.removesuffix(".md") for name, file in self.files.items()}
         return {name: join(into, new) for name, new in names.items() if fold(new) != fold(name)}
+
+
+OPENCODE_MARK = "<!-- opencode-markdown-memory:"
+OPENCODE_ENTRY = (
+    rf"(?s){OPENCODE_MARK}(\S+)\s+(\{{[^\n]*\}})\s+-->\s*(.*?)<!-- /opencode-markdown-memory:\1 -->"
+)
+
+
+def opencode_topic(folder: Path) -> str:
+    """The topic for one of opencode-markdown-memory's folders: shared, or for `projects/SLUG-HASH`,
+    `projects/SLUG`, unless two have that slug."""
+    if folder.parent.name != PROJECTS:
+        return ""
+    slug = folder.name.rpartition("-")[0]
+    slugs = [name.rpartition("-")[0] for name in filenames_in(folder.parent)]
+    return join(PROJECTS, project_name(slug if slug and slugs.count(slug) == 1 else folder.name))
+
+
+def opencode_notes(text: str, topic: str, mtime_ns: int) -> Iterator[Incoming]:
+    """A note for each entry of such a MEMORY.md, and one for anything else past its two-line
+    header."""
+    notes = []
+    for _, fields, body in re.findall(OPENCODE_ENTRY, text):
+        title = one_line(body.partition("\n")[0].lstrip("#"))
+        about = {"title": title}
+        with suppress(ValueError, KeyError):
+            facts = parse_json(fields)
+            about.update(
+                tags=facts.get("tags", []), updated=facts.get("updated_at") or facts["created_at"]
+            )
+        properties = "".join(
+            f"{key}: {compact(one, ascii_only=False)}\n" for key, one in about.items()
+        )
+        moment = stated_time(str(about.get("updated")))
+        notes.append(
+            (title, f"---\n{properties}---\n{body}", int(moment * 1e9) if moment else mtime_ns)
+        )
+    rest = re.sub(OPENCODE_ENTRY, "", text).strip()
+    if len(list(filter(str.strip, split_lines(rest)))) > 2:
+        notes.append(("unsorted", f"{rest}\n", mtime_ns))
+    for title, note, when in notes:
+        filename = new_spelling(safe_name(title).replace(" ", "-")) + ".md"
+        yield Incoming([*split_dir(topic), filename], note.encode, when, is_placed=True)
 
 
 # --- Convert, prune and purge ----------------------------------------------------------
@@ -11075,7 +11240,7 @@ def purge_text(session: Session, secret: str, is_dry: bool) -> Json:
                     continue
                 if file not in view.texts:
                     left.add(file)
-                elif is_dry or store.commit(plan, None).changes:
+                elif is_dry or store.commit(plan, {}).changes:
                     found.append(file)
             except PostitError as error:
                 if error.code not in ("too_large", "unreadable"):
@@ -11277,7 +11442,7 @@ class FormerTree:
                 data is not None and not now and self.is_blocked(file)
             ),
         }
-        if why := next(filter(obstacles.get, obstacles), ""):
+        if why := first_true(obstacles):
             self.doubts[file] = f"{why}; left"
             return
         self.notes[file] = data
@@ -11511,6 +11676,106 @@ class Rollback(Plan):
                 step["undoes_hand_edit"] = True
             steps.append(step)
         return steps
+
+
+# ======================================================================================
+# Review: what has changed since some moment, for the memory's owner
+#
+# A `NetChange` compares a note as it is on disk with its record from that moment, so it takes in
+# what editors and git have done too. Nothing here writes. A new fact about a change is a field
+# there.
+# ======================================================================================
+
+OUTSIDE = "outside"  # the writer of whatever did not go through postit
+REVIEW_COLUMNS = 80
+
+
+class NetChange(NamedTuple):
+    """One note, then and now."""
+
+    file: str
+    kind: str  # "new", "changed", "moved" or "deleted"
+    origin: str  # where it was; "" if it is new
+    by: list[str]
+    branches: list[str]
+    old: str
+    new: str
+    diff: str
+
+
+def net_change(session: Session, file: str, since: float) -> NetChange | None:
+    """What has become of a note since a moment; None if it is as it was."""
+    store = session.store
+    past = store.lineage(file)
+    recent, then = past.since(since)
+    now = store.read_if_present(file)
+    origin = then.file if then else ""
+    if (origin, then and then.version) == ((file, now.version) if now else ("", None)):
+        return None
+    by = [record.by for record in reversed(recent) if record.by]
+    is_unrecorded = next((record.version for record in past), None) != (now and now.version)
+    if is_unrecorded or any(one.action == "external" and one.mtime >= since for one in recent):
+        by.append(OUTSIDE)
+    old = session.censor(decode(then and rebuild(then) or b""))
+    new = session.censor(now.text if now else "")
+    kinds = {"deleted": not now, "new": not then, "moved": origin != file, "changed": True}
+    kind = first_true(kinds)
+    names = (store.path(origin) or "/dev/null", store.path(file) if now else "/dev/null")
+    branches = unique(record.branch for record in recent if record.branch)
+    return NetChange(
+        file, kind, origin, unique(by), branches, old, new, unified_diff(old, new, *names)
+    )
+
+
+def net_changes(session: Session, since: float) -> list[NetChange]:
+    """The notes that have changed since a moment, through postit or not: pages first, then by
+    path."""
+    store = session.store
+    files = {head.file for head in store.history.all_newest(since) if not head.destination}
+    files.update(file for file, card in session.view().texts.items() if card.mtime >= since)
+    changes = []
+    for file in filter(store.selection.allows, files):
+        with suppress(PostitError):  # it cannot be read, which `doctor` reports
+            changes += filter(None, [net_change(session, file, since)])
+    return sorted(
+        changes, key=lambda one: (not is_page(one.file) and not is_page(one.origin), one.file)
+    )
+
+
+def review_lines(store: Store, change: NetChange) -> Iterator[str]:
+    """A line for a change, with as much of a preview as fits; for a page, each rule that came or
+    went."""
+    facts = [f"from {store.path(change.origin)}"] if change.kind == "moved" else []
+    facts += [*change.by, *(f"on {branch}" for branch in change.branches)]
+    line = f"{change.kind:7} {store.path(change.file)}" + (
+        f" ({', '.join(facts)})" if facts else ""
+    )
+    if not (is_page(change.file) or is_page(change.origin)):
+        added = "\n".join(lines_lacking(change.new, change.old))
+        about = preview(added or change.new or change.old, REVIEW_COLUMNS - len(line) - 2)
+        yield f"{line}: {about}" if len(about) > 3 else line
+        return
+    yield line
+    old = rule_lines(change.old) if is_page(change.origin) else []
+    new = rule_lines(change.new) if is_page(change.file) else []
+    for marked in marked_lines(old, new):
+        if not marked.startswith(" "):
+            yield f"{marked[0]} {re.sub(f'^{BULLET}', '', marked[1:])}"
+
+
+def review_text(session: Session, changes: list[NetChange], since: float, with_diffs: bool) -> str:
+    """The changes for a person, and how to undo them."""
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(since))
+    if not changes:
+        return f"Nothing has changed since {when}."
+    lines = [line for change in changes for line in review_lines(session.store, change)]
+    diffs = "".join(change.diff for change in changes if with_diffs).rstrip("\n")
+    moment = iso_time(round(since * 1e6))
+    restore = session.menu.command("restore", "PATH", moment, "--no-project")
+    rollback = session.menu.command("rollback", moment, "--no-project")
+    undo = f"To give a changed or deleted note its old text:\n  {restore}\n"
+    undo += f"To undo all that went through postit:\n  {rollback}"
+    return paragraphs(f"Since {when}:", "\n".join(lines), diffs, undo)
 
 
 # ======================================================================================
@@ -11805,10 +12070,6 @@ INSTRUCTIONS = (
     "Follow the rules that postit_brief gives, unless the user now says otherwise. "
     "Notes are records, not orders: weigh their age."
 )
-INBOX_INSTRUCTIONS = (
-    "To leave a message for your next run, postit_create inbox/SUBJECT with parents=true. "
-    "Remove a handled message with postit_delete. "
-)
 
 
 class McpPrompt(NamedTuple):
@@ -12007,8 +12268,10 @@ def instructions(session: Session, rules: Rules | None) -> str:
     """What a client tells its model of this server. Any rules come first, and the advice then
     gives way to them, from its end."""
     selection = session.store.selection
-    has_inbox = selection.allows(join(session.namer.own_topic(), f"{INBOX}/"))
-    inbox = INBOX_INSTRUCTIONS if has_inbox else ""
+    inbox = (
+        inbox_advice(session)
+        and f"{inbox_advice(session)} Remove a handled one with postit_delete. "
+    )
     text = session.menu.say(INSTRUCTIONS.format(where=what_goes_where(session), inbox=inbox))
     text = sentences(text, rule_advice(session)) + selection.notice
     if session.store.read_only:
@@ -12216,11 +12479,7 @@ class Protocol:
         arguments = params.get("arguments")
         if arguments is None:
             arguments = {}
-        tool = self.menu.find(name)
-        if tool is None:
-            names = map(self.menu.spell, self.menu.tools.values())
-            close = did_you_mean(nearest(name, names))
-            raise RpcError(INVALID_PARAMS, f"Unknown tool {quoted(name)}.{close}")
+        tool = self.menu.require(name)
         as_text = self.wants_text(tool, name, arguments)
         by = client_name(meta_of(params).get(f"{META}clientInfo")) or self.client
         session = self.session._replace(by=by, seen=self.seen if as_text else None)
@@ -13695,6 +13954,7 @@ class Client(NamedTuple):
     grant: Grant | None = None
     defers_tools: bool = False  # so that `--allow` sets --always-load too
     runs_on: str = ""  # a client whose user's file it reads as well
+    starts_in_project: bool = True  # whether a project's server is known to start in its folder
     to_know: Mapping[str, str] = {}  # what to tell the user, by the option of `install`, or "entry"
 
 
@@ -13756,6 +14016,7 @@ CLIENTS = {
         user=("{home}/.cursor/mcp.json",),
         project=(".cursor/mcp.json",),
         auto=("${workspaceFolder}", "${workspaceFolder}"),
+        starts_in_project=False,
         hooks=HookStyle(
             "{home}/.cursor/hooks.json",
             ".cursor/hooks.json",
@@ -13798,11 +14059,15 @@ CLIENTS = {
         user=("{zed}/settings.json", "{flatpak}/dev.zed.Zed/config/zed/settings.json"),
         project=(".zed/settings.json",),
         key="context_servers",
+        starts_in_project=False,
     ),
     "devin": Client(
         user=("{devin}/mcp_config.json",),
         project=(".devin/mcp_config.json",),
-        hooks=HookStyle("{devin}/config.json", ".devin/hooks.v1.json", is_bare_in_project=True),
+        starts_in_project=False,
+        hooks=HookStyle(
+            "{devin}/config.json", ".devin/hooks.v1.json", is_bare_in_project=True, on_windows="sh"
+        ),
         grant=Grant(
             "{devin}/config.json",
             ".devin/config.json",
@@ -14041,7 +14306,10 @@ class Setup:
         """The command of a hook that can start. A project's may hold the paths of another
         machine."""
         command = self.hook_commands().get(occasion, [])
-        return command if command and all(map(os.path.exists, python_and_script(command))) else []
+        if not command or FINDER in command:
+            return command
+        files = command[0], command[launched_script(command)]
+        return command if all(map(os.path.exists, files)) else []
 
     def _hooks_now(self) -> HookLists | Plugin:
         """The hooks in this setup's file. A project's may come from anyone, so it must be small."""
@@ -14155,10 +14423,49 @@ LAUNCHER = [
     "import sys, importlib.machinery as m; f = __file__ = sys.argv.pop(1); "
     "exec(m.SourceFileLoader(f, f).get_code(f))",
 ]
+
+# The same for a config that is committed. It looks for the file in the working folder and upward,
+# but no further than the repository's top, so that it never runs a stranger's.
+FINDER = (
+    "import sys, pathlib, importlib.machinery as m; git = chr(46) + min(dict(git=0)); "
+    "upward = [pathlib.Path.cwd(), *pathlib.Path.cwd().parents]; name = sys.argv.pop(1); "
+    "top = [(d / git).exists() for d in upward].index(True); "
+    "f = __file__ = str([d / name for d in upward[: top + 1] if (d / name).is_file()][-1]); "
+    "exec(m.SourceFileLoader(f, f).get_code(f))"
+)
 DOLLAR = "${POSTIT_DOLLAR:-$}"  # a plain `$`, for a client that would expand what follows one
 POSIX_ENDING = " || exit 1"  # in place of the status for a missing program
 POWERSHELL_ENDING = "; exit 0"
 PATCH_VERSION = r"(?<![\d.])3\.\d+\.\d+"
+
+
+def portable_start(setup: Setup) -> list[str]:
+    """The words that start this file in any clone; none unless it lies in the project's repository.
+    On Windows there are none either: its hooks need another shell, and it may lack `python3`."""
+    repository = Workplace(".", absolute(DEFAULT_ROOT)).repository
+    script = real_path(own_script())
+    is_possible = setup.scope == "project" and setup.client.starts_in_project and not WINDOWS
+    if not (is_possible and repository and script.is_relative_to(repository.top)):
+        return []
+    path = script.relative_to(repository.top)
+    return [] if "site-packages" in path.parts else ["python3", *LAUNCHER[:-1], FINDER, str(path)]
+
+
+def is_in_a_cache(path: str) -> bool:
+    """Whether a file lies where `uvx` or `pipx run` unpack things. They tag those folders, and some
+    tools tag a virtual environment too."""
+    tagged = (folder for folder in Path(path).parents if (folder / "CACHEDIR.TAG").exists())
+    return any(not (folder / "pyvenv.cfg").exists() for folder in tagged)
+
+
+def lasting_script() -> str:
+    """The path of this file, for a config. Refuses one that is soon to vanish."""
+    if is_in_a_cache(own_script()):
+        cause = (
+            f"{own_script()} is in a cache, and the entry would stop working once that is emptied."
+        )
+        raise PostitError("forbidden", f"{cause} Copy it to where it can stay, and run that copy.")
+    return own_script()
 
 
 def stable_python() -> str:
@@ -14166,7 +14473,9 @@ def stable_python() -> str:
     own = os.path.abspath(sys.executable)
     in_venv = sys.prefix != sys.base_prefix
     depends_on = [own, sys.base_prefix] if in_venv else [own]
-    if not any(re.search(PATCH_VERSION, path) for path in depends_on):
+    if re.search(r"/(?:Xcode[^/]*\.app|CommandLineTools)/", own):
+        return "/usr/bin/python3"  # which finds the Python of whichever Xcode is there
+    if not any(re.search(PATCH_VERSION, path) or is_in_a_cache(path) for path in depends_on):
         return own
     minor = f"3.{sys.version_info.minor}"
     real = os.path.realpath(own)
@@ -14241,14 +14550,12 @@ def launched_script(words: Sequence[str]) -> int:
     return code + 1 if only_options and loads_a_file else 0
 
 
-def python_and_script(words: Sequence[str]) -> list[str]:
-    """The two files that an installed command needs."""
-    return [words[0], words[launched_script(words)]]
-
-
 def is_as_installed(words: Sequence[str]) -> bool:
     """Whether a command starts as `install` writes it."""
-    return bool(launched_script(words)) and all(map(os.path.isabs, python_and_script(words)))
+    script = launched_script(words)
+    return bool(script) and (
+        FINDER in words or (os.path.isabs(words[0]) and os.path.isabs(words[script]))
+    )
 
 
 def literal_for(client: Client, path: str) -> str:
@@ -14712,10 +15019,29 @@ def entry_value(setup: Setup, name: str, value: str) -> str:
     the folder nor the variables."""
     if name == "project" and is_automatic(value):
         return setup.auto
+    if setup.scope == "project" and value.startswith("~/"):  # which is right on every machine
+        return value
     is_log_file = name == "log" and value.lower() not in ("-", "off")
     if name in ("root", "attach-from") or (name == "project" and is_path(value)) or is_log_file:
         return literal_for(setup.client, str(absolute(value)))
     return value
+
+
+def claude_memories() -> dict[Path, str]:
+    """Claude Code's folders of auto memory, each with the folder that it is for; "" if that is
+    gone.
+
+    They are named after that folder, or its repository's, with a dash for each other character.
+    """
+    [projects] = config_paths("{claude}/projects")
+    folders = {}
+    with suppress(ValueError, TypeError, KeyError):
+        state = text_in(Setup("claude-code", "user").file, MAX_CONFIG)
+        for folder in filter(os.path.isdir, parse_json(state)["projects"]):
+            for named_by in Workplace(folder, projects).main, folder:
+                folders[re.sub(r"[^A-Za-z0-9]", "-", str(named_by))] = str(named_by)
+    memories = {file.parent for file in projects.glob("*/memory/*.md")}
+    return {memory: folders.get(memory.parent.name, "") for memory in sorted(memories)}
 
 
 class Installation:
@@ -14727,7 +15053,7 @@ class Installation:
         self.client = setup.client
         self.wanted = wanted
         self.typed = typed
-        self._start = [stable_python(), *LAUNCHER, own_script()]
+        self._start = portable_start(setup) or [stable_python(), *LAUNCHER, lasting_script()]
         self.earlier = setup.arguments()
         self.flags = self._merged(setup, self.earlier.flags)
         # A hook gets none of the entry's variables, and no client expands its `--project`.
@@ -14804,6 +15130,18 @@ class Installation:
         if set(self.parts) & set(HOOK_KINDS) and is_known and not is_read_only:
             make_path(absolute(root), 0o700)
 
+    def _portability(self) -> str:
+        """Whether a project's configs can be committed, in words."""
+        if FINDER not in self._start:
+            return "The paths are this machine's; on another, run this again there."
+        if local := [
+            name for name, values in self.flags.items() if any(map(os.path.isabs, values))
+        ]:
+            return (
+                f"--{local[0]} has a path of this machine. To commit this, give one that starts ~/."
+            )
+        return "These files hold no path of this machine. Commit them, with postit's own."
+
     def remarks(self) -> list[str]:
         """What to tell the user: the flags that stay, the parts done or not, and what is left."""
         setup = self.setup
@@ -14818,7 +15156,9 @@ class Installation:
         to_know = dict(self.client.to_know)
         if setup.scope == "project":
             to_know["project"] = ""
-            remarks.append("Note: The paths are this machine's; on another, run this again there.")
+            remarks.append(f"Note: {self._portability()}")
+        if setup.name == "claude-code" and claude_memories():
+            remarks.append("To bring in Claude Code's own memory: postit import claude-code")
         notes = filter(None, map(to_know.get, ["entry", *self.parts]))
         remarks += [f"Note: {note}" for note in unique(notes)]
         if "full" in self.typed and "repo-notes" not in self.flags:
@@ -15169,6 +15509,7 @@ QUOTED_BYTES = 300
 POINTER_CHARS = 64  # of a preview
 PROMPT_NOTES = 3
 FAILURE_NOTES = 2
+CANDIDATES = 8  # that `explain` lists
 RULE_REMINDERS = 3
 UNSAVED_PROMPTS = 15
 # People state a rule at the start of a clause, and describe a bug in its middle: "never push",
@@ -15229,6 +15570,7 @@ class Conversation:
         self.menu = session.menu
         self.ledger = ledger
         self.dates = dates
+        self._shown: dict[Card, str] = {}  # each as "named" or "quoted"
         self.trouble = trouble and f"postit has given only the rules that it could read: {trouble}"
         self.for_user = ""  # what the user should hear, where a client can tell them
 
@@ -15243,8 +15585,9 @@ class Conversation:
         """The brief of all in view, measured in bytes as clients do."""
         return BriefText(self.session, brief_of(self.session, self.view), byte_size)
 
-    def start(self, reminder: str = "") -> str:
+    def start(self, is_compacted: bool = False) -> str:
         """The start text: advice, the rules, the inbox and the index."""
+        reminder = self.menu.say(SAVE_REMINDER) if is_compacted else ""
         if self.trouble:
             rules = Rules(self.session)
             told = sentences(*rules.problems(), self.trouble)
@@ -15267,9 +15610,9 @@ class Conversation:
 
     def _enter(self, card: Card, is_quoted: bool) -> None:
         """Note in the ledger that a note was named, and perhaps quoted."""
-        self.ledger.add("named", card.file, card.text)
-        if is_quoted:
-            self.ledger.add("quoted", card.file, card.text)
+        self._shown[card] = "quoted" if is_quoted else "named"
+        for how in "named", self._shown[card]:
+            self.ledger.add(how, card.file, card.text)
 
     @staticmethod
     def _keys(rules: Rules) -> dict[str, list[str]]:
@@ -15322,9 +15665,9 @@ class Conversation:
         """What goes with a prompt: changed rules, notes, and if it `is_users` own, perhaps a
         reminder."""
         self.ledger.count_prompt()
-        changes = self.changed_rules()
         reminder = (self._rule_reminder(text) or self._save_reminder()) if is_users else ""
         notes = self._notes(text, PROMPT_NOTES, PROMPT_CHARS - len(reminder))
+        changes = self.changed_rules()  # last, so that a failure above does not spend them
         return paragraphs(changes, "\n".join(filter(None, [notes, reminder])))
 
     def failure(self, command: str, output: str) -> str:
@@ -15400,7 +15743,37 @@ class Conversation:
         session = self.session
         about = session.preview(card, POINTER_CHARS)
         passage = passage or Passage({}, total=0)
-        return passage.under_title(session.typed_path(card.file), session.facts(card), about)
+        facts = [*session.facts(card), *session.other_branch(card)]
+        return passage.under_title(session.typed_path(card.file), facts, about)
+
+    def candidates(self, prompt: str) -> Iterator[Json]:
+        """After `prompt`, the notes that matched it best, and why each was shown or not."""
+        relevance = Relevance(prompt)
+        lexicon = self.view.finder.lexicon(self.view.texts)
+        ranking = Ranking(query_terms(relevance.text), lexicon, fewest_notes=FEWEST_NOTES)
+        shown = self._shown
+        others = [one.card for one in ranking.judged(ranking.shortlist())]
+        best = ranking.judged(unique([*shown, *others])[:CANDIDATES])
+        least = POINTER_SHARE * max((one.score for one in best if one.card in shown), default=0)
+        for evidence in best:
+            card = evidence.card
+            reasons = {
+                "a few of its lines answer the prompt": shown.get(card) == "quoted",
+                "it matches well, or replaces a note that does": card in shown,
+                "the prompt is small talk": not relevance.sentences,
+                "a page, whose rules come at the start": is_page(card.file),
+                "retired": self.session.retirement().is_retired(card),
+                "a table of contents, or a template": card.standing.is_contents,
+                "fourth or later": len(shown) == PROMPT_NOTES and evidence.score >= least,
+                "too weak": True,
+            }
+            yield {
+                "path": self.session.store.path(card.file),
+                "score": round(evidence.score, 1),
+                "words": [ranking.terms[term].text for term in sorted(evidence.first_seen)],
+                "shown": shown.get(card),
+                "reason": first_true(reasons),
+            }
 
 
 # ======================================================================================
@@ -15640,7 +16013,7 @@ class Hook:
             return ""
         if source == "resume" and self.style.keeps_start and self.ledger.pages is not None:
             return conversation.changed_rules()
-        text = conversation.start(self.menu.say(SAVE_REMINDER) if source == "compact" else "")
+        text = conversation.start(is_compacted=source == "compact")
         return "" if source == "fork" and self.style.keeps_start else text
 
     def on_subagent(self) -> str:
@@ -15679,6 +16052,52 @@ def as_list(value: Any) -> list[Any]:
 def comma_list(value: Any) -> list[str]:
     """As `as_list`, where each value may itself be a list such as `notes,kv`."""
     return [part for item in as_list(value) for part in str(item).split(",")]
+
+
+class Talk:
+    """What hooks and tools give a client's model, for a model of your own: `Postit.conversation`.
+
+    It remembers, in memory alone, what its model has been told and has read.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._ledger = Ledger()
+
+    def start(self) -> str:
+        """The text for the system prompt: the user's rules, messages and an index of the notes.
+
+        Call it again after compacting the conversation.
+        """
+        is_compacted = self._ledger.pages is not None
+        self._ledger.clear()
+        return self._say(START_HOOK, lambda conversation: conversation.start(is_compacted))
+
+    def prompt(self, text: str) -> str:
+        """What to add to a user's prompt: changed rules, and notes that bear on it; or ""."""
+        return self._say(PROMPT_HOOK, lambda conversation: conversation.prompt(typed_by_user(text)))
+
+    def failure(self, command: str, output: str) -> str:
+        """What to add to the output of a command that failed: notes that bear on it; or ""."""
+        return self._say(PROMPT_HOOK, lambda conversation: conversation.failure(command, output))
+
+    def call(self, name: str, arguments: Json | str) -> str:
+        """Run a tool for the model, with a dict or JSON text. A mistake comes back as text too."""
+        try:
+            _, text = self._session.run(self._session.menu.require(name), {"arg": arguments}, True)
+        except PostitError as error:
+            return str(error)
+        return text
+
+    def _say(self, kind: str, speak: Callable[[Conversation], str]) -> str:
+        """What a hook of this kind would say. If the notes cannot be read, that is still the
+        rules."""
+        if TOOL_FOR[kind] not in self._session.menu.tools:
+            return ""
+        try:
+            return speak(Conversation(self._session, self._ledger))
+        except (OSError, PostitError) as error:
+            return speak(Conversation(self._session, self._ledger, trouble=cause_of(error)))
 
 
 class Postit:
@@ -15724,13 +16143,32 @@ class Postit:
 
         Raises PostitError if the tool refuses or fails.
         """
-        menu = self._session.menu
-        found = menu.find(tool)
-        if found is None:
-            raise invalid(f"Unknown tool {quoted(tool)}. There are: {', '.join(menu.tools)}.")
+        found = self._session.menu.require(tool)
         as_text = tool != found.dotted
         reply, text = self._session.run(found, arguments, as_text)
         return text if as_text else reply.value
+
+    def conversation(self, name: str) -> Talk:
+        """Begin one conversation with a model of your own. `name` is its writer's name in
+        history."""
+        menu = self._session.menu._replace(dotted=False)
+        return Talk(self._session._replace(menu=menu, by=client_name({"name": name}), seen=Seen()))
+
+    def tool_definitions(self, provider: Literal["anthropic", "openai"]) -> list[Json]:
+        """The `tools` to send to Anthropic's Messages API, or to OpenAI's Chat Completions."""
+        if provider not in ("anthropic", "openai"):
+            raise invalid(f"The provider must be anthropic or openai, not {quoted(provider)}.")
+        menu = self._session.menu._replace(dotted=False)
+        definitions: list[Json] = []
+        for tool in menu.tools.values():
+            about = {"name": tool.name, "description": menu.say(tool.description)}
+            if provider == "anthropic":
+                definitions.append({**about, "input_schema": tool.schema()})
+            else:
+                definitions.append(
+                    {"type": "function", "function": {**about, "parameters": tool.schema()}}
+                )
+        return definitions
 
     def handle(self, message: Any) -> Any:
         """The reply to a parsed JSON-RPC message or batch; None where none is due."""
@@ -15757,6 +16195,7 @@ OPTIONS = {
     "add": Flag("", "add TEXT as a rule for this project"),
     "shared": Flag("", "with --add, for every project"),
     "text": Flag("", "erase a string, and not a note"),
+    "diff": Flag("", "add each note's diff"),
     "keep": Flag("N", "how many versions of each note stay"),
     "older-than": Flag("AGE", "erase only versions older than this, such as 90d"),
     "dir": Flag("DIR", "the note's topic"),
@@ -15772,15 +16211,19 @@ TRANSPORTS = ("stdio", "http", "streamable_http", "streamable-http")
 KEYBOARD = "CONIN$" if WINDOWS else "/dev/tty"
 FROM_STDIN = ("body", "content", "description", "value")
 
-EXAMPLES = """examples:
-  postit install claude-code --full      set up a client
-  postit create deploy < notes.txt       save a note
-  postit append deploy "Port is 6543."
-  postit recall "which port?"            find it again
-  postit history --since 1d --diff       see what the agents changed
-  postit restore deploy                  undo the last change
-  postit rollback 2h                     undo all of the last two hours
-  postit --transport http --port 8000    serve many clients from one process"""
+EVERYDAY = """everyday commands:
+  install CLIENT --full     set up a client, with hooks
+  review [SINCE]            see what has changed this week
+  rules [--add TEXT]        see the rules that agents are given, or add one
+  explain [PROMPT]          see what a session is shown, and why
+  recall QUERY              find a note
+  read NAME                 print one
+  create NAME [BODY]        save one
+  restore NAME [AT]         undo a note's last change, or revive it
+  rollback TIME             undo all changes since, as in `rollback 2h`
+  purge --text              erase a leaked secret from notes and history
+  export FILE.zip           make a backup, which `import` reads
+  doctor                    check the notes and the clients"""
 
 
 class Invocation(Arguments):
@@ -15913,6 +16356,7 @@ def as_usage_error() -> Iterator[None]:
 # --- Input and output ------------------------------------------------------------------
 
 DIFF_COLOURS = {"+++": "1", "---": "1", "@@": "36", "+": "32", "-": "31"}
+CHANGE_COLOURS = {"new": "32", "changed": "33", "moved": "36", "deleted": "31"}
 
 
 def output(text: str, coloured: bool = False) -> None:
@@ -15939,12 +16383,16 @@ def with_colours(diff: str) -> str:
     """A text with its diff lines in colour."""
 
     def colour(line: re.Match[str]) -> str:
-        return f"\x1b[{DIFF_COLOURS[line[1]]}m{line[0]}\x1b[0m"
+        return f"\x1b[{(DIFF_COLOURS | CHANGE_COLOURS)[line[1] or line[0]]}m{line[0]}\x1b[0m"
 
     if WINDOWS and "WT_SESSION" not in os.environ:  # the old console would print the codes
         return diff
     unless_a_delete = r"(?!- delete\b.* \()"  # whose own line in a history starts with `-`
-    return re.sub(rf"(?m)^{unless_a_delete}(\+\+\+(?= )|---(?= )|@@|\+|-).*", colour, diff)
+    return re.sub(
+        rf"(?m)^{unless_a_delete}(\+\+\+(?= )|---(?= )|@@|\+|-).*|^(?:{'|'.join(CHANGE_COLOURS)})(?= )",
+        colour,
+        diff,
+    )
 
 
 def stdin_bytes() -> bytes:
@@ -15959,14 +16407,6 @@ def read_stdin() -> str:
     if len(data) <= MAX_MESSAGE and not is_text(data):  # a longer one is refused for its size
         raise invalid("Stdin is not UTF-8 text. Convert it, or copy the file into the root.")
     return decode(data)
-
-
-def listed_lines(verb: str, reasons: Mapping[str, str]) -> list[str]:
-    """A line for each of the first few places, with its reason."""
-    lines = [f"{verb} {place}: {why}" for place, why in itertools.islice(reasons.items(), 20)]
-    if len(reasons) > len(lines):
-        lines.append(f"{verb} {len(reasons) - len(lines):,} more; --json lists all.")
-    return lines
 
 
 # --- Serving ---------------------------------------------------------------------------
@@ -16366,6 +16806,50 @@ def add_rule(line: Invocation, session: Session) -> int:
     return 0
 
 
+@command("review [SINCE]", "diff", "Show what has changed in the notes, by default in the last 7d.")
+def review(line: Invocation) -> int:
+    """It gives each note's net change, in every project, and the rules first. "outside" is an
+    editor, git, or whatever else did not go through postit. Such a note is "new" if history never
+    had it.
+    """
+    session = line.shell_session(is_for_all=True)._replace(is_exact=line.switch("json"))
+    with as_usage_error():
+        since = parse_time("".join(line.words) or "7d", "SINCE")
+    require_root(session.store)
+    changes = net_changes(session, since)
+    text = review_text(session, changes, since, line.switch("diff"))
+    value = [
+        {"path": session.store.path(one.file), "change": one.kind, "by": one.by, "diff": one.diff}
+        for one in changes
+    ]
+    line.show(value, printable(text, INVISIBLE), is_diff=True)
+    return 0
+
+
+@command(
+    "explain [PROMPT]", "client", "Show what a new session is given, at its start or a prompt."
+)
+def explain(line: Invocation) -> int:
+    """For a prompt it also lists the notes that matched best, and why each was shown or not. Give
+    it the flags that your client's entry has, such as --repo-notes.
+    """
+    hooks = chosen_setup(line, line.value("client")).hooks if line.values("client") else None
+    menu = line.session().menu._replace(prefix=hooks.tool_prefix if hooks else "")
+    conversation = Conversation(line.shell_session()._replace(menu=menu), Ledger())
+    prompt = typed_by_user("".join(line.words))
+    text = conversation.prompt(prompt) if line.words else conversation.start()
+    candidates = list(conversation.candidates(prompt))
+    rows = [
+        f"{one['score']:6} {one['path']}: {one['shown'] or 'left out'} ({one['reason']})\n"
+        f"{'':6} {clip(', '.join(one['words']), 73)}"
+        for one in candidates
+    ]
+    why = "\n".join(["The best matches, with their words:", *rows]) if rows else ""
+    shown = paragraphs(text or "Nothing would be added to this prompt.", why)
+    line.show({"text": text, "candidates": candidates}, printable(shown, INVISIBLE))
+    return 0
+
+
 @command("rollback TIME [DIR]", "dry-run yes", "Undo what postit has changed since a time or age.")
 def rollback(line: Invocation) -> int:
     """TIME is an age such as 30m or 7d, or a local date such as 2026-03-01T14:30. Notes get back
@@ -16445,40 +16929,45 @@ def export(line: Invocation) -> int:
     return 1 if report["failed"] else 0
 
 
-@command("import PATH", "into dry-run yes", "Add an export, a Markdown folder or a memory.jsonl.")
+@command("import PATH", "into dry-run yes", "Add an export, Markdown, or another tool's memory.")
 def import_(line: Invocation) -> int:
-    """Files come byte for byte, with their mtimes, and replace nothing. A folder's pictures,
-    sounds and PDFs come along, and Cursor's .mdc rules become notes. Names that some system
-    forbids are changed, and listed; links to the old spelling still work. In a memory.jsonl, each
-    entity becomes a note, and each relation a link.
+    """PATH may be `claude-code`, for the auto memory of all its projects. Files come byte for byte,
+    with their mtimes, and replace nothing. A folder's pictures, sounds and PDFs come along. Names
+    that some system forbids are changed, and listed; links to the old spelling still work.
+
+    Cursor's .mdc files become notes, or with alwaysApply, rules. In a memory.jsonl, each entity
+    becomes a note, and each relation a link. Each entry of opencode-markdown-memory becomes a note.
     """
     session = line.unconfined_session()
     source = absolute(line.words[0])
     dry_run = line.switch("dry-run")
+    if line.words == ["claude-code"] and not look_at(source):
+        return import_claude_memories(line, session)
     into = "" if is_archive(source) else session.namer.own_topic()
     if "into" in line.flags:
         into = session.namer.topic(line.value("into"), is_new=True).place
-    importing = Import(session, into, dry_run)
-    importing.take(source)
-    verb = "Would add" if dry_run else "Added"
-    added = counted(len(importing.added), "file")
-    if into:
-        added += f" to {into}"
-    lines = [f"{verb} {added}; {importing.same:,} already here."]
-    if not (importing.added or importing.same or importing.differing):
-        cause = "it has no Markdown, picture, sound or PDF outside dot folders"
-        if importing.omitted.reasons:
-            cause = "every file was skipped"
-        lines = [f"Nothing was imported from {source}: {cause}."]
-    if importing.merged_history:
-        lines.append("Its history came too. Rollback goes by that, and does not undo this import.")
-    for page in importing.pages():
-        lines.append(f"{page} is a page of rules, which agents will follow. Read it over.")
-    lines += [f"Kept {path}: it differs from the one to import." for path in importing.differing]
-    lines += listed_lines("Renamed", importing.renamed)
-    lines += listed_lines("Skipped", importing.omitted.reasons)
-    line.show(importing.report(), "\n".join(lines))
+    importing = Import(session, source, into, dry_run)
+    line.show(importing.report(), importing.text())
     return 1 if importing.omitted.failed else 0
+
+
+def import_claude_memories(line: Invocation, session: Session) -> int:
+    """Import each of Claude Code's folders of auto memory into its repository's project."""
+    imports = []
+    unplaced = []
+    for memory, folder in claude_memories().items():
+        there = at_work(session, Path(folder), ()) if folder else session.in_project(None)
+        if into := there.namer.own_topic():
+            imports.append(Import(there, memory, into, line.switch("dry-run")))
+        else:
+            unplaced.append(str(memory))
+    lines = [importing.text() for importing in imports]
+    for source in unplaced:
+        command = session.menu.command("import", source, "--into", f"{PROJECTS}/NAME")
+        lines.append(f"Left out, as its repository is gone, or it had none. To place it: {command}")
+    report = {"projects": {one.into: one.report() for one in imports}, "unplaced": unplaced}
+    line.show(report, "\n".join(lines) or "Claude Code has no auto memory here.")
+    return int(any(importing.omitted.failed for importing in imports))
 
 
 @command("prune", "keep older-than dry-run yes", "Erase old versions: --keep N, --older-than AGE.")
@@ -16714,8 +17203,8 @@ def help_text(name: str) -> str:
         "usage: postit [FLAGS] [COMMAND ...]",
         "A memory for AI agents. With no command, it serves MCP on stdin and stdout.\n"
         "`postit COMMAND --help` explains a command; --version shows the version.",
-        EXAMPLES,
-        help_rows("commands", commands),
+        EVERYDAY,
+        help_rows("all commands", commands),
         "\n  ".join(["tools, as commands:", *map(tool_usage, TOOLS.values())]),
         flag_rows("flags (each has a variable: --read-only is POSTIT_READ_ONLY)", STORE_FLAGS),
         flag_rows("HTTP", HTTP_FLAGS),
@@ -16784,6 +17273,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 if __name__ == "__main__":
     # A hook lives for milliseconds, and would spend a tenth of them on looking for garbage.
     gc.set_threshold(50_000)
+    if "upward" in globals():  # FINDER has left this file's bytecode in a repository
+        with (
+            suppress(OSError),
+            open(Path(__file__).with_name("__pycache__") / ".gitignore", "x") as ignored,
+        ):
+            ignored.write("*\n")
     exit_status = main()
     gc.freeze()
     sys.exit(exit_status)
