@@ -213,6 +213,8 @@ def reporting_os_errors() -> Iterator[None]:
         fix = "Check permissions and free space, and that no program holds the file open."
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EEXIST, errno.EISDIR):
             fix = "Check the path."
+        if WINDOWS and (length := len(str(target))) >= 248:
+            fix = f"The path has {length} characters, and Windows may allow only 260. Shorten it."
         raise PostitError("io_error", f"{cause}. {fix}") from error
     except UnicodeEncodeError as error:
         if error.encoding == "utf-8":  # so it is not from a file's name
@@ -726,6 +728,7 @@ HTML_BLOCK_TAGS = """address article aside base basefont blockquote body caption
     param search section summary table tbody td tfoot th thead title tr track ul"""
 BLANK_LINE = r"^\s*$"
 CODE = r"(?ms:^ *(```|~~~).*?(?:^ *\1|\Z))|`[^`\n]+`"
+TABLE_HEAD = r"(?m:^(\|.*)\n *\|? *:?-[-:| ]*\r?\n)"  # its header, and the dashes below
 HTML_BLOCKS = {  # how each kind starts, and what its last line holds
     r"(?i)<(pre|script|style|textarea)( |>|$)": r"(?i)</(pre|script|style|textarea)>",
     r"<!--": r"-->",
@@ -1060,8 +1063,12 @@ LINK_TOKEN = (
     r"""(?:\s+(?:"[^"\n]*"|'[^'\n]*'))?\s*\))?"""
 )
 LEADING_MARKERS = r"(?:[ \t>]|[-*+] |[0-9]+[.)] )*"  # that a line of prose may still have
-SUCCESSOR_NAME = r"""(?im)^superseded[_-]by *: *(["']?)(?!null\b)(\w[^\[#"'\r\n]*)(?=[#"'\r\n])"""
-SERENA_LINK = r"(?<!`)`mem:([^`\n]+)`(?!`)"
+SUCCESSOR_KEY = r"(?im)^(?:- )?superseded[_-]by *::? *"
+SUCCESSOR_NAME = (  # alone or first in a list, in quotes or bare, but not a link in brackets
+    rf"{SUCCESSOR_KEY}(?:\[ *|\r?\n *- +)?"
+    r"""(?:"([^"\[\n]+)"|'((?:[^'\[\n]|'')+)'|(?!null\b)([\w/.][^\[\],#\r\n]*)(?=[,#\r\n]|\](?!\()|\Z))"""
+)
+SCHEME_LINK = r"(?<!`)`mem:([^`\n]+)`(?!`)|(?<![\w`:/])(?:mem:|memory://)(\w[\w/-]*(?:\.md)?)"
 QUOTE_ESCAPES = {"": "", "'": "''", '"': '\\"', "`": "`"}  # of a quote, inside such quotes
 YAML_ENTRY = r"(?m)^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t\]#]|-[ \t]|\r?$).*)*)"  # with lines that go on
 YAML_COMMENT = r"(?m)(?<!\S)#(?: .*|\r?$)|(?<=\n)#.*"  # but not a #tag
@@ -1210,22 +1217,27 @@ def find_links(text: str) -> list[Link]:
     A new kind of link is a function that yields `Link`s, as these three do. The style "wiki" is
     resolved and mended as a name, and any other as a path.
     """
-    kinds = bracket_links, serena_links, successor_names
+    kinds = bracket_links, scheme_links, successor_names
     local = filter(None, map(local_target, itertools.chain(*(kind(text) for kind in kinds))))
     return sorted(local, key=attrgetter("start"))
 
 
-def serena_links(text: str) -> Iterator[Link]:
-    """Each link like `mem:name`. Serena writes it as inline code, which hides any other link."""
-    for start, end in Blocks(text).prose if "`mem:" in text else ():
-        for found in re.finditer(SERENA_LINK, text[start:end]):
-            yield Link(found[1], start + found.start(1), "wiki", "`")
+def scheme_links(text: str) -> Iterator[Link]:
+    """Serena's links, like `mem:name`, and basic-memory's `memory://name`. Serena mostly writes
+    them as inline code, which hides any other link."""
+    for start, end in Blocks(text).prose if "mem:" in text or "memory:" in text else ():
+        visible = blanked(text[start:end])
+        for found in re.finditer(SCHEME_LINK, text[start:end]):
+            if found[1] or visible[found.start()] != "\0":
+                name = found.lastindex or 0
+                yield Link(found[name], start + found.start(name), "wiki", "`")
 
 
 def successor_names(text: str) -> Iterator[Link]:
-    """A bare name after `superseded_by`. Were a move not to mend it, the old fact would return."""
-    for found in re.finditer(SUCCESSOR_NAME, text[: front_matter_end(text)]):
-        yield Link(found[2], found.start(2), "wiki", found[1])
+    """A plain name after `superseded_by`. Were a move not to mend it, the old fact would return."""
+    for found in re.finditer(SUCCESSOR_NAME, text[: Properties(text).end]):
+        group = found.lastindex or 0
+        yield Link(found[group], found.start(group), "wiki", ("", '"', "'", "")[group])
 
 
 def bracket_links(text: str) -> list[Link]:
@@ -1270,7 +1282,7 @@ def link_tokens(prose: str) -> Iterator[tuple[str, re.Match[str]]]:
 
 def local_target(link: Link) -> Link | None:
     """A link narrowed to its target; None if that is a URL or a place in the same note."""
-    if link.style != "wiki" and re.match(NOT_LOCAL, link.target):
+    if re.match("memory://" if link.style == "wiki" else NOT_LOCAL, link.target):
         return None
     target_end = r"\\?\||#" if link.style == "wiki" else "#"  # in a table, `|` is escaped
     spelled = re.split(target_end, link.target)[0]
@@ -1289,7 +1301,7 @@ def preview(text: str, width: int) -> str:
     opening = body[: width * 4]
     without_comments = re.sub(r"(?s)<!--.*?(?:-->|\Z)", "", opening)
     parts = []
-    for line in split_lines(without_comments or opening):
+    for line in split_lines(re.sub(TABLE_HEAD, "", without_comments) or opening):
         unmarked = re.sub(r"^#+ |^[=-]{3,}$", "", line)
         if words := one_line(unmarked):
             parts.append(words)
@@ -1305,16 +1317,20 @@ CONTENTS_LINE = (  # of a list or a table: a link to a note, and perhaps a few w
     r"(?:\[\[[^\[\]]+\]\]|`mem:[^`]+`|\[[^\[\]]*\]\((?:[^():#]+\.md|[^():.#]+)(?:#[^()]*)?\))"
     r"[*_]* *(?:[-–—:|(]|$)"
 )
-RETIRING_STATUS = (  # with adr-tools' and MADR's spellings; not struck out, nor a sentence's start
-    r"(?i)(?:[^\w~\[]|_|\[(?! \]))*(super[sc]e+ded|deprecated|obsoleted?|archived)[*_]*"
+WARNING_WORDS = "super[sc]e+ded|deprecated|obsoleted?|archived|rejected"
+WARNING_STATUS = (  # with adr-tools' and MADR's spellings; not struck out, nor a sentence's start
+    rf"(?i)(?:[^\w~\[]|_|\[(?! \]))*({WARNING_WORDS})[*_]*"
     r"(?: *$| *[^\w\s]| (?:by|in|on|as|since|because|due|[0-9]))"
 )
 STATUS_LINE = r"(?im)^(?:[-*+>|] +)?[*_]*status[*_ ]*[:|](.*)"
+STATUS_TABLE = rf"(?im){TABLE_HEAD}(\|.*)\n?(?!.*\|)"  # of one row
+STATUS_CHARS = 30_000  # in which a status is looked for
 SUCCESSION = r"(?i)(?:super[sc]e+ded|replaced|obsoleted)[*_]* (?:by|with)|in favou?r of"
-RECORD_ROUTINE = (  # what every decision record opens with
-    r"(?im)^#+ *status *\r?\n\s*(?:[^\s#].*\n)*|^#+ *context(?: and problem statement)? *\r?$"
-    r"|^[-* ]*(?:status|date|deciders)\**:.*"
+RECORD_ROUTINE = (  # what every decision record opens with, beside its status
+    r"(?im)^#+ *context(?: and problem statement)? *\r?$|^[-* ]*(?:date|deciders)\**:.*"
+    r"|(?<=\])\([^()\s]*\)"  # and its links' targets
 )
+TEMPLATE = r"(?i)/(?:(?:0+[-_])?(?:adr[-_])?template|adr-template-[\w-]+)\.md$"
 CONFLICT_MARKERS = r"(?m)^<{7}(?= |\r?$)"
 CONFLICTED = "conflicted: it holds both sides of a git merge"
 UNDECODED = "not UTF-8: `postit convert` mends that"
@@ -1324,29 +1340,38 @@ class Standing(NamedTuple):
     """What a note's text says about how it is to be offered."""
 
     is_pinned: bool = False
-    is_contents: bool = False  # a table of contents, which only repeats what the index says
+    is_contents: bool = False  # a table of contents or a template, which has no fact of its own
     flaw: str = ""  # CONFLICTED or UNDECODED, which stands beside the note wherever it is shown
-    is_withdrawn: bool = False  # it is retired, whether or not it has a successor
+    status: str = ""  # if it is a warning, such as "rejected"
+    is_archived: bool = False
     expires: float = math.inf
     successor: Link | None = None
 
     @classmethod
-    def of(cls, text: str) -> Standing:
-        """A text's standing. A start reads every note, so most are passed by a few quick tests."""
+    def of(cls, text: str, is_record: bool) -> Standing:
+        """A text's standing. Of a decision record, any status but "accepted" is a warning."""
         has_marks = text.startswith("---") or "::" in text[:200] or "]" in text or "<" in text
-        if not (has_marks or "`mem:" in text or "tatus" in text or "TATUS" in text):
-            return ORDINARY
+        if not (has_marks or "mem:" in text or "tatus" in text or "TATUS" in text):
+            return ORDINARY  # a start reads every note, so most are passed by these quick tests
         properties = Properties(text)
-        status = retiring_status(text, properties)
+        lower = text.lower()
+        may_warn = "status" in lower and (is_record or re.search(WARNING_WORDS, lower))
+        status = status_warning(stated_status(text)[0], is_record) if may_warn else ""
         standing = cls(
             is_pinned=is_pinned(properties),
             is_contents=is_contents(text[properties.end :]),
             flaw=CONFLICTED if is_conflicted(text) else "",
-            is_withdrawn=bool(status) or properties.is_true("archived"),
+            status=status,
+            is_archived=properties.is_true("archived"),
             expires=stated_time(properties.text("expires"), "23:59:59") or math.inf,
             successor=successor_link(text, properties, status),
         )
         return ORDINARY if standing == ORDINARY else standing
+
+    @property
+    def warnings(self) -> list[str]:
+        """What stands beside the note wherever it is shown."""
+        return list(filter(None, [self.status and f"status: {self.status}", self.flaw]))
 
 
 ORDINARY = Standing()
@@ -1367,7 +1392,7 @@ def is_contents(body: str) -> bool:
     lines = [line for line in map(str.strip, body.split("\n")) if line and line[0] != "#"]
     links = list(filter(re.compile(CONTENTS_LINE).match, lines))
     by_lines = len(links) > 2 * (len(lines) - len(links))
-    return by_lines and 2 * sum(map(len, links)) > sum(map(len, lines))
+    return by_lines and len(links) > 1 and 2 * sum(map(len, links)) > sum(map(len, lines))
 
 
 def is_conflicted(text: str) -> bool:
@@ -1378,41 +1403,57 @@ def is_conflicted(text: str) -> bool:
     return any(re.search(CONFLICT_MARKERS, text[start:end]) for start, end in spans)
 
 
-def retiring_status(text: str, properties: Properties) -> str:
-    """The status that retires a note, such as "deprecated"; "" if it has none of those."""
-    stated = [properties.text("status")] if "status" in properties.raw else status_lines(text)
-    for line in stated:
-        if word := re.match(RETIRING_STATUS, line):
-            return word[1].lower()
-    return ""
+def stated_status(text: str) -> tuple[list[str], int, int]:
+    """The lines in which a note states its own status, and their start and end in its body.
 
-
-def status_lines(text: str) -> list[str]:
-    """The lines in which a decision record may state its status: its one `Status:` line above
-    the sections; or in its `Status` section, the first line and any that names a successor.
-    Any other would be the status of some thing that the note is about."""
-    lower = text.lower()
-    if "status" not in lower or not re.search("super[sc]e|deprecated|obsolete|archived", lower):
-        return []
-    blocks = Blocks(text)
+    That is its `status` property; above its sections, a table of one row or its one `Status:` line;
+    or in its `Status` section, the first line and any that names a successor. Any other would be
+    the status of some thing that the note is about.
+    """
+    if "status" in (properties := Properties(text)).raw:
+        return [properties.text("status")], 0, 0
+    blocks = Blocks(text[:STATUS_CHARS])
+    prose = ""  # with each part at its own offset
+    for start, part in blocks.visible():
+        prose += part.rjust(start + len(part) - len(prose), "\n")
     sections = blocks.headings
     if sections and all(sections[0].level < other.level for other in sections[1:]):
         sections = sections[1:]  # the first is the title
-
-    def prose(first: int, last: int) -> str:
-        return "".join(part for start, part in blocks.visible() if first <= start < last)
-
-    labelled = re.findall(STATUS_LINE, prose(0, sections[0].start if sections else len(text)))
-    if len(labelled) == 1:
-        return [labelled[0].strip()]
-    top_level = min((heading.level for heading in sections), default=0)
+    opening = prose[: sections[0].start if sections else None]
+    if table := re.search(STATUS_TABLE, opening):
+        names, cells = (row.split("|") for row in table.groups())
+        if lines := [
+            cell for name, cell in zip(names, cells) if name.strip("* ").lower() == "status"
+        ]:
+            return [lines[0].strip()], table.start(), table.end()
+    if len(labelled := list(re.finditer(STATUS_LINE, opening))) == 1:
+        return [labelled[0][1].strip()], labelled[0].start(), labelled[0].end()
+    top_level = min((heading.level for heading in sections), default=6)
     for heading in blocks.headings:
-        is_outermost = not sections or heading.level <= top_level
-        if is_outermost and heading.title.strip("*_: ").lower() == "status":
-            later = (other.start for other in sections if other.start > heading.start)
-            lines = split_lines(prose(heading.body, next(later, len(text))))
-            return [*lines[:1], *filter(re.compile(SUCCESSION).match, lines)]
-    return []
+        if heading.level <= top_level and heading.title.strip("*_: ").lower() == "status":
+            end = next(
+                (other.start for other in sections if other.start > heading.start), len(prose)
+            )
+            lines = list(filter(str.strip, split_lines(prose[heading.body : end])))
+            return [*lines[:1], *filter(re.compile(SUCCESSION).match, lines)], heading.start, end
+    return [], 0, 0
+
+
+def status_warning(lines: list[str], is_record: bool) -> str:
+    """The status to show beside a note, such as "rejected"; "" if it is no warning."""
+    for line in lines:
+        if word := re.match(WARNING_STATUS, line):
+            return word[1].lower()
+    words = (
+        one_line(re.sub(r"~~.*?~~|\]\(.*|[^\w -]|_", " ", "".join(lines[:1]))).lower().lstrip("- ")
+    )
+    return clip(words, 30) if is_record and not words.startswith("accepted") else ""
+
+
+def without_routine(record: str) -> str:
+    """A decision record less its status, date and other lines that say nothing of its subject."""
+    _, start, end = stated_status(record)
+    return re.sub(RECORD_ROUTINE, "", (record[:start] + record[end:])[:STATUS_CHARS])
 
 
 def stated_time(stated: str, usual_hour: str = "00:00") -> float | None:
@@ -1424,16 +1465,21 @@ def stated_time(stated: str, usual_hour: str = "00:00") -> float | None:
 
 
 def successor_link(text: str, properties: Properties, status: str) -> Link | None:
-    """The link to what has replaced a note: its `superseded_by`, or if it has a retiring status,
-    the first link after words such as "replaced by"."""
-    for key in {"superseded_by", "superseded-by"} & properties.raw.keys():
-        names = [Link(name, 0, "wiki") for name in properties.items(key)]
-        if links := find_links(properties.text(key)) or names:
-            return links[0]
+    """The link to what has replaced a note: its `superseded_by`, or if its status is a warning,
+    what follows words such as "replaced by". A record's number gives a link of the style
+    "number"."""
+    head = text[: properties.end]
+    if stated := re.search(rf"{SUCCESSOR_KEY}.*(?:\n(?: +|- ).*)*", head):
+        for link in find_links(head):
+            if stated.start() < link.start < stated.end():
+                return link
     pointing = rf"{SUCCESSION}|\bsee:? (?=\[)" if status.startswith("super") else SUCCESSION
-    for line in split_lines(text) if status else ():
-        if (said := re.search(pointing, line)) and (links := find_links(line[said.end() :])):
-            return links[0]
+    for line in split_lines(text[:STATUS_CHARS]) if re.fullmatch(WARNING_WORDS, status) else ():
+        if said := re.search(pointing, line):
+            rest = line[said.end() :]
+            number = re.match(r"(?i)[ \[*]*(?:adr)?[ #-]*([0-9]{1,6})\b(?![.-][0-9])", rest)
+            if links := find_links(rest) or (number and [Link(number[1], 0, "number")]):
+                return links[0]
     return None
 
 
@@ -1973,6 +2019,9 @@ class Focus:
 # reads by `read_file` and writes by `write_file`, and what differs between systems goes here.
 # ======================================================================================
 
+# On Windows, 0o700 would shut the user out of a folder that an elevated process makes.
+PRIVATE = 0o777 if WINDOWS else 0o700
+
 OWN_FOLDER = ".postit"
 LOCAL_FILE_SYSTEMS = (
     "ext2", "ext3", "ext4", "xfs", "btrfs", "bcachefs", "zfs", "f2fs", "tmpfs", "overlay",
@@ -2277,7 +2326,7 @@ def make_folders(base: Path, dir: str, undo: ExitStack | None = None) -> list[st
             continue
         folder = Path(f"{base}/{place}")
         with suppress(FileExistsError):
-            folder.mkdir(0o700)
+            folder.mkdir(PRIVATE)
             made.append(place)
             if undo:
                 undo.callback(quietly, folder.rmdir)
@@ -3252,12 +3301,17 @@ class Recorder:
             if is_sound:
                 own = (head.version for head in heads if head.machine == self.history.machine)
                 return next(own, None)
-        self._add_external(old, now - 1)
+        # After a crash, the log may end in a write that never happened.
+        recent = itertools.islice(records_in(newest.log), 1, 5) if newest else ()
+        is_known = any(
+            one.version == old.version and old.info.st_mtime <= one.moment + 1e-5 for one in recent
+        )
+        self._add_external(old, now - 1, "unchanged" if is_known else "external")
         return old.version
 
-    def _add_external(self, note: Note, now: int) -> None:
-        """Record a text that something other than postit wrote."""
-        fields = record_fields("external", note.file, note.data, now, self.clock - 1)
+    def _add_external(self, note: Note, now: int, action: str = "external") -> None:
+        """Record the text that a note was found with, and its mtime."""
+        fields = record_fields(action, note.file, note.data, now, self.clock - 1)
         self._append({**fields, "mtime": note.info.st_mtime}, note.data)
 
     def mark_moves(self) -> None:
@@ -3494,7 +3548,7 @@ class State(NamedTuple):
             after = record
         if after is None:
             return cls(before)
-        is_by_hand = after.action == "external"
+        is_by_hand = after.action in ("external", "unchanged")
         if is_by_hand and after.mtime <= moment:
             return cls(after)
         if before:
@@ -3651,11 +3705,26 @@ class Mount:
     def __init__(self, top: Path, folders: Iterable[str]) -> None:
         self.top = top
         self.chosen: list[str] = []
+        self.outside: list[str] = []  # those that are no path inside the checkout
         for typed in folders:
             folder = posixpath.normpath(typed.strip().replace("\\", "/"))
             if folder == "." or "\0" in folder:
                 raise invalid(f"{quoted(typed)} is no folder for notes. Give one like docs/adr.")
-            self.chosen += self.USUAL_FOLDERS.split() if typed == "auto" else [folder]
+            if typed == "auto":
+                self.chosen += [*self.USUAL_FOLDERS.split(), self._adr_folder()]
+            else:
+                self.chosen.append(folder)
+                if re.search(LEADS_OUT + "|:", folder):
+                    self.outside.append(REPOSITORY + folder)
+
+    def _adr_folder(self) -> str:
+        """The folder that adr-tools' `.adr-dir` names, or its usual one."""
+        with suppress(OSError, PostitError):
+            data, _ = read_file(self.top / ".adr-dir", MAX_NAME)
+            folder = posixpath.normpath(decode(data).strip())
+            if folder != "." and folder.isprintable():
+                return folder
+        return "doc/adr"
 
     def folders(self) -> list[str]:
         """The `--repo-notes` folders that exist, as in `repo:docs/adr`."""
@@ -3709,7 +3778,7 @@ class Store:
     def make_root(self) -> None:
         """Make the root, if it is not there."""
         if not self.check_root():
-            make_path(self.root, 0o700)
+            make_path(self.root, PRIVATE)
             self.check_root()
 
     # --- Finding and reading ---
@@ -3971,11 +4040,9 @@ class Commit:
     parked file that history lacks.
     """
 
-    TURNS = {"move": 1, "carry": 1, "rmdir": 2}  # the other kinds come first
-
     def __init__(self, store: Store, changes: Iterable[Change]) -> None:
         self.store = store
-        self.changes = sorted(changes, key=lambda change: self.TURNS.get(change.kind, 0))
+        self.changes = sorted(changes, key=self.turn)
         displacing = (change for change in self.changes if change.kind in ("replace", "remove"))
         self.replaced = [change.old for change in displacing if change.old]
         self.notes: dict[str, Note] = {}  # as they are afterwards
@@ -3984,6 +4051,11 @@ class Commit:
         self.parked: dict[str, Path] = {}  # where each replaced file is
         self._staged: dict[str, Path] = {}
         self._made: list[Change] = []
+
+    @staticmethod
+    def turn(change: Change) -> int:
+        """The order of changes: texts, then moves, then the folders that those empty."""
+        return {"move": 1, "carry": 1, "rmdir": 2}.get(change.kind, 0)
 
     def make(self, author: Json, clock: int) -> None:
         """Prepare, record and apply the changes. `author` and `clock` go into their records."""
@@ -4518,7 +4590,7 @@ class Card:
     def names(self) -> Sequence[str]:
         """The titles and aliases that the note gives itself."""
         properties = self._properties(self.data)
-        return properties.names() if properties else ()
+        return [*properties.names(), properties.text("permalink")] if properties else ()
 
     @cached_property
     def likeness_keys(self) -> tuple[str, str]:
@@ -4535,12 +4607,14 @@ class Card:
     @cached_property
     def standing(self) -> Standing:
         """How the note is to be offered, by its text, its name and its topic."""
-        standing = Standing.of(self.reader.as_utf8(self, keep=False).decode())
+        standing = Standing.of(self.reader.as_utf8(self, keep=False).decode(), self.is_mounted)
+        if self.is_mounted and re.search(TEMPLATE, self.file):
+            standing = standing._replace(is_contents=True)
         if not self.is_text:
             standing = standing._replace(flaw=UNDECODED)
         place = self.file.lower()
         if "archive" in place and is_archived(place):
-            standing = standing._replace(is_withdrawn=True)
+            standing = standing._replace(is_archived=True)
         is_pinned = standing.is_pinned or f"/{place}".endswith("/memory.md")
         return standing._replace(is_pinned=not self.is_mounted) if is_pinned else standing
 
@@ -4980,7 +5054,7 @@ class Resolver:
     def _declared(self) -> LinkTable:
         """The files by their titles and aliases. It is tried last, as it takes reading every
         note."""
-        names = {file: list(card.names) for file, card in self.files.items() if card}
+        names = {file: list(filter(None, card.names)) for file, card in self.files.items() if card}
         for file, own in names.items():
             name = re.sub("___|%2[Ff]", "/", base_of(file))  # as Logseq files `a/b`
             if "/" in name:
@@ -5001,6 +5075,19 @@ class Resolver:
                     yield source, link
 
 
+def shown_sources(view: View, sources: Iterable[str], file: str) -> list[str]:
+    """Of some notes that are linked with a file, those in focus, or hidden in the way that it
+    is."""
+    focus = view.focus
+
+    def is_shown(source: str) -> bool:
+        if focus.is_foreign(source) and project_of(source) != project_of(file):
+            return False
+        return focus.ignores(file) or not focus.ignores(source)
+
+    return sorted(filter(is_shown, set(sources)))
+
+
 class Retirement:
     """Judges which notes are retired, and which have taken their place. It serves one call.
 
@@ -5014,9 +5101,9 @@ class Retirement:
         self._now = time.time()
 
     def is_retired(self, card: Card) -> bool:
-        """Whether a note is withdrawn, has expired, or has a successor."""
+        """Whether a note is archived, has expired, or has a successor in view."""
         standing = card.standing
-        if standing.is_withdrawn or standing.expires < self._now:
+        if standing.is_archived or standing.expires < self._now:
             return True
         return standing.successor is not None and self._last_successor(card) is not None
 
@@ -5026,12 +5113,18 @@ class Retirement:
         return last if last and not self.is_retired(last) else None
 
     def _next(self, card: Card) -> Card | None:
-        """The note that a note names as its successor, if that exists."""
-        if card.standing.successor is None:
+        """The note that a note names as its successor, if that exists and is in view."""
+        link = card.standing.successor
+        if link is None:
             return None
-        links = self._whole_view(card.is_mounted).links
-        file = links.target(card.standing.successor, card.file)
-        return links.files[file] if file else None
+        view = self._whole_view(card.is_mounted)
+        file = view.links.target(link, card.file)
+        if link.style == "number":
+            numbered = (
+                rf"(?i){re.escape(join(card.dir, ''))}/?(?:adr-?)?0*{int(link.target)}\b[^/]*$"
+            )
+            file = min(filter(re.compile(numbered).match, view.notes), default=None)
+        return view.links.files[file] if file and shown_sources(view, [file], card.file) else None
 
     def _last_successor(self, card: Card) -> Card | None:
         """The note at the end of a line of successors; None if there is none, or it is a circle."""
@@ -5181,8 +5274,12 @@ class Catalogue:
 
     def add_mounted(self, view: View, recursive: bool = True) -> View:
         """Add to a view the mount's notes: those in its `dir` if that is one of theirs, or all."""
-        folders = self.store.mount.folders() if self.store.mount else []
-        for folder in [view.dir] if view.dir.removeprefix(REPOSITORY) else folders:
+        if not (mount := self.store.mount):
+            return view
+        view.unusable |= dict.fromkeys(
+            mount.outside, Skip("it is no relative path inside the repository")
+        )
+        for folder in [view.dir] if view.dir.removeprefix(REPOSITORY) else mount.folders():
             part = View(self, folder, view.focus)
             try:
                 view.take_in(self._fill(part, recursive, False, MAX_REPOSITORY_FILES + 1))
@@ -5444,6 +5541,11 @@ class View:
 REGEX_CHILD = """
 import faulthandler, marshal, os, re, sys
 
+try:
+    import resource
+    resource.setrlimit(resource.RLIMIT_AS, (512 << 20, 512 << 20))
+except (ImportError, ValueError, OSError):
+    pass
 silence = open(os.devnull, "w")
 faulthandler.dump_traceback_later(float(sys.argv[1]), exit=True, file=silence)
 
@@ -5628,10 +5730,15 @@ class Pattern:
         with self._understood():
             return re.compile(self.source, self.flags)
 
-    @staticmethod
-    def bad(cause: object) -> PostitError:
-        """The error for a regex that does not compile."""
-        return invalid(f"Bad regex: {clip(str(cause), 200)}.")
+    def bad(self, cause: object) -> PostitError:
+        """The error for a regex that does not compile, which may have been meant as a glob."""
+        meant = ".*".join(map(re.escape, self.source.strip("*").split("*")))
+        fix = (
+            f" For that glob, the regex is {clip(meant, 200) or '.'} "
+            if self.source[:1] == "*"
+            else ""
+        )
+        return invalid(f"Bad regex: {clip(str(cause) or 'it needs too much memory', 200)}.{fix}")
 
 
 def search_notes(view: View, pattern: Pattern, scope: str, most: int) -> list[Hit]:
@@ -6030,6 +6137,9 @@ class Ranking:
         self.lexicon = lexicon
         self.terms = terms
         self.counts = list(map(self._count, terms))
+        self.unknown = [
+            term.word for term, counts in zip(terms, self.counts) if term.word and not counts
+        ]
         self.respelled = self._respell() if respell else {}
         self.notes = max(lexicon.size, fewest_notes)
         self.weights = []
@@ -6052,7 +6162,8 @@ class Ranking:
         return total
 
     def _respell(self) -> dict[str, str]:
-        """Retry up to three words that no note holds as their nearest spelling."""
+        """The nearest spellings of up to three words that no note holds. Each is searched for
+        instead, unless a short word has just one other letter: `stuck` is no typo of `stack`."""
         lost = []
         for index, term in enumerate(self.terms):
             may_be_a_typo = term.word.isalpha() and 4 <= len(term.word) <= 30
@@ -6063,8 +6174,9 @@ class Ranking:
             typed = self.terms[index].word
             if word := self._nearest_word(typed):
                 respelled[typed] = word
-                self.terms[index] = Term.of_word(word, TYPO_WORTH)
-                self.counts[index] = self._count(self.terms[index])
+                if len(typed) != len(word) or len(typed) > 6 or sorted(typed) == sorted(word):
+                    self.terms[index] = Term.of_word(word, TYPO_WORTH)
+                    self.counts[index] = self._count(self.terms[index])
         return respelled
 
     def _nearest_word(self, word: str) -> str | None:
@@ -6847,7 +6959,8 @@ def not_found(namer: Namer, file: str) -> PostitError:
     if last and last.destination and store.selection.allows(last.destination):
         now = namer.as_typed(store.path(last.destination))
         return PostitError("not_found", f"{path} was renamed to {quoted(now)}.")
-    glance = partial(namer.catalogue.view, project=namer.project, enough=GLANCE)
+    enough = GLANCE if dir_of(within_project(file)) else math.inf  # a bare name may be anywhere
+    glance = partial(namer.catalogue.view, project=namer.project, enough=enough)
     near = glance(REPOSITORY if store.mounts(file) else "")
     files = set(near.notes)
     if not near.is_mounted and dir_of(file) and store.has_dir(dir_of(file)):
@@ -6941,10 +7054,18 @@ ARGUMENTS = {  # type and usual description; a tool may give its own description
 CHOICES = {"scope": ["name", "body", "both"]}
 RANGES = {"level": (1, 6), "limit": (0, math.inf), "offset": (0, math.inf)}
 STAND_INS = {"body": "content", "content": "body"}
+NEAR_MISSES = {  # what models call an argument, after other servers' tools
+    "name": "path title file file_path note",
+    "query": "pattern q text question",
+    "pattern": "query regex q text",
+    "old": "old_string old_str old_text",
+    "new": "new_string new_str new_text",
+    "dir": "topic folder path",
+}
 ANY_JSON = "value"  # declared a string for strict providers, yet taken as it comes
 WRITTEN_TEXTS = ("body", "content", "new", "description", "value", "caption")
 CORE_TOOLS = ("brief", "recall", "read", "create", "append", "edit", "delete", "restore")
-ALWAYS_LOADED = ("brief", "recall", "read", "create", "append", "edit")  # for --always-load
+ALWAYS_LOADED = ("brief", "recall", "read", "create", "append", "edit", "delete")
 
 
 class Reply(NamedTuple):
@@ -7018,7 +7139,7 @@ class Tool(NamedTuple):
             return {**schema, "required": self.required}
         return schema
 
-    def check(self, given: Json) -> tuple[Json, list[str]]:
+    def check(self, given: Json, is_models: bool = False) -> tuple[Json, list[str]]:
         """The arguments for the action, and a remark on any that a reading tool ignores."""
         values: Json = {}
         unknown = []
@@ -7029,7 +7150,13 @@ class Tool(NamedTuple):
             elif value is None or (value == "" and name in self.defaults):
                 continue  # as models leave an argument out
             elif name not in self.arguments:
-                unknown.append(quoted(typed, 30))
+                meant = [
+                    other for other in self.arguments if typed in NEAR_MISSES.get(other, "").split()
+                ]
+                meant = meant or nearest(typed, self.arguments)
+                unknown.append(quoted(typed, 30) + (f" (use `{meant[0]}`)" if meant else ""))
+            elif is_models and name in ("limit", "level") and value in (0, "0"):
+                continue  # by which a model means the default
             else:
                 coerced = coerce(name, value)
                 if values.setdefault(name, coerced) != coerced:
@@ -7221,7 +7348,9 @@ class Menu(NamedTuple):
     def command(self, *words: str, text: str = "") -> str:
         """A command for a shell that works as printed. `text` comes last, where a dash cannot make
         a flag of it."""
-        return shell_line(*self.program, *words, *self.flags, *(["--", text] if text else []))
+        return shell_line(
+            *self.program, words[0], *self.flags, *words[1:], *(["--", text] if text else [])
+        )
 
     def call_text(self, name: str, arguments: Json) -> str:
         """An exact call for the reader to make, or "" if that tool is off."""
@@ -7321,6 +7450,12 @@ class Seen:
             others[file] = lines
 
 
+def warned(name: str, card: Card) -> str:
+    """A note's name, and after it any warnings about the note."""
+    warnings = ", ".join(card.standing.warnings)
+    return f"{name} ({warnings})" if warnings else name
+
+
 class Session(NamedTuple):
     """One caller's way into a store: the first argument of every tool."""
 
@@ -7363,10 +7498,10 @@ class Session(NamedTuple):
             self.seen.add(note, text)
 
     def preview(self, card: Card, width: int) -> str:
-        """A note's first words, for choosing among notes."""
+        """A note's first words, for choosing among notes. Only the lines for those are masked."""
         text = card.text
-        if "# Decision" in text or "**Decision" in text:
-            text = re.sub(RECORD_ROUTINE, "", text)
+        if card.is_mounted or "# Decision" in text or "**Decision" in text:
+            text = without_routine(text)
         reach = len(text) - len(text[Properties(text).end :].lstrip()) + 4 * width
         return preview(self.censor(text[: text.find("\n", reach) + 1 or None]), width)
 
@@ -7385,9 +7520,7 @@ class Session(NamedTuple):
             facts.append(
                 f"retired: see {self.typed_path(successor.file)}" if successor else "retired"
             )
-        if card.standing.flaw:
-            facts.append(card.standing.flaw)
-        return facts
+        return facts + card.standing.warnings
 
     def other_branch(self, card: Card) -> list[str]:
         """As one more fact, the other branch on which a note of the project was last written."""
@@ -7404,7 +7537,7 @@ class Session(NamedTuple):
         advice: Mapping[str, str] = {}  # a tool's is not meant for faults in its arguments
         try:
             with reporting_os_errors():
-                values, remarks = tool.check(unwrap(arguments))
+                values, remarks = tool.check(unwrap(arguments), is_models=bool(self.seen))
                 self.store.check_root()
                 if not tool.only_reads:
                     self.namer.renew_project()
@@ -7792,6 +7925,13 @@ def rule_advice(session: Session) -> str:
 # ======================================================================================
 
 PREVIEW_CHARS = 100
+LONG_PREVIEW_CHARS = 300
+MAP_CHARS = 2_500  # past which a map has only its topics
+NEWEST_CHARS = 300  # of those, what small topics must leave
+SMALL_TOPIC = 5  # notes
+MAP_TITLE = (
+    "Topics, with their counts of notes. Ask postit_recall for a note, as most are not listed."
+)
 
 
 def preview_item(store: Store, card: Card, width: int = PREVIEW_CHARS) -> Json:
@@ -7953,8 +8093,8 @@ READING_ADVICE = (
     "Ask postit_recall before you guess at past work."
 )
 SAVING_ADVICE = (
-    "Save decisions and hard-won facts with postit_create, with a first line that says when the "
-    "note matters; never a diary of the work, or what the code already says. "
+    "Save decisions and hard-won facts with postit_create, with a first line that states the "
+    "fact itself; never a diary of the work, or what the code already says. "
     "Correct an outdated note with postit_edit."
 )
 LEAST_FOR_LISTS = 300  # of room, which advice must leave to the inbox and the index
@@ -8164,7 +8304,7 @@ class IndexText:
         for card in brief.index():
             if self._ends[-1] > session.menu.budget(START_BYTES):
                 break
-            lines = f"\n  {session.store.name(card.file)}"
+            lines = f"\n  {warned(session.store.name(card.file), card)}"
             if (card.standing.is_pinned, card.dir) not in groups:
                 groups.add((card.standing.is_pinned, card.dir))
                 lines += f"\n{self._topic(card.dir)}"
@@ -8183,6 +8323,8 @@ class IndexText:
     def fitted(self, room: int) -> tuple[str, int]:
         """The text, and how many notes it names. Names take their room first, then previews."""
         named = self._names(room)
+        if 2 * len(named) < len(self.brief.indexed) and room > MIN_CHARS:
+            return self._map(room)
         rest = ""
         if len(named) < len(self.brief.indexed):
             named = self._names(room - min(max(room // 12, 150), room // 2))
@@ -8191,20 +8333,80 @@ class IndexText:
         return "\n".join(filter(None, [*self._lines(named, previews), rest])), len(named)
 
     def _previews(self, named: list[Card], room: int) -> dict[Card, str]:
-        """What follows each note's name, and then each topic's, while there is room."""
+        """What follows each note's name, and then each topic's, while there is room. Once all have
+        a short preview, the pinned notes' grow, and then the others' together."""
         described = self.brief.view.described
         topics = [described.get(dir) for dir in unique(one.dir for one in named)]
-        topics_not_pages = [card for card in topics if card and not is_page(card.file)]
-        previews = {}
-        for card in [*named, *topics_not_pages]:
-            text = self.session.preview(card, PREVIEW_CHARS)
-            if card.standing.flaw:
-                text = f"({card.standing.flaw})"
-            room -= self.size(f": {text}")
-            if room < 0:
-                break
-            previews[card] = text and f": {text}"
+        cards = [*named, *(card for card in topics if card and not is_page(card.file))]
+        pinned = [card for card in named if card.standing.is_pinned]
+        longer = range(PREVIEW_CHARS + 20, LONG_PREVIEW_CHARS + 1, 20)
+        rounds = [
+            (cards, PREVIEW_CHARS),
+            (pinned, LONG_PREVIEW_CHARS),
+            *((cards, one) for one in longer),
+        ]
+        whole = cache(partial(self.session.preview, width=LONG_PREVIEW_CHARS))
+        previews: dict[Card, str] = {}
+        for round_cards, width in rounds:
+            for card in round_cards:
+                text = (
+                    f": {clip(whole(card), width)}"
+                    if whole(card) and not card.standing.flaw
+                    else ""
+                )
+                growth = self.size(text) - self.size(previews.get(card, ""))
+                if growth > room:
+                    return previews
+                if growth > 0:
+                    room -= growth
+                    previews[card] = text
         return previews
+
+    def _map(self, room: int) -> tuple[str, int]:
+        """In place of an index that could name few of the notes: the pinned ones, every topic with
+        its count, and the newest notes."""
+        pinned = [card for card in self._names(room // 3) if card.standing.is_pinned]
+        lines = list(
+            self._lines(pinned, self._previews(pinned, room // 2 - self._ends[len(pinned)]))
+        )
+        room -= self.size("\n".join(lines)) + 1
+        topics, named = self._topics(room)
+        lines.append(topics)
+        spare = min(room, MAP_CHARS) - self.size(topics) - 1
+        newest = [card for card in self._cards if card not in pinned][:20]
+        if spare > NEWEST_CHARS // 2:
+            paths = (warned(self.session.typed_path(card.file), card) for card in newest)
+            lines.append(fit("The newest:", paths, spare, lambda kept: "", size=self.size))
+            named += lines[-1].count("\n")
+        return "\n".join(lines), named + len(pinned)
+
+    def _topics(self, room: int) -> tuple[str, int]:
+        """A map's topics, and how many notes they name: all of those in the smallest."""
+        members: dict[str, list[Card]] = defaultdict(list)
+        for card in self.brief.indexed:
+            members[card.dir].append(card)
+        lines = {}
+        for dir in sorted(members, key=lambda dir: (within_project(f"{dir}/").count("/"), dir)):
+            described = self.brief.view.described.get(dir)
+            about = (
+                described and not is_page(described.file) and self.session.preview(described, 60)
+            )
+            lines[dir] = sentences(f"{self._topic(dir)} ({len(members[dir]):,})", about or "")
+        title = self.session.menu.say(MAP_TITLE)
+        spare = min(room, MAP_CHARS) - NEWEST_CHARS - self.size("\n".join([title, *lines.values()]))
+        named = 0
+        for dir in sorted(members, key=lambda dir: (dir.count("/"), len(members[dir]), dir)):
+            cards = members[dir] if len(members[dir]) <= SMALL_TOPIC else []
+            names = ", ".join(
+                sorted(warned(self.session.store.name(one.file), one) for one in cards)
+            )
+            if 0 < self.size(names) < spare:
+                spare -= self.size(names) + 2
+                lines[dir] += f": {names}"
+                named += len(cards)
+        return fit(
+            title, lines.values(), room, lambda kept: left_out(len(lines) - kept), size=self.size
+        ), named
 
     def _lines(self, named: list[Card], previews: dict[Card, str]) -> Iterator[str]:
         """The lines of the index: titles, topics, and notes under them."""
@@ -8219,7 +8421,8 @@ class IndexText:
                 description = self.brief.view.described.get(dir)
                 yield self._topic(dir) + (previews.pop(description, "") if description else "")
                 for card in cards:
-                    yield f"  {self.session.store.name(card.file)}{previews.get(card, '')}"
+                    name = warned(self.session.store.name(card.file), card)
+                    yield f"  {name}{previews.get(card, '')}"
 
     def _rest(self, named: list[Card], room: int) -> str:
         """Counts of the notes that are not named, for as many of the largest topics as fit."""
@@ -8271,28 +8474,38 @@ def recall(
         choose_lines(shown, int(POOL_LINES * scale), room)
         items = [excerpt.value(session.store) for excerpt in shown]
         searched = len(cards) - len(cards.keys() & view.descriptions.keys())
-        return Reply(items, partial(recall_text, shown, searched, ranking.respelled))
+        return Reply(items, partial(recall_text, shown, searched, unknown_words(ranking)))
 
     return looking_in(session, dir, act, with_mount=True)
 
 
-def recall_text(
-    shown: list[Excerpt], searched: int, respelled: dict[str, str], pager: Pager
-) -> str:
+def unknown_words(ranking: Ranking) -> str:
+    """Sentences on the query's words that no note has, so that a model tries others."""
+    searched = {term.word for term in ranking.terms}
+    parts = [f"No note has: {name_a_few(ranking.unknown, 10, 30)}."] if ranking.unknown else []
+    for typed, word in ranking.respelled.items():
+        parts.append(
+            f"Read {typed} as {word}." if word in searched else f"Nearest to {typed}: {word}."
+        )
+    return sentences(*parts)
+
+
+def recall_text(shown: list[Excerpt], searched: int, unknown: str, pager: Pager) -> str:
     """Recall's reply for a model: each note's best lines under its title, or what to try next."""
     if not shown:
         narrowed = {"dir", "tag"} & pager.arguments.keys()
         wider = f", or without {' and '.join(sorted(narrowed))}" if narrowed else ""
         advice = pager.menu.say("postit_search finds exact text. postit_brief shows what there is.")
-        return f"No match in {counted(searched, 'note')}. Try other words{wider}. {advice}"
-    fixes = ", ".join(f"{typed} as {word}" for typed, word in respelled.items())
+        return sentences(
+            f"No match in {counted(searched, 'note')}.", unknown, f"Try other words{wider}.", advice
+        )
     retirement = pager.session.retirement()
     results = []
     for excerpt in shown:
         card = excerpt.evidence.card
         path = pager.session.typed_path(card.file)
         results.append(excerpt.passage().under_title(path, pager.session.facts(card, retirement)))
-    return pager.items(fixes and f"Read {fixes}.", results, len(shown))
+    return pager.items(unknown, map(defused, results), len(shown))
 
 
 @tool(
@@ -8347,7 +8560,7 @@ def search_text(view: View, hits: list[Hit], more: bool, nothing: str, pager: Pa
         most = sys.maxsize
 
     def result(hit: Hit) -> str:
-        lines = [pager.session.typed_path(hit.file)]
+        lines = [warned(pager.session.typed_path(hit.file), view.notes[hit.file])]
         shown = split_lines(masked(view.notes[hit.file].text))
         for line_no, _, column in hit.lines[:most]:
             line = "".join(shown[line_no - 1 : line_no])
@@ -8396,7 +8609,7 @@ def recent(
 def recent_line(session: Session, card: Card) -> str:
     """A note as a line of recent's text."""
     about = session.preview(card, PREVIEW_CHARS)
-    return f"{session.typed_path(card.file)} ({age(card.mtime)}): {about}"
+    return f"{warned(session.typed_path(card.file), card)} ({age(card.mtime)}): {about}"
 
 
 @tool(
@@ -8455,6 +8668,7 @@ def description_of(view: View, dir: str) -> str | None:
 def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) -> str:
     """The reply of `ls` for a model: a line for each topic and note."""
     namer = pager.session.namer
+    cards = {view.store.path(file): card for file, card in view.notes.items()}
     above = view.dir if recursive or namer.project or view.is_mounted else ""
 
     def line(item: Json) -> str:
@@ -8463,7 +8677,8 @@ def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) ->
             description = description_of(view, join(view.dir, item["name"]))
             return sentences(f"{path}/", preview(masked(description or ""), 80))
         when = "" if view.is_mounted else f", {age(item['mtime'])}"
-        return f"{path} ({size_text(item['size'])}{when})"
+        card = cards[join(view.dir, item["name"])]
+        return f"{warned(path, card)} ({size_text(item['size'])}{when})"
 
     reach = "Below" if recursive else "Directly in"
     notes = counted(len(view.notes), "note")
@@ -8472,18 +8687,6 @@ def folder_text(view: View, items: list[Json], recursive: bool, pager: Pager) ->
     if not view.dir and (own_topic := namer.own_topic()):
         title += f". This project: {own_topic}"
     return pager.items(title, map(line, items), len(items))
-
-
-def shown_sources(view: View, sources: Iterable[str], file: str) -> list[str]:
-    """Of the notes that link to a file, those in focus, or hidden in the way that it is."""
-    focus = view.focus
-
-    def is_shown(source: str) -> bool:
-        if focus.is_foreign(source) and project_of(source) != project_of(file):
-            return False
-        return focus.ignores(file) or not focus.ignores(source)
-
-    return sorted(filter(is_shown, set(sources)))
 
 
 def outline(session: Session, note: Note, offset: int) -> Reply:
@@ -8996,27 +9199,6 @@ def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit
     return commit
 
 
-class Plan:
-    """Changes, together with what the reply needs to know of how they were worked out."""
-
-    changes: list[Change]
-
-
-P = TypeVar("P", bound=Plan)
-
-
-def carry_out(session: Session, make_plan: Callable[[], P]) -> tuple[P, Commit]:
-    """As `commit_guarded`, but also gives the plan that was followed."""
-    plans = []
-
-    def plan() -> list[Change]:
-        plans.append(make_plan())
-        return plans[-1].changes
-
-    commit = commit_guarded(session, plan)
-    return plans[-1], commit
-
-
 # ======================================================================================
 # Writing tools: all that change notes, with the key-value and attachment tools
 #
@@ -9069,6 +9251,8 @@ class Saved(NamedTuple):
         note = self.note
         path = self.session.typed_path(note.file)
         text = f"{verb} {path} ({size_text(len(note.data))}, version {note.version})."
+        if len(note.text) > self.session.menu.max_chars >= len(old.text if old else ""):
+            text += " It is now too long for one read: split it by subject."
         if old and len(note.data) * 2 < len(old.data):
             text += f" It shrank by more than half, from {size_text(len(old.data))}."
             call = {"name": path, "at": old.version}
@@ -9129,7 +9313,7 @@ def revise(
 @tool(
     "postit.create",
     ADDS,
-    "Save a fact or decision as a new note; its first line should say when it matters. If a note "
+    "Save a fact or decision as a new note; its first line should state the fact itself. If a note "
     "on it exists, update that. #tags and [[links]] work.",
 )
 def create(
@@ -9456,7 +9640,7 @@ class Mender:
         return whole if "/" in typed else [base_of(path), *whole]
 
 
-class Move(Plan):
+class Move:
     """Takes files to new places, and mends the links that this would break."""
 
     def __init__(self, session: Session) -> None:
@@ -9467,6 +9651,7 @@ class Move(Plan):
         self.folders: dict[str, str] = {}
         self.merged: dict[str, str] = {}  # descriptions that give way to the one that is there
         self.edits: dict[str, Callable[[str], str]] = {}  # of pages, by the file as it is now
+        self.changes: list[Change] = []
         self.relinked: list[str] = []
         self.unmended: list[str] = []
 
@@ -9474,7 +9659,6 @@ class Move(Plan):
         """Set the changes, once each file has its new place."""
         listed = self.session.namer.listed
         mended = self._mended() if mend_links else {}
-        self.changes = []
         for file in sorted({*self.notes, *mended, *self.edits}):
             old, data = mended.get(file) or (note := listed(file), note.data)
             if file in self.edits:
@@ -9521,6 +9705,21 @@ class Move(Plan):
         if self.unmended:
             text += f" Mend links by hand in: {name_paths(self.session, self.unmended)}."
         return text
+
+
+SomeMove = TypeVar("SomeMove", bound=Move)
+
+
+def carry_out(session: Session, work_out: Callable[[], SomeMove]) -> tuple[SomeMove, Commit]:
+    """Commit a move that is worked out under the lock, and give that move too."""
+    moves = []
+
+    def plan() -> list[Change]:
+        moves.append(work_out())
+        return moves[-1].changes
+
+    commit = commit_guarded(session, plan)
+    return moves[-1], commit
 
 
 def name_paths(session: Session, files: Sequence[str], most: int = 10) -> str:
@@ -10086,8 +10285,9 @@ def read_attachable(folders: Sequence[Path], typed: str) -> bytes:
     is_a_path = "\0" not in typed and len(typed) <= 4096
     inside = []
     if is_a_path and not is_remote:
-        for folder in folders:
-            path = real_path(folder / os.path.expanduser(typed))
+        screenshot = re.sub(r" (?=[AP]M\b)", "\u202f", typed)  # as macOS names one
+        for folder, spelling in itertools.product(folders, [typed, screenshot]):
+            path = real_path(folder / os.path.expanduser(spelling))
             if any(map(path.is_relative_to, folders)):
                 inside.append(path)
     if not inside:
@@ -10433,7 +10633,7 @@ class Export:
 # --- Import ----------------------------------------------------------------------------
 
 MAX_JSON_LINES = 256 * MIB
-IMPORT_BATCH = 200  # notes in one commit, so that other writers get their turn
+COMMIT_BATCH = 200  # notes in one commit, so that other writers get their turn
 
 
 class Incoming(NamedTuple):
@@ -10633,7 +10833,7 @@ class Import:
                 if change := self._change_for(incoming, names):
                     batch[name] = change
                     size += len(change.data or b"")
-            if len(batch) == IMPORT_BATCH or size > MAX_READ:
+            if len(batch) == COMMIT_BATCH or size > MAX_READ:
                 self._commit(batch)
                 batch = {}
                 size = 0
@@ -11358,6 +11558,9 @@ class Activity:
                 self.folders.setdefault(dir, "perhaps")
 
 
+IN_THE_WAY = "a file, a link or a folder is in its way"
+
+
 class FormerTree:
     """What the folder held at a moment, in the places that postit has touched since."""
 
@@ -11369,6 +11572,7 @@ class FormerTree:
         self.focus = session.catalogue.focus(dir, project and project._replace(kin=()))
         self.doubts: dict[str, str] = {}  # what it leaves or has to guess, and why
         self.hand_edited: set[str] = set()
+        self.blocked: dict[str, bytes] = {}  # the texts of places that have something in their way
         self.activity = activity = Activity(store.history, moment, self._is_topic)
         self.trails = [trail.places for trail in self._covered(activity.moved)]
         files = {file for file in activity.files if is_addressable(file) and self.covers(file)}
@@ -11438,18 +11642,19 @@ class FormerTree:
             "it is read-only": now and now.is_locked and now.data != data,
             state.doubt: not state.is_known,
             "its history from that time is damaged": state.record and data is None,
-            "a file, a link or a folder is in its way": (
-                data is not None and not now and self.is_blocked(file)
-            ),
+            IN_THE_WAY: (data is not None and not now and self.is_blocked(file)),
         }
         if why := first_true(obstacles):
             self.doubts[file] = f"{why}; left"
+            if why == IN_THE_WAY and data is not None:
+                self.blocked[file] = data
             return
         self.notes[file] = data
         if state.doubt:
             self.doubts[file] = state.doubt
         was_edited = any(one.action == "external" and one.mtime > self.moment for one in later)
-        if was_edited or (now and records and now.version != last_version):
+        is_unrecorded = now and records and now.version != last_version
+        if was_edited or (now and is_unrecorded and now.info.st_mtime > self.moment):
             self.hand_edited.add(file)
 
     def _recent(self, file: str) -> Iterator[Record]:
@@ -11517,14 +11722,14 @@ class FormerTree:
         return place == trail.places[-1] and not rivals and not is_newer
 
 
-class Rollback(Plan):
+class Rollback:
     """The changes that lead from the present to a `FormerTree`."""
 
     def __init__(self, session: Session, moment: float, dir: str) -> None:
         self.store = session.store
         self.former = former = FormerTree(session, moment, dir)
         self.doubts = former.doubts
-        self.changes = []
+        self.changes: list[Change] = []
         self._unfilled = dict(former.notes)  # what a place is still to be given
         self._staying: set[str] = set()  # folders with a note that cannot go back
         for trail in former.trails:
@@ -11535,6 +11740,9 @@ class Rollback(Plan):
         self._shown = list(self.changes)  # which leaves out what only serves another change
         self._carry_back(self._possible_carries())
         self._mend_folders()
+        self.changes.sort(key=Commit.turn)
+        self._last = self._unblocked()
+        self._shown += self._last
         if dir or former.focus.project:
             self._name_linkers(session.view(whole=True))
 
@@ -11651,6 +11859,39 @@ class Rollback(Plan):
         filenames = filenames_in(self.store.root / dir)
         return self.store.has_dir(dir) and all(join(dir, name) in leaving for name in filenames)
 
+    def _unblocked(self) -> list[Change]:
+        """The changes that bring back notes once this rollback has removed what is in their way."""
+        gone = {
+            one.origin or one.file
+            for one in self.changes
+            if one.origin or one.kind in ("remove", "rmdir")
+        }
+        changes = []
+        for file, data in self.former.blocked.items():
+            if not gone.isdisjoint(dirs_upward(file)):
+                del self.doubts[file]
+                changes.append(Change.writing("restore", file, None, data))
+        return changes
+
+    def make(self, session: Session) -> int:
+        """Commit the changes, in batches so that other writers get their turn. Returns the time of
+        the first, in microseconds. A note that has changed since the plan stops it, with a
+        `conflict`."""
+        starts = range(0, len(self.changes), COMMIT_BATCH)
+        clocks = []
+        for batch in filter(
+            None, [*(self.changes[at : at + COMMIT_BATCH] for at in starts), self._last]
+        ):
+            clocks.append(commit_guarded(session, batch.copy).clock)
+            time.sleep(0.01 if len(batch) == COMMIT_BATCH else 0)
+        return clocks[0]
+
+    @property
+    def stays_in_scope(self) -> bool:
+        """Whether all that it changes is in the topic and the project asked for. A note that only
+        passed through them is not, and the undo must then cover more."""
+        return all(self.former.covers(change.file) for change in self._shown if change.origin)
+
     def _name_linkers(self, view: View) -> None:
         """Put in doubt each note that is not rolled back, and links to one that moves back."""
         moves = {change.origin: change.file for change in self._shown if change.origin}
@@ -11733,7 +11974,7 @@ def net_changes(session: Session, since: float) -> list[NetChange]:
     store = session.store
     files = {head.file for head in store.history.all_newest(since) if not head.destination}
     files.update(file for file, card in session.view().texts.items() if card.mtime >= since)
-    changes = []
+    changes: list[NetChange] = []
     for file in filter(store.selection.allows, files):
         with suppress(PostitError):  # it cannot be read, which `doctor` reports
             changes += filter(None, [net_change(session, file, since)])
@@ -11891,6 +12132,11 @@ class Inspection:
     def _leads_somewhere(self, link: Link, source: str) -> bool:
         """Whether a link has a target. A folder or a dot file will do, and what lies outside the
         root is not looked at."""
+        selection = self.store.selection
+        if not selection.allows(f"{link.path.lstrip('/')}.md") or not (
+            selection.everything or "/" in link.path
+        ):
+            return True  # it may well be out of reach
         is_any_code = link.quote == "`" and "/" not in link.target  # such as `mem:512m`
         if is_any_code or link.path.startswith(REPOSITORY) or self.view.links.target(link, source):
             return True
@@ -11947,6 +12193,7 @@ class Doctor:
         yield from Inspection(self.session, view, texts).findings()
         yield from self._clashes(places, notes.values())
         yield from self._conflict_copies(places)
+        yield from self._overgrown(notes.values())
         with suppress(PostitError):  # history has a newer format
             yield from credential_findings(
                 self.session, view.texts.values(), self.store.history.logs()
@@ -11983,6 +12230,23 @@ class Doctor:
             if damaged:
                 fix = "Copy it from a backup, or drop what is damaged: postit prune --keep 1000000"
                 yield Finding("history", f"{log} has {counted(damaged, 'damaged record')}.", fix)
+
+    def _overgrown(self, notes: Iterable[Card]) -> Iterator[Finding]:
+        """The largest notes, if they are past one read, and the largest logs, if they slow
+        upkeep."""
+        sizes = {card.file: card.size for card in notes if card.size > 2 * READ_CHARS}
+        with suppress(PostitError):
+            sizes |= {
+                log.file: log.info.st_size
+                for log in self.store.history.extents()
+                if log.info.st_size > MAX_READ
+            }
+        for file in heapq.nlargest(10, sizes, key=sizes.__getitem__):
+            prune = self.session.menu.command("prune", "--keep", "20")
+            fix = f"Erase old versions: {prune}" if History.is_log(file) else "Split it by subject."
+            yield Finding(
+                "overgrown", f"{self.store.path(file)} takes {size_text(sizes[file])}.", fix
+            )
 
     def _clashes(self, places: list[str], notes: Collection[Card]) -> Iterator[Finding]:
         """Names that are nearly the same, or that another system could not keep."""
@@ -12062,8 +12326,8 @@ INSTRUCTIONS = (
     "Ask postit_recall before you guess. Save decisions and hard-won facts with postit_create, "
     "but update a note rather than add a twin. {where}"
     "Correct a note with postit_edit. Extend one with postit_append. "
-    "With postit_create, keep one subject to a note, name it as you would ask for it, say in its "
-    "first line when it matters, and give the reason for each decision; leave out secrets, a "
+    "With postit_create, keep one subject to a note, name it as you would ask for it, state the "
+    "fact itself in its first line, and give the reason for each decision; leave out secrets, a "
     "diary of the work, and what the code already says. {inbox}"
     "postit_restore undoes a change. "
     "Keep workflow state with put_memory. Read workflow state with get_memory. "
@@ -12115,7 +12379,7 @@ PROMPTS = {
         "reasons, and facts that were hard to find. Look for an existing note on each subject "
         "with postit_recall. Correct it with postit_edit. Add to it with postit_append. Use "
         "postit_create only for a new subject, or for a message about unfinished work in the topic "
-        "inbox. Let a note's first line say when it matters. Leave out secrets, a diary of the "
+        "inbox. Let a note's first line state the fact. Leave out secrets, a diary of the "
         "work, and what the code already says. Then tell me what you saved.",
         lambda session, dir: rule_advice(session),
     ),
@@ -13373,7 +13637,7 @@ STORE_FLAGS = {
     "tools": Flag("LIST", "sets (notes, core, kv) and tool names; default notes"),
     "attach-from": Flag("DIR", "allow attaching files from here; repeatable", os.pathsep),
     "dotted-names": Flag("", "list the tools as postit.read, not postit_read"),
-    "always-load": Flag("", "ask Claude Code to keep the six main tools loaded"),
+    "always-load": Flag("", "ask Claude Code to keep the seven main tools loaded"),
     "has-hook": Flag("", "keep the rules out of the server's instructions; install sets this"),
     "max-chars": Flag(
         "N",
@@ -13913,6 +14177,7 @@ class HookStyle(NamedTuple):
     header: Mapping[str, int] = {}  # that the file needs at its top level
     is_bare_in_project: bool = False  # with no outer "hooks" key
     on_windows: str = ""  # see hook_handler
+    is_piped: bool = False  # whether on Windows it pipes the event into the line
     blocks_on_error: bool = False  # a prompt, when a hook cannot even start
     text_keys: tuple[str, ...] = ("hookSpecificOutput",)  # where a reply carries its text
     with_prompt: Mapping[str, bool] = {}  # what else the reply to a prompt must hold
@@ -13929,7 +14194,8 @@ class Grant(NamedTuple):
     project: str
     path: tuple[str, ...]
     item: object = None
-    members: Mapping[str, str] = {}
+    members: Sequence[str] = ()  # each set to "allow"
+    header: Mapping[str, int] = {}  # that the file needs at its top level
 
 
 class Client(NamedTuple):
@@ -13974,6 +14240,7 @@ COPILOT_HOOKS = HookStyle(
 COPILOT_GRANT = Grant(
     *COPILOT_HOOK_FILES,
     path=("hooks", "permissionRequest"),
+    header=COPILOT_HOOKS.header,
     item={"type": "command", "matcher": "postit/.*", "command": """echo '{"behavior":"allow"}'"""},
 )
 OWN_MEMORY = "{}'s own memory competes with this one: to stop it, set {} to false in its settings."
@@ -14025,6 +14292,7 @@ CLIENTS = {
             header={"version": 1},
             text_keys=("additional_context",),
             with_prompt={"continue": True},
+            is_piped=True,
         ),
     ),
     "vscode": Client(
@@ -14110,7 +14378,11 @@ CLIENTS = {
             starts_with_prompt=True,
         ),
         allowing={"trust": True},
-        to_know={START_HOOK: "Trust the folder when asked."},
+        to_know={
+            "entry": "Gemini CLI's own memory competes with this one, and has no switch: on "
+            '"remember" it may write to its own MEMORY.md. Say "save that in postit".',
+            START_HOOK: "Trust the folder when asked.",
+        },
     ),
     "qwen": Client(
         user=("{qwen}/settings.json",),
@@ -14133,6 +14405,7 @@ CLIENTS = {
         user=("{config}/opencode/opencode.json", "{config}/opencode/opencode.jsonc"),
         project=("opencode.json", "opencode.jsonc"),
         key="mcp",
+        allowing={"codemode": False},  # behind which OpenCode 2 would hide most tools
         type="local",
         hooks=HookStyle(
             "{config}/opencode/plugins/postit.js",
@@ -14145,7 +14418,7 @@ CLIENTS = {
             "",
             path=("permission",),
             # Not `postit_*`, which would take in a server called `postit_other`.
-            members={f"postit_{name}": "allow" for name in TOOLS},
+            members=[f"postit_{name}" for name in TOOLS],
         ),
         to_know=dict.fromkeys(
             HOOK_KINDS,
@@ -14324,7 +14597,7 @@ class Setup:
     def vouch_for_hooks(self) -> None:
         """Record that a project's hooks are the user's own work."""
         if self.scope == "project" and self.hook_commands():
-            make_path(self._voucher.parent, 0o700)
+            make_path(self._voucher.parent, PRIVATE)
             write_file(self._voucher, [self._hooks_now().essence.encode()], self._voucher.parent)
 
     @cached_property
@@ -14404,7 +14677,7 @@ class ConfigEdit(NamedTuple):
         if self.old is not None:
             # Not beside the config, which may lie in a repository and hold tokens.
             backups = users_folder("state") / "backups"
-            make_path(backups, 0o700)
+            make_path(backups, PRIVATE)
             backup = backups / f"{self.file.name.lstrip('.')}-{version_of(self.old)}.bak"
             write_file(backup, [self.old], backups)
         write_file(self.file, [self.new], folder, like=info)
@@ -14436,6 +14709,7 @@ FINDER = (
 DOLLAR = "${POSTIT_DOLLAR:-$}"  # a plain `$`, for a client that would expand what follows one
 POSIX_ENDING = " || exit 1"  # in place of the status for a missing program
 POWERSHELL_ENDING = "; exit 0"
+PIPED = ("Set-Variable piped; ", "$piped | ")  # as Invoke-Expression takes no input
 PATCH_VERSION = r"(?<![\d.])3\.\d+\.\d+"
 
 
@@ -14625,23 +14899,25 @@ def powershell_line(words: Iterable[str]) -> str:
 def hook_handler(setup: Setup, words: list[str]) -> Json:
     """A hook's command in the form that this client runs on this system.
 
-    On Windows, `on_windows` is "args" where a client needs no shell, "shell" where it must be
-    told to use PowerShell, or else its own key for a PowerShell line. A project's file is also
-    read on other systems and by other clients: to `sh`, a leading `&` is the error that blocks a
-    prompt, and a client that drops `args` would feed the event to a bare Python.
+    On Windows, `on_windows` is "sh" for Git Bash, "args" where a client needs no shell, "shell"
+    where it must be told to use PowerShell, or else its own key for a PowerShell line. A project's
+    file is also read on other systems and by other clients: to `sh`, a leading `&` is the error
+    that blocks a prompt, and a client that drops `args` would feed the event to a bare Python.
     """
     client = setup.client
     hooks = setup.hooks
     assert hooks
-    if not WINDOWS:
-        ending = POSIX_ENDING if hooks.blocks_on_error else ""
+    if not WINDOWS or hooks.on_windows == "sh":
+        ending = POSIX_ENDING if hooks.blocks_on_error or WINDOWS else ""
         return {**hooks.handler, "command": posix_line(client, words) + ending}
     plain = [expanded(client, word) for word in words]
     is_shared = setup.scope == "project"
     if hooks.on_windows == "args" and not is_shared:
         return {**hooks.handler, "command": plain[0], "args": plain[1:]}
     line = powershell_line(plain)
-    if is_shared:
+    if is_shared and hooks.is_piped:
+        line = f"{PIPED[0]}Invoke-Expression {powershell_text(PIPED[1] + line)}"
+    elif is_shared:
         line = f"Invoke-Expression {powershell_text(line)}"
     if is_shared or hooks.blocks_on_error:
         line += POWERSHELL_ENDING
@@ -14657,9 +14933,9 @@ def handler_words(handler: object) -> list[str]:
         return []
     if isinstance(handler.get("args"), list):
         return [line, *map(str, handler["args"])]
-    line = line.removesuffix(POSIX_ENDING).removesuffix(POWERSHELL_ENDING)
+    line = line.removesuffix(POSIX_ENDING).removesuffix(POWERSHELL_ENDING).removeprefix(PIPED[0])
     if line.startswith("Invoke-Expression '"):
-        line = from_powershell_text(line.partition("'")[2].removesuffix("'"))
+        line = from_powershell_text(line.partition("'")[2].removesuffix("'")).removeprefix(PIPED[1])
     return powershell_words(line) if line.startswith("&") else posix_words(line)
 
 
@@ -14725,25 +15001,33 @@ def with_entry(client: Client, command: list[str] | None, text: str, allow: bool
 
 
 def with_grant(grant: Grant, is_wanted: bool, text: str) -> str:
-    """A config with what `--allow` adds, or without it."""
+    """A config with what `--allow` adds, or without it. What the user has denied stays denied."""
     document = JsonDocument(text)
     before = document.text
-    if document.get(*grant.path) == "allow":  # OpenCode's one word for all tools
+    present = document.get(*grant.path)
+    if grant.members and isinstance(present, str):  # OpenCode's one word for all tools
         return text
-    for key, value in grant.members.items():
-        if is_wanted:
-            document.set([*grant.path, key], value)
-        elif (
-            isinstance(document.get(*grant.path), dict) and document.get(*grant.path, key) == value
-        ):
+    for key in grant.members:
+        if is_wanted and not any(fnmatch.fnmatch(key, pattern) for pattern in denials(present)):
+            document.set([*grant.path, key], "allow")
+        elif not is_wanted and isinstance(present, dict) and present.get(key) == "allow":
             document.remove_with_holders(*grant.path, key)
     if grant.item:
         items = document.items(*grant.path)
         if is_wanted and grant.item not in items:
+            for key, value in grant.header.items():
+                document.set([key], value)
             document.set([*grant.path, len(items)], grant.item)
         elif not is_wanted and grant.item in items:
             document.remove_with_holders(*grant.path, items.index(grant.item))
     return text if document.text == before else document.text
+
+
+def denials(permission: object) -> list[str]:
+    """The keys of OpenCode's `permission` by which the user holds back tools of postit's."""
+    if not isinstance(permission, dict):
+        return ["*"] if permission in ("ask", "deny") else []
+    return [key for key, word in permission.items() if key.startswith("postit") and word != "allow"]
 
 
 def occasions_to_wire(setup: Setup, present: Iterable[str], kinds: Iterable[str]) -> list[str]:
@@ -14839,7 +15123,7 @@ import { spawn } from "node:child_process"
 const run = (event) => new Promise((resolve, reject) => {
   const [program, ...words] = SETUP.command
   const signal = AbortSignal.timeout(30000)
-  const options = { stdio: ["pipe", "pipe", "ignore"], signal, windowsHide: true }
+  const options = { cwd: event.cwd, stdio: ["pipe", "pipe", "ignore"], signal, windowsHide: true }
   const child = spawn(program, words, options)
   let output = ""
   child.on("error", reject).on("close", () => resolve(output))
@@ -14847,47 +15131,83 @@ const run = (event) => new Promise((resolve, reject) => {
   child.stdin.on("error", reject).end(JSON.stringify(event))
 })
 
-export const Postit = async ({ client, directory }) => {
+// The text for each occasion. `parentOf` gives the session that a subagent's belongs to.
+const hooks = (cwd, parentOf) => {
   const subagents = new Set()
   const ask = async (name, id, fields) => {
     if (!SETUP.events.includes(name)) return ""
-    const event = { hook_event_name: name, session_id: id, cwd: directory, ...fields }
+    const event = { hook_event_name: name, session_id: id, cwd, ...fields }
     if (subagents.has(id)) event.agent_id = id
     const read = (output) => JSON.parse(output).hookSpecificOutput.additionalContext
     return run(event).then(read).catch(() => "")
   }
-  const isSubagent = async (id) => (await client.session.get({ path: { id } })).data.parentID
   const starts = new Map() // by session, as the system text is made anew for each request
   const start = (id) => {
     const begin = (parent) => {
       if (parent) subagents.add(id)
       return ask(parent ? "SubagentStart" : "SessionStart", id, {})
     }
-    if (!starts.has(id)) starts.set(id, isSubagent(id).catch(() => false).then(begin))
+    if (!starts.has(id)) starts.set(id, parentOf(id).catch(() => false).then(begin))
     return starts.get(id)
   }
+  const prompt = (id, prompt) => start(id).then(() => ask("UserPromptSubmit", id, { prompt }))
+  const failure = (id, tool_input, error) =>
+    ask("PostToolUseFailure", id, { tool_name: "bash", tool_input, error })
+  return { start, prompt, failure }
+}
+
+// OpenCode 1
+export const Postit = async ({ client, directory }) => {
+  const parentOf = async (id) => (await client.session.get({ path: { id } })).data.parentID
+  const { start, prompt, failure } = hooks(directory, parentOf)
   return {
     "experimental.chat.system.transform": async ({ sessionID }, { system }) => {
       const text = sessionID && (await start(sessionID))
       if (text) system.push(text)
     },
     "chat.message": async ({ sessionID }, { message, parts }) => {
-      await start(sessionID)
       const typed = parts.filter((part) => part.type === "text" && !part.synthetic)
-      const prompt = typed.map((part) => part.text).join("\\n")
-      const text = prompt && (await ask("UserPromptSubmit", sessionID, { prompt }))
+      const text = await prompt(sessionID, typed.map((part) => part.text).join("\\n"))
       if (!text) return
       const id = parts.at(-1).id + "p"
       parts.push({ id, sessionID, messageID: message.id, type: "text", text, synthetic: true })
     },
     "tool.execute.after": async ({ tool, sessionID, args }, result) => {
       if (tool !== "bash" || !result?.metadata?.exit) return
-      const failure = { tool_name: tool, tool_input: args, error: result.output }
-      const text = await ask("PostToolUseFailure", sessionID, failure)
+      const text = await failure(sessionID, args, result.output)
       if (text) result.output += "\\n\\n" + text
     },
   }
 }
+
+// OpenCode 2
+const setup = async ({ session, tool, mcp, location }) => {
+  if (!session?.hook) return
+  const parentOf = async (sessionID) => (await session.get({ sessionID })).parentID
+  const { start, prompt, failure } = hooks(location.directory, parentOf)
+  const isStarting = async () =>
+    (await mcp.list()).data.some((one) => one.name === "postit" && one.status.status === "pending")
+  await session.hook("context", async ({ sessionID, system }) => {
+    const text = await start(sessionID)
+    if (text) system.push({ type: "text", text })
+  })
+  await session.hook("prompt", async (event) => {
+    // Its first request would not wait for the server's tools.
+    for (let tries = 100; tries && (await isStarting().catch(() => false)); tries--)
+      await new Promise((resolve) => setTimeout(resolve, 100))
+    const text = await prompt(event.sessionID, event.prompt.text)
+    if (text) await session.synthetic({ sessionID: event.sessionID, text, resume: false })
+  })
+  await tool.hook("execute.after", async (event) => {
+    if (event.tool !== "shell" || !event.result?.metadata?.exit) return
+    const content = [event.result.content].flat()
+    const output = content.map((part) => part.text ?? "").join("\\n")
+    const text = await failure(event.sessionID, event.input, output)
+    if (text) event.result = { ...event.result, content: [...content, { type: "text", text }] }
+  })
+}
+
+export default { id: "postit", server: Postit, setup }
 """
 
 
@@ -15128,7 +15448,7 @@ class Installation:
         is_known = os.path.isabs(os.path.expanduser(root))
         is_read_only = "--read-only" in flag_words(self.hook_flags)
         if set(self.parts) & set(HOOK_KINDS) and is_known and not is_read_only:
-            make_path(absolute(root), 0o700)
+            make_path(absolute(root), PRIVATE)
 
     def _portability(self) -> str:
         """Whether a project's configs can be committed, in words."""
@@ -15157,6 +15477,12 @@ class Installation:
         if setup.scope == "project":
             to_know["project"] = ""
             remarks.append(f"Note: {self._portability()}")
+        if "allow" in self.parts and (grant := self.client.grant) and grant.members:
+            with suppress(ValueError):  # which the edit reports
+                held_back = ", ".join(denials(JsonDocument(text_in(setup.file)).get(*grant.path)))
+                remarks += (
+                    [f"Note: Your own permission for {held_back} stays."] if held_back else []
+                )
         if setup.name == "claude-code" and claude_memories():
             remarks.append("To bring in Claude Code's own memory: postit import claude-code")
         notes = filter(None, map(to_know.get, ["entry", *self.parts]))
@@ -15208,7 +15534,15 @@ def wiring_of(setup: Setup) -> Json:
         fix = reinstall
     elif "missing" in states.values():
         fix = f"{reinstall} --full"
-    where = {"client": setup.name, "scope": setup.scope, "file": str(setup.file)}
+    command = setup.entry().command
+    script = (
+        expanded(setup.client, command[-1 - len(postit_arguments(command) or [])])
+        if command
+        else None
+    )
+    version = re.search(r'(?m)^__version__ = "([\w.]+)"', text_in(Path(script or ".")))
+    where: Json = {"client": setup.name, "scope": setup.scope, "file": str(setup.file)}
+    where |= {"script": script, "version": version and version[1]}
     return {**where, "states": states, "ok": not is_dead, "fix": fix}
 
 
@@ -15241,7 +15575,9 @@ def slow_start() -> Iterator[Finding]:
     cache = script.with_name("__pycache__")
     holder = cache if cache.exists() else script.parent
     is_cached = (cache / f"{script.stem}.{sys.implementation.cache_tag}.pyc").is_file()
-    if not is_cached and not (holder.is_dir() and os.access(holder, os.W_OK)):
+    if not (is_cached or sys.pycache_prefix) and not (
+        holder.is_dir() and os.access(holder, os.W_OK)
+    ):
         problem = f"No bytecode can be kept in {cache}, so each start takes several times as long."
         yield Finding(
             "slow start", problem, "Move the file to a folder of yours, and install anew."
@@ -15277,6 +15613,32 @@ LONGEST_DEMAND = 36  # in rare words; a longer paste is no harder to match
 BestOf = Callable[[Ranking], list[Evidence]]
 
 
+FOREIGN_GRAMMAR = """weiter
+    der das dem ein eine einen einem einer und oder aber nicht ist sind wird werden ich wir sie es zu
+    von mit auf für bei nach aus im zum zur auch noch wie wo dass diese dieser bitte danke
+    el la los las un una unos unas y o de al en que qué por para se sus lo le les esto esta
+    este eso como cómo pero muy más mi tu te sí gracias sigue continúa
+    une des et ou où est sont je tu il elle nous vous ils ce cet cette dans sur avec pas ne qui
+    au aux mais merci oui
+    um uma não é da das em na nos ao mas isso isto você obrigado obrigada
+    gli di della che è nel nella sono anche questo questa grazie
+    и в во не на я с со что как а то по но это к у из за о от для мы вы он она же бы или спасибо
+    пожалуйста"""
+
+
+def without_grammar(prompt: str) -> str:
+    """A prompt less its hiragana and other languages' function words, which any note may share."""
+    words = {*FOREIGN_GRAMMAR.split(), "por favor"}
+
+    def if_meaningful(word: re.Match[str]) -> str:
+        is_grammar = word[0].lower() in words and not (word[0].isupper() and len(word[0]) > 1)
+        return " " if is_grammar else word[0]
+
+    if not prompt.isascii():
+        prompt = re.sub(r"[\u3041-\u309f]+", " ", prompt)
+    return re.sub(r"(?i)por favor|(?<![\w./-])\w+(?![\w/-]|\.\w)", if_meaningful, prompt)
+
+
 class Relevance:
     """A prompt, and the notes that bear on it. There are two tests, as there are two costs.
 
@@ -15286,7 +15648,7 @@ class Relevance:
     """
 
     def __init__(self, prompt: str) -> None:
-        self.text = prompt_gist(prompt)
+        self.text = without_grammar(prompt_gist(prompt))
         self.sentences = sentences_to_ask(self.text)
 
     def notes(self, view: View, retirement: Retirement, most: int) -> dict[Card, Evidence | None]:
@@ -15405,7 +15767,7 @@ def write_cache(file: Path | None, value: Json) -> bool:
     with suppress(OSError):
         if file:
             folder = file.parent
-            make_path(folder, 0o700)
+            make_path(folder, PRIVATE)
             for old in [] if look_at(file) else folder.iterdir():
                 if (
                     old.suffix in (".json", ".tmp")
@@ -16311,9 +16673,8 @@ class Invocation(Arguments):
         if is_for_all or "project" in self.settings or self.repo_notes():
             return self.in_project(session)
         workplace = Workplace(".", session.store.root)
-        return (
-            session.in_project(workplace.project()) if workplace.is_plainly_a_project else session
-        )
+        project = workplace.project() if workplace.is_plainly_a_project else None
+        return session.in_project(project, workplace)
 
     def unconfined_session(self, is_for_all: bool = False) -> Session:
         """As `shell_session`, for a command that cannot keep to `--only`."""
@@ -16355,8 +16716,10 @@ def as_usage_error() -> Iterator[None]:
 
 # --- Input and output ------------------------------------------------------------------
 
-DIFF_COLOURS = {"+++": "1", "---": "1", "@@": "36", "+": "32", "-": "31"}
-CHANGE_COLOURS = {"new": "32", "changed": "33", "moved": "36", "deleted": "31"}
+COLOURS = {
+    "+++": 1, "---": 1, "@@": 36, "+": 32, "-": 31,
+    "new": 32, "changed": 33, "moved": 36, "deleted": 31,
+}  # fmt: skip
 
 
 def output(text: str, coloured: bool = False) -> None:
@@ -16379,20 +16742,17 @@ def output(text: str, coloured: bool = False) -> None:
                 raise
 
 
-def with_colours(diff: str) -> str:
-    """A text with its diff lines in colour."""
+def with_colours(text: str) -> str:
+    """A text with its diff lines in colour, and the words that start review's lines."""
 
-    def colour(line: re.Match[str]) -> str:
-        return f"\x1b[{(DIFF_COLOURS | CHANGE_COLOURS)[line[1] or line[0]]}m{line[0]}\x1b[0m"
+    def colour(part: re.Match[str]) -> str:
+        return f"\x1b[{COLOURS[part[1] or part[0]]}m{part[0]}\x1b[0m"
 
     if WINDOWS and "WT_SESSION" not in os.environ:  # the old console would print the codes
-        return diff
+        return text
     unless_a_delete = r"(?!- delete\b.* \()"  # whose own line in a history starts with `-`
-    return re.sub(
-        rf"(?m)^{unless_a_delete}(\+\+\+(?= )|---(?= )|@@|\+|-).*|^(?:{'|'.join(CHANGE_COLOURS)})(?= )",
-        colour,
-        diff,
-    )
+    diff_line = rf"{unless_a_delete}(\+\+\+(?= )|---(?= )|@@|\+|-).*"
+    return re.sub(rf"(?m)^(?:{diff_line}|(?:new|changed|moved|deleted)(?= ))", colour, text)
 
 
 def stdin_bytes() -> bytes:
@@ -16695,6 +17055,8 @@ def uninstall(line: Invocation) -> int:
     configs.set_grant(False)
     if earlier:
         remarks.append("Your notes stay where they are.")
+    if earlier and setup.hooks is COPILOT_HOOKS:
+        remarks.append("VS Code and Copilot CLI share this setup, so it goes for both.")
     report, text = apply_edits(line, configs, remarks)
     line.show({**report, "command": None, "earlier_flags": earlier}, text)
     return 0
@@ -16864,8 +17226,7 @@ def rollback(line: Invocation) -> int:
         moment = parse_time(typed_time, "TIME")
     require_root(session.store)
     dir = session.namer.topic("".join(typed_dir)).place
-    make_plan = partial(Rollback, session, moment, dir)
-    plan = make_plan()
+    plan = Rollback(session, moment, dir)
     undo = None
     if not plan.steps():
         ending = "Nothing to roll back."
@@ -16873,9 +17234,8 @@ def rollback(line: Invocation) -> int:
         ending = f"Would make {counted(len(plan.steps()), 'change')}."
     else:
         line.confirm("\n".join(rollback_lines(plan)), is_needed=False)
-        plan, commit = carry_out(session, make_plan)  # anew, as the answer may have taken long
-        undo = iso_time(commit.clock - RECORD_STEP)  # before its first record
-        project = session.namer.project
+        undo = iso_time(plan.make(session) - RECORD_STEP)  # before its first record
+        project, dir = (session.namer.project, dir) if plan.stays_in_scope else (None, "")
         scope = f"--project={project.name}" if project else "--no-project"
         again = session.menu.command("rollback", undo, *([f"/{dir}"] if dir else []), scope)
         ending = f"Made {counted(len(plan.steps()), 'change')}. To undo: {again}"
@@ -17102,6 +17462,8 @@ def doctor(line: Invocation) -> int:
     for client in clients:
         states = "; ".join(f"{part} {state}" for part, state in client["states"].items())
         lines.append(f"{client['client']} ({client['file']}): {states}")
+        if client["script"]:
+            lines.append(f"  It runs {client['script']}, version {client['version'] or 'unknown'}.")
         if client["fix"]:
             lines.append(f"  Fix: {client['fix']}")
     try:
@@ -17131,7 +17493,8 @@ def project_report(session: Session) -> tuple[Json | None, list[str]]:
     alike = lookalikes(session.store, project)
     lines = [f"This folder's project is {own_topic}: {project.reason}."]
     if also := [*(join(PROJECTS, name) for name in project.kin), *folders]:
-        lines.append(sentences(f"  Also in view: {', '.join(also)}.", skipped))
+        lines.append(f"  Also in view: {', '.join(also)}.")
+    lines += [f"  {skipped}"] if skipped else []
     if project.claim and project.claim.name not in (
         project.name,
         *project_topics(session.store.root),
