@@ -7,11 +7,13 @@ from tests.support.files import PNG, put, repository
 from tests.support.in_process import LocalServer
 from tests.support.marks import posix_only
 from tests.support.processes import StdioServer, command_line
+from tests.support.web import Web
 
 CONFIG_VARIABLES = (
     "XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "LOCALAPPDATA",
     "CLAUDE_PROJECT_DIR", "DEVIN_PROJECT_DIR", "NO_COLOR", "XDG_CACHE_HOME", "COPILOT_HOME",
-    "COPILOT_PROJECT_DIR", "COPILOT_CLI", "QWEN_HOME", "QWEN_PROJECT_DIR",
+    "COPILOT_PROJECT_DIR", "COPILOT_CLI", "QWEN_HOME", "QWEN_PROJECT_DIR", "XDG_STATE_HOME",
+    "GIT_CONFIG_GLOBAL",
 )  # fmt: skip
 
 
@@ -75,6 +77,16 @@ def serve_process(spawn, root):
         return spawn(command_line(*flags, prelude=prelude, entry=entry), **options)
 
     return serve_process
+
+
+@pytest.fixture
+def serve_http(spawn, root):
+    """Starts a real server on HTTP, on a free port."""
+
+    def serve_http(*flags, env=None, **program):
+        return spawn(command_line("--root", root, "--port", 0, *flags, **program), Web, env=env)
+
+    return serve_http
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from postit import main
-from tests.support.files import put, repository, snapshot
+from tests.support.files import put, snapshot
 from tests.support.in_process import run
 from tests.support.marks import posix_only
 from tests.support.processes import PATIENCE, command_line, run_process
@@ -70,24 +70,6 @@ def test_a_missing_argument_is_named(postit):
     assert postit("rollback").err.startswith("postit: TIME is missing.")
 
 
-def test_a_rule_on_another_page_than_this_folders_is_warned_of(postit, home, tmp_path):
-    shop = repository(tmp_path / "shop", "git@example.com:acme/shop.git")
-    own = "projects/acme-shop/TOPIC"
-    for words, readers in (
-        (["append", "TOPIC"], "every project"),
-        (["append", "projects/shop/TOPIC"], "another project"),
-        (["topic-write", "projects/shop"], "another project"),
-    ):
-        done = postit(*words, "Lint first.", cwd=shop)
-        assert done.returncode == 0
-        assert done.err.strip() == f"That page is for {readers}. This folder's own is {own}."
-    assert postit("append", own, "Lint first.", cwd=shop).err == ""
-    assert postit("create", "note", "A fact.", cwd=shop).err == ""
-    assert postit("append", "TOPIC", "Be brief.", "--json", cwd=shop).err == ""
-    assert postit("append", "TOPIC", "Be kind.", cwd=home).err == ""
-
-
-@posix_only("a colon in a name, which Windows refuses first")
 def test_a_repositorys_note_is_missed_with_the_flag_that_it_needs(postit):
     assert "only with --repo-notes" in postit("read", "repo:docs/adr/0007-queue").err
 

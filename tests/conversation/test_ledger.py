@@ -66,7 +66,7 @@ def test_no_weaker_note_takes_the_place_of_one_that_was_given(agent, root):
 def test_a_note_that_was_only_named_is_still_quoted_once(agent, root):
     put(root, {"money.md": f"{SCATTERED}Refunds take nine days.\n"})
     text = agent.asks(VAGUE_PROMPT)
-    assert pointed_to(text) == ["money"] and not quotation(text)
+    assert pointed_to(text) == ["/money"] and not quotation(text)
     assert "nine days" in quotation(agent.asks("How many days do refunds take?"))
     assert agent.asks("How many days do refunds take?") == agent.asks(VAGUE_PROMPT) == ""
 
@@ -80,7 +80,7 @@ def test_a_note_whose_quotation_did_not_fit_counts_as_only_named(agent, root):
         )
     text = agent.asks("Why zebra stripes?")
     [left_out] = [animal for animal in animals if animal not in quotation(text)]
-    assert left_out in pointed_to(text)
+    assert f"/{left_out}" in pointed_to(text)
     question = f"What about the {left_out}?"
     assert left_out in quotation(Agent(root, "session-two").asks(question))
     assert left_out in quotation(agent.asks(question))

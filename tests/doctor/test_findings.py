@@ -53,13 +53,13 @@ def test_doctor(lived_in, root, tmp_path):
         assert done.returncode == expected_exit and all(finding["fix"] for finding in findings)
         return sorted(finding["kind"] for finding in findings)
 
-    assert kinds(0) == []
+    assert kinds(0) == ["encoding"]
     put(
         root,
         {"a b.md": "[[nowhere]] [[OLD]]", "b-a.md": "", "plan (conflicted copy 2026-01-02).md": ""},
     )
     put(root, {"huge.md": b"x" * (17 << 20), "merge-conflict-2.md": ""})
-    expected = ["broken link", "skipped", "sync conflict", "twin notes"]
+    expected = ["broken link", "encoding", "skipped", "sync conflict", "twin notes"]
     if sys.platform == "linux":
         put(root, {"Old.md": "", "what?.md": ""})
         expected += ["name clash"] * 2
@@ -68,6 +68,6 @@ def test_doctor(lived_in, root, tmp_path):
         logs(root)[0].read_bytes().replace(b'"text":"', b'"text":"!') + b"torn"
     )
     assert kinds(1) == sorted([*expected, "history"])
-    run("--root", root, "prune", "--keep", 1_000_000)
+    run("--root", root, "prune", "--yes", "--keep", 1_000_000)
     assert kinds(0) == sorted(expected)
     assert run("--root", tmp_path / "none", "doctor").returncode == 1

@@ -46,6 +46,7 @@ def test_text_written_in_the_last_moment_is_in_history(serve_process, server, ro
     )
     prelude += "postit.c_library = lambda: None" if system == "with no exchange" else ""
     racing = serve_process(prelude=prelude)
+    racing.text("read", name="n")
     if then == "pass":
         assert "same moment" in racing.text("overwrite", name="n", content="new")
     else:

@@ -35,7 +35,9 @@ def test_text_and_record_reach_the_disk_before_the_rename_and_the_rename_after(
         *["fsync .jsonl", "fsync folder", "apply rename", "fsync folder", "fsync .jsonl"],
     ]
     assert (
-        run_process("--root", root, "prune", "--keep", 1, prelude=TRACE).err.count("fsync folder")
+        run_process("--root", root, "prune", "--yes", "--keep", 1, prelude=TRACE).err.count(
+            "fsync folder"
+        )
         == 1
     )
     assert (
@@ -48,7 +50,8 @@ def test_text_and_record_reach_the_disk_before_the_rename_and_the_rename_after(
 def test_macos_by_substitution(serve_process, root):
     for host in "home.local", "cafe.lan":
         prelude = (
-            "import fcntl, select, subprocess, types\nsys.platform = 'darwin'\ndel select.poll\n"
+            "import ctypes, fcntl, select, subprocess, types\n"
+            "sys.platform = 'darwin'\ndel select.poll\n"
             f"os.uname = lambda: types.SimpleNamespace(nodename={host!r})\n"
             "fcntl.F_FULLFSYNC = 51\n"
             "fcntl.fcntl = lambda descriptor, command: os.write(2, b'%d\\n' % command)"
@@ -78,7 +81,7 @@ def test_what_root_writes_in_a_users_folder_is_the_users(server, root):
     server.value("create", name="a/b/n", body="x", parents=True)
     server.value("append", name="a/b/n", content="y")
     server.value("topic_move", dir="a", new_dir="c")
-    run("--root", root, "prune", "--keep", 1)
+    run("--root", root, "prune", "--yes", "--keep", 1)
     assert {(path.stat().st_uid, path.stat().st_gid) for path in root.rglob("*")} == {(1234, 5678)}
 
 

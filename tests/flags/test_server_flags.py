@@ -71,7 +71,11 @@ def test_read_only_holds_for_every_tool(serve_process, root, everything):
                 assert reply["result"]["isError"] is False and tool.name in server.tool_names()
             else:
                 assert reply["error"]["code"] == -32602
-    for words in ["create", "n", "x"], ["purge", "hush"], ["prune", "--keep", "1"]:
+    for words in (
+        ["create", "n", "x"],
+        ["purge", "--yes", "hush"],
+        ["prune", "--yes", "--keep", "1"],
+    ):
         assert run_process("--root", root, "--read-only", *words).returncode == 1
     assert state() == before
 

@@ -46,7 +46,7 @@ FORMAT_1 = {
 
 def test_format_1_opens(server, root):
     put(root, FORMAT_1)
-    assert texts_of(server, "work/new") == ["one\ntwo\n", "one\ntwo\n", "two\n", "é"]
+    assert texts_of(server, "work/new") == ["one\ntwo\n", "one\ntwo\n", "two\n", "\\xe9"]
     assert server.value("restore", name="work/new")["body"] == "two\n"
 
 

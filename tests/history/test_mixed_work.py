@@ -134,5 +134,5 @@ def test_every_kind_of_record_is_read_back_and_pruned(serve, root, tmp_path):
     server = serve()
     texts = {text for name in names for _, _, text in versions_of(server, name)}
     assert {"Was a/n.\n", "Was b/n.\n", "Was old/n.\n", "[[/a/n]]\nAgain.\n"} <= texts
-    for words in ["doctor"], ["prune", "--keep", "1"], ["doctor"]:
+    for words in ["doctor"], ["prune", "--yes", "--keep", "1"], ["doctor"]:
         assert run("--root", root, *words).returncode == 0, words

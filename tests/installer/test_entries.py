@@ -37,6 +37,8 @@ CLIENTS = {
     "gemini": (".gemini/settings.json", ".gemini/settings.json", "mcpServers"),
     "opencode": (".config/opencode/opencode.json", "opencode.json", "mcp"),
 }
+WORKSPACE = "${workspaceFolder}"
+PROJECT_FLAGS = {"claude-desktop": [], "cursor": ["--project", WORKSPACE]}
 MSIX = "AppData/Local/Packages/Claude_x1/LocalCache/Roaming/Claude/claude_desktop_config.json"
 
 
@@ -47,8 +49,10 @@ def test_each_entry_starts_a_working_server(client, home, tmp_path, spawn):
         run_process("install", client, "--yes", "--root", "my nötes", cwd=tmp_path).returncode == 0
     )
     command = command_in(home / user_file, key)
-    assert command[SCRIPT_AT:] == [str(SCRIPT), "--root", str(tmp_path / "my nötes")]
-    spawn(command, cwd=home).value("create", name="n", body="x")
+    project = PROJECT_FLAGS.get(client, ["--project", "auto"])
+    assert command[SCRIPT_AT:] == [str(SCRIPT), "--root", str(tmp_path / "my nötes"), *project]
+    expanded = [word.replace(WORKSPACE, str(home)) for word in command]
+    spawn(expanded, cwd=home).value("create", name="n", body="x")
     assert (tmp_path / "my nötes/n.md").read_bytes() == b"x"
     before = snapshot(home)
     again = run_process("install", client, "--json", "--root", "my nötes", cwd=tmp_path)
@@ -59,7 +63,8 @@ def test_each_entry_starts_a_working_server(client, home, tmp_path, spawn):
     assert b"postit" not in (home / user_file).read_bytes()
     local = run_process("install", client, "--scope", "project", "-y", cwd=tmp_path)
     if project_file:
-        assert command_in(tmp_path / project_file, key) == command[: SCRIPT_AT + 1]
+        project = ["--project", WORKSPACE] if client == "vscode" else project
+        assert command_in(tmp_path / project_file, key) == command[: SCRIPT_AT + 1] + project
     else:
         assert local.returncode == 2
 
@@ -126,8 +131,8 @@ def test_what_cannot_be_edited_safely_is_left_alone(home, client, config):
     assert snapshot(home) == before
 
 
-def test_a_bare_repeat_keeps_the_flags_and_new_flags_replace_them(home):
-    run_process("install", "claude-code", "--yes", "--only", "a")
+def test_a_repeat_keeps_the_flags_that_are_not_given_anew(home):
+    run_process("install", "claude-code", "--yes", "--only", "a", "--no-project")
     again = run_process("install", "claude-code", "--yes", "--hook", env={"POSTIT_ONLY": "b"})
     assert "Kept flags: --only a" in again.out
     assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == ["--only", "a"]
@@ -141,11 +146,10 @@ def test_a_bare_repeat_keeps_the_flags_and_new_flags_replace_them(home):
         "--log",
         "off",
     ]
-    assert (
-        "Replaced flags: --only a"
-        in run_process("install", "claude-code", "--yes", "--read-only").out
-    )
-    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == ["--read-only"]
+    again = run_process("install", "claude-code", "--yes", "--read-only", "--only", "b")
+    assert "Kept flags: --log off\n" in again.out
+    flags = command_in(home / ".claude.json")[SCRIPT_AT + 1 :]
+    assert flags == ["--only", "b", "--log", "off", "--read-only"]
 
 
 @pytest.mark.parametrize(
@@ -168,9 +172,8 @@ def test_comments_among_the_arguments_stay(home, client, config):
     report = json.loads(run_process("install", client, "--yes", "--json", "--read-only").out)
     assert report["earlier_flags"] == ["--root", "/n"]
     assert (home / CLIENTS[client][0]).read_bytes().count(b" mine\n") == 2
-    assert json.loads(run_process("install", client, "--json").out)["earlier_flags"] == [
-        "--read-only"
-    ]
+    report = json.loads(run_process("install", client, "--json").out)
+    assert report["earlier_flags"] == ["--root", "/n", "--read-only"]
 
 
 def test_the_output_names_each_file_and_what_stays(home):

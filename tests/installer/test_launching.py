@@ -55,13 +55,13 @@ def test_an_entry_and_a_hook_of_another_copy_are_upgraded_with_their_flags(home,
     old = [sys.executable, home / "postit.py", "--root", root, "--only", "work"]
     subprocess.run([*old, "install", "claude-code", "--hook", "--yes"], check=True)
     run_process("install", "claude-code", "--full", "--yes")
-    flags = ["--root", str(root), "--only", "work", "--project", "auto", "--always-load"]
+    flags = ["--root", str(root), "--project", "auto", "--only", "work", "--always-load"]
     assert command_in(home / ".claude.json")[6:] == flags
     [start] = handlers_of(home, "claude-code")
     text = context_from(run_handler(start, START))
     assert "Seen." in text and "SECRET" not in text
-    run_process("install", "claude-code", "--yes", "--root", root)
-    assert command_in(home / ".claude.json")[6:] == flags[:2] + flags[4:]
+    run_process("install", "claude-code", "--yes", "--no-only")
+    assert command_in(home / ".claude.json")[6:] == flags[:4] + flags[6:]
     assert "SECRET" in context_from(run_handler(handlers_of(home, "claude-code")[0], START))
 
 

@@ -19,7 +19,7 @@ def project_by_flag(folder, root, value="auto", env=None):
     [
         ("https://example.com/Acme/Shop.git", "acme-shop"),
         ("git@example.com:acme/shop.git", "acme-shop"),
-        ("ssh://git@example.com:22/group/acme/shop/", "acme-shop"),
+        ("ssh://git@example.com:22/group/acme/shop/", "group-acme-shop"),
         ("https://kim:hunter2@example.com/shop.git", "shop"),
         ("https://kim:hun/ter2@example.com/shop?token=hunter2", "shop"),
         ('"https://example.com/../../.."', "app"),

@@ -118,8 +118,9 @@ def test_a_rollback_leaves_kin_alone(serve, root, fork):
     server = serve("--project", "auto", cwd=fork)
     assert server.paths("recall", query=QUESTION) == [DEPLOY]
     server.value("create", name="mine", body="x")
-    server.value("create", name="projects/acme-shop/theirs", body="x")
-    server.value("edit", name=DEPLOY, old="6543", new="7100")
+    upstream = serve("--project", "acme-shop")
+    upstream.value("create", name="theirs", body="x")
+    upstream.value("edit", name=DEPLOY, old="6543", new="7100")
     before = snapshot(root / "projects/acme-shop")
     assert run("rollback", "1h", "--root", root, "--project", "auto", cwd=fork).returncode == 0
     assert not (root / "projects/me-shop/mine.md").exists()
@@ -204,7 +205,7 @@ def test_a_topic_under_the_folders_own_name_stays_until_the_marker_has_one(root,
     put(root, {"projects/site/new.md": "Saved later."})
     assert project_of(home / "site/src", root) == "projects/site"
     brief = brief_of(home / "site/src", root)
-    assert "projects/src" in brief and "Saved earlier." not in brief
+    assert "Not shown: 3 other projects." in brief and "Saved earlier." not in brief
 
 
 def test_an_old_topic_is_named_but_not_used_until_it_is_adopted(root, tmp_path):

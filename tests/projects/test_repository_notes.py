@@ -389,7 +389,7 @@ def test_the_keyword(root, checkout, monkeypatch):
 @pytest.mark.parametrize("folders", [1, 30])
 def test_a_folder_past_the_limit_is_skipped_and_named(root, checkout, folders):
     put(checkout, {f"docs/solutions/{n % folders}/{n}.md": FACT for n in range(60)})
-    limited = f"postit.MAX_REPOSITORY_FILES = 20\npostit.Checkout.most_files = 21\n{REPORT_OPENED}"
+    limited = f"postit.MAX_REPOSITORY_FILES = 20\n{REPORT_OPENED}"
     flags = "--root", root, "--repo-notes", "auto"
     done = run_process("recall", QUESTION, *flags, cwd=checkout, prelude=limited)
     assert offered(done.out) == [QUEUE] and "docs/solutions (it has more than 20 files" in done.out

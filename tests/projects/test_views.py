@@ -51,13 +51,14 @@ def test_where_a_new_note_goes(serve, root):
         ({"name": "deploy"}, "projects/shop/deploy", "this project's"),
         ({"name": "ops/deep/n"}, "projects/shop/ops/deep/n", "this project's"),
         ({"name": "inbox/next"}, "projects/shop/inbox/next", "this project's"),
-        ({"name": "people/ana"}, "people/ana", "shared"),
-        ({"name": "/tabs"}, "tabs", "shared"),
-        ({"name": "spaces", "dir": "/"}, "spaces", "shared"),
+        ({"name": "people/ana"}, "projects/shop/people/ana", "this project's"),
+        ({"name": "/people/bo"}, "/people/bo", "shared"),
+        ({"name": "/tabs"}, "/tabs", "shared"),
+        ({"name": "spaces", "dir": "/"}, "/spaces", "shared"),
     ]:
         receipt = server.text("create", body="x", **arguments)
         assert receipt.startswith(f"Created {file} (") and whose in receipt
-        assert (root / f"{file}.md").read_bytes() == b"x"
+        assert (root / f"{file.lstrip('/')}.md").read_bytes() == b"x"
     assert server.value("topic_create", dir="a/b", description="")["dir"] == "projects/shop/a/b"
     server.text("put_memory", project_id="a:b:c", key="k:v", value=1)
     assert (root / "kv/a/b/c/k+v.md").exists()
@@ -72,7 +73,7 @@ def test_a_name_in_both_places_is_never_guessed(serve, root):
     assert error.startswith("ambiguous") and "'projects/shop/plan'" in error and "'/plan'" in error
     assert snapshot(root) == before
     paths = [line.split()[0] for line in server.text("recent").splitlines()]
-    assert sorted(paths) == ["/plan", "projects/shop/plan", "solo"]
+    assert sorted(paths) == ["/plan", "/solo", "projects/shop/plan"]
     assert len({server.value("read", name=path)["body"] for path in paths}) == 3
     server.value("delete", name="projects/shop/plan")
     assert server.value("read", name="plan")["body"] == "word shared"

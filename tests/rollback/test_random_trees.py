@@ -123,7 +123,7 @@ class World:
         self.scope = scope
         self.root = folder / "notes"
         put(self.root, {".postitignore": IGNORE_FILE})
-        self.memory = postit.Postit(self.root, project=scope.project or None)
+        self.memory = postit.Postit(self.root)  # in no project, as it works in them all
         self.operations = []
         self.tree = tree_of(self.root)
         self.moment = None

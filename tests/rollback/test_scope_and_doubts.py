@@ -16,7 +16,7 @@ def test_a_partial_rollback_names_the_links_that_it_strands(server, root):
 def test_a_topics_files_stay_with_notes_that_cannot_go_back(server, root):
     put(root, {"a/n.md": "![](p.png)", "a/p.png": PNG})
     server.value("topic_move", dir="a", new_dir="b")
-    run("--root", root, "prune", "--keep", 1)
+    run("--root", root, "prune", "--yes", "--keep", 1)
     before = tree_of(root)
     assert (
         "unsure of b/p.png" in run("--root", root, "rollback", "1h").out and tree_of(root) == before
@@ -29,7 +29,7 @@ def test_rollback_lists_leaves_hands_alone_and_names_what_it_cannot_know(server,
     server.value("create", name="pruned", body="1")
     moment = now()
     server.value("overwrite", name="pruned", content="2")
-    run("--root", root, "prune", "--keep", 1)
+    run("--root", root, "prune", "--yes", "--keep", 1)
     put(root, {"hands.md": "2"})
     server.value("rename", name="t/kept", new_name="/moved")
     server.value("create", name="new", body="by an agent")
@@ -53,7 +53,8 @@ def test_rollback_keeps_to_the_project_and_spares_a_note_made_by_hand(server, ro
     server.value("rename", name="a", new_name="b")
     put(root, {"a.md": "by hand"})
     report = run("--root", root, "--project", "ours", "rollback", moment).out
-    assert "made by hand" in report and report.endswith(" --project=ours\n")
+    assert "made by hand" in report and report.endswith(" --project ours\n")
+    assert report.count("--project") == 1
     assert files_of(root) == {"a.md": b"by hand", "b.md": b"old", "projects/theirs/n.md": b"x"}
 
 

@@ -40,6 +40,12 @@ class Calls:
         assert "structuredContent" not in result
         return result["content"][0]["text"]
 
+    def refusal(self, tool, /, **arguments):
+        """The failure of a model's call, as `code: message`."""
+        result = self.result(dotted(tool).replace(".", "_"), **arguments)
+        assert result["isError"] is True, result
+        return result["content"][0]["text"]
+
     def error(self, tool, /, **arguments):
         """A failure as `code: message`."""
         result = self.result(dotted(tool), arg=arguments)

@@ -85,9 +85,9 @@ def test_a_vaults_own_attachments_folder_is_used(server, root, tmp_path):
     run("--root", tmp_path / "copy", "import", tmp_path / "e.zip")
     assert list(snapshot(tmp_path / "copy/Attachments").values()) == [PNG]
     put(root, {"other.md": (root / "t/n.md").read_bytes().lower()})
-    run("--root", root, "purge", "t/n")
+    run("--root", root, "purge", "--yes", "t/n")
     assert pictures(server.result("postit_look", name="other")) == [("image/png", PNG)]
-    run("--root", root, "purge", "other")
+    run("--root", root, "purge", "--yes", "other")
     assert snapshot(root / "Attachments") == {}
 
 
@@ -96,7 +96,7 @@ def test_purge_spares_an_embedded_attachment_and_another_programs_file(server, r
     put(root, {theirs: PNG, "t/n.md": f"![](/{theirs})"})
     ours = server.value("attach", name="t/n", file="shot.txt")["attachment"].rpartition("/")[2]
     put(root, {"other.md": f"![[{ours}]]"})
-    assert run("--root", root, "purge", "t/n").returncode == 0
+    assert run("--root", root, "purge", "--yes", "t/n").returncode == 0
     assert len(snapshot(root / "attachments")) == 2
 
 
@@ -110,5 +110,5 @@ def test_purge_spares_attachments_while_some_folder_cannot_be_read(server, root)
         "    return real(folder)\n"
         "postit.scanned = scanned"
     )
-    assert run_process("--root", root, "purge", "t/n", prelude=prelude).returncode == 0
+    assert run_process("--root", root, "purge", "--yes", "t/n", prelude=prelude).returncode == 0
     assert list(snapshot(root / "attachments").values()) == [PNG]

@@ -20,14 +20,14 @@ VAULT = {
     "work/.hidden": "dot",
     "work/empty": None,
     "budget.md": "another",
-    "index.md": b"caf\xe9\r\n[[work/plan#Goals|the plan]] [x](work/plan.md) `[[work/plan]]`\r\n",
+    "index.md": "café\r\n[[work/plan#Goals|the plan]] [x](work/plan.md) `[[work/plan]]`\r\n",
 }
 MOVED = {
     "old": None,
     "old/job": None,
     **{name.replace("work/", "old/job/"): data for name, data in VAULT.items()},
     "old/job/plan.md": "![p](p.png) [[budget]] [home](../../index.md)",
-    "index.md": VAULT["index.md"].replace(b"work/", b"old/job/", 2),
+    "index.md": VAULT["index.md"].replace("work/", "old/job/", 2),
 }
 MOVED = {name: data.encode() if isinstance(data, str) else data for name, data in MOVED.items()}
 
@@ -52,7 +52,7 @@ def test_a_topic_moves_with_all_in_it_and_its_history_follows(server, root):
             "postit_restore", name=name, at=server.value("history", name=name)[-1]["version"]
         )
         assert (root / f"{name}.md").read_bytes() == before[f"{name}.md"]
-    for words in ["doctor"], ["prune", "--keep", "1"], ["doctor"]:
+    for words in ["doctor"], ["prune", "--yes", "--keep", "1"], ["doctor"]:
         assert run("--root", root, *words).returncode == 0
 
 
@@ -160,7 +160,7 @@ def test_a_move_says_when_notes_become_the_projects_or_shared(serve, root):
     server = serve("--project", "shop")
     assert server.text("topic_move", dir="user", new_dir="people").endswith("this project's.")
     assert server.text("rename", name="people/n", new_dir="/").endswith("by all projects.")
-    assert server.text("rename", name="n", new_name="m") == "Renamed n to m."
+    assert server.text("rename", name="n", new_name="m") == "Renamed /n to /m."
 
 
 def test_moves(server, root):

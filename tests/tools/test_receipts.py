@@ -11,6 +11,7 @@ TOKEN = "ghp_" + "a1" * 18
 def test_a_placeholder_rewrite_is_flagged_with_its_undo(server, root):
     body = "".join(f"line {number}\n" for number in range(300))
     put(root, {"n.md": body})
+    server.text("read", name="n")
     receipt = server.text("overwrite", name="n", content="...\n" * 5)
     assert "shrank" in receipt and "\n" not in receipt
     server.value("restore", **json.loads(receipt.partition("postit_restore ")[2]))

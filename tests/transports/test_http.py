@@ -1,7 +1,6 @@
 """The HTTP transport, on loopback."""
 
 import base64
-import http.client
 import json
 import re
 import socket
@@ -9,85 +8,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.calls import MODERN, Calls, request, tool_call
+from tests.support.calls import MODERN, request, tool_call
 from tests.support.files import put
 from tests.support.marks import posix_only, slow_except
-from tests.support.processes import PATIENCE, Process, command_line, run_process
+from tests.support.processes import PATIENCE, command_line, run_process
+from tests.support.web import HEAD, KNOWS_USERS, PING, Client, Web, has_ipv6, posted, status_of
 
-PING = json.dumps(request("ping")).encode()
-HEAD = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
 # Lets a test ask for an open address while the socket stays on loopback.
 BIND_LOOPBACK = (
     "real = postit.http_server\npostit.http_server = lambda s, h, p: real(s, '127.0.0.1', p)"
 )
 
 
-class Client(Calls):
-    def __init__(self, host, port):
-        self.connection = http.client.HTTPConnection(host, port, timeout=PATIENCE)
-
-    def fetch(self, method="POST", path="/mcp", body=PING, **headers):
-        headers = {
-            "Content-Type": "application/json",
-            **{k.replace("_", "-"): v for k, v in headers.items()},
-        }
-        self.connection.request(method, path, body if method == "POST" else None, headers)
-        self.response = self.connection.getresponse()
-        return self.response.status, self.response.read()
-
-    def status(self, *args, **headers):
-        return self.fetch(*args, **headers)[0]
-
-    def ask(self, message):
-        status, body = self.fetch(body=json.dumps(message))
-        assert status == 200
-        return json.loads(body)
-
-
-class Web(Process, Client):
-    def __init__(self, command, **options):
-        Process.__init__(self, command, **options)
-        self.banner = ""
-        while not (url := re.search(r"http://\[?(.*?)\]?:(\d+)/mcp", self.banner)):
-            line = self.stderr.get(timeout=PATIENCE)
-            assert line, self.banner
-            self.banner += line.decode()
-        self.address = url[1].replace("0.0.0.0", "127.0.0.1"), int(url[2])
-        Client.__init__(self, *self.address)
-
-    def open(self, data=b""):
-        connection = socket.create_connection(self.address, PATIENCE)
-        connection.sendall(data)
-        return connection
-
-    def raw(self, data):
-        with self.open(data) as connection:
-            return status_of(connection)
-
-    def kill(self):
-        self.connection.close()
-        Process.kill(self)
-        while not self.stderr.empty():
-            assert b"Traceback" not in self.stderr.get()
-
-
-def status_of(connection):
-    with connection.makefile("rb") as stream:
-        line = stream.readline()
-    return int(line.split()[1]) if line else None
-
-
-@pytest.fixture
-def start(spawn, root):
-    def start(*flags, env=None, **program):
-        return spawn(command_line("--root", root, "--port", 0, *flags, **program), Web, env=env)
-
-    return start
-
-
-def test_routes(start, root):
-    web = start()
-    assert str(root) in web.banner and web.banner.count("\n") == 1 and web.address[0] == "127.0.0.1"
+def test_routes(serve_http, root):
+    web = serve_http()
+    assert str(root) in web.banner and web.address[0] == "127.0.0.1"
+    assert web.banner.count("\n") == (1 if KNOWS_USERS else 2)  # with a warning
     assert web.fetch(path="/mcp/", Authorization="ignored") == (
         200,
         b'{"jsonrpc":"2.0","id":1,"result":{}}',
@@ -108,7 +44,7 @@ def test_routes(start, root):
     assert json.loads(web.stderr.get(timeout=PATIENCE))["tool"] == "postit.create"
 
 
-def test_modern_headers_must_mirror_the_body(start):
+def test_modern_headers_must_mirror_the_body(serve_http):
     def ask(method="tools/call", meta=MODERN, **changes):
         headers = {
             "MCP_Protocol_Version": "2026-07-28",
@@ -120,7 +56,7 @@ def test_modern_headers_must_mirror_the_body(start):
         status, reply = web.fetch(body=body, **{k: v for k, v in headers.items() if v})
         return status, json.loads(reply).get("error", {}).get("code")
 
-    web = start()
+    web = serve_http()
     assert (
         ask()
         == ask(Mcp_Name=f"=?base64?{base64.b64encode(b'postit_ls').decode()}?= ")
@@ -132,8 +68,8 @@ def test_modern_headers_must_mirror_the_body(start):
     assert ask("ping") == (404, -32601)
 
 
-def test_host_origin_and_content_type(start):
-    web = start("--allow-host", "notes.example", "--allow-origin", "https://app.example/")
+def test_host_origin_and_content_type(serve_http):
+    web = serve_http("--allow-host", "notes.example", "--allow-origin", "https://app.example/")
     for host in "localhost:1", "[::1]:80", "Notes.Example:443":
         assert web.status(Host=host) == 200
     for origin in "http://localhost:3000", "https://app.example":
@@ -152,12 +88,12 @@ def test_host_origin_and_content_type(start):
 
 
 @pytest.mark.parametrize("source", ["variable", "file"])
-def test_a_token_covers_all_but_the_health_check(start, tmp_path, source):
+def test_a_token_covers_all_but_the_health_check(serve_http, tmp_path, source):
     put(tmp_path, {"token": "s3cret\r\n"})
     web = (
-        start("--token-file", tmp_path / "token")
+        serve_http("--token-file", tmp_path / "token")
         if source == "file"
-        else start(env={"POSTIT_TOKEN": "s3cret"})
+        else serve_http(env={"POSTIT_TOKEN": "s3cret"})
     )
     for route in ("POST", "/mcp"), ("GET", "/"), ("GET", "/stats"):
         assert web.status(*route) == 401
@@ -168,36 +104,37 @@ def test_a_token_covers_all_but_the_health_check(start, tmp_path, source):
     assert web.status("GET", "/healthz") == 200 and "s3cret" not in web.banner
 
 
-def test_an_open_address_needs_a_token_or_consent(start, root):
+def test_an_open_address_needs_a_token_or_consent(serve_http, root):
     refused = run_process("--root", root, "--host", "0.0.0.0", "--port", 0, prelude=BIND_LOOPBACK)
     assert refused.returncode == 2
-    assert all(way in refused.err for way in ("POSTIT_TOKEN", "127.0.0.1", "--allow-open-lan"))
-    web = start("--host", "0.0.0.0", "--allow-open-lan", prelude=BIND_LOOPBACK)
+    assert all(way in refused.err for way in ("POSTIT_TOKEN", "--allow-open-lan"))
+    assert ("127.0.0.1" in refused.err) == KNOWS_USERS
+    web = serve_http("--host", "0.0.0.0", "--allow-open-lan", prelude=BIND_LOOPBACK)
     assert "warning" in web.banner
     assert (web.status(Host="192.0.2.1:8000"), web.status(Host="evil.example")) == (200, 403)
     assert (
         "warning"
-        not in start("--host", "0.0.0.0", prelude=BIND_LOOPBACK, env={"POSTIT_TOKEN": "t"}).banner
+        not in serve_http(
+            "--host", "0.0.0.0", prelude=BIND_LOOPBACK, env={"POSTIT_TOKEN": "t"}
+        ).banner
     )
 
 
 @pytest.mark.slow
-def test_a_taken_port_says_who_has_it(start, root):
-    second = run_process("--root", root, "--port", start().address[1])
+def test_a_taken_port_says_who_has_it(serve_http, root):
+    env = {"POSTIT_TOKEN": "made-up"}
+    second = run_process("--root", root, "--port", serve_http().address[1], env=env)
     assert (
         second.returncode == 1 and "already running" in second.err and second.err.count("\n") == 1
     )
     with socket.create_server(("127.0.0.1", 0)) as other:
-        third = run_process("--root", root, "--port", other.getsockname()[1])
+        third = run_process("--root", root, "--port", other.getsockname()[1], env=env)
     assert third.returncode == 1 and "another program" in third.err
 
 
-def test_ipv6_loopback(start):
-    try:
-        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
-    except OSError:
-        pytest.skip("this machine has no IPv6")
-    assert start("--host", "::1").status() == 200
+@pytest.mark.skipif(not has_ipv6(), reason="this machine has no IPv6")
+def test_ipv6_loopback(serve_http):
+    assert serve_http("--host", "::1").status() == 200
 
 
 def test_the_agent_postit_command_serves_http_by_default(spawn, root):
@@ -207,8 +144,8 @@ def test_the_agent_postit_command_serves_http_by_default(spawn, root):
         assert spawn(command_line("--transport", transport), Web, env=env).status() == 200
 
 
-def test_bodies_and_their_limits(start):
-    web = start()
+def test_bodies_and_their_limits(serve_http):
+    web = serve_http()
     chunked = HEAD + b"Transfer-Encoding: chunked\r\n\r\n"
     for data, status in [
         (
@@ -231,8 +168,8 @@ def test_bodies_and_their_limits(start):
     assert web.status() == 200
 
 
-def test_slow_and_idle_connections_are_ended(start):
-    web = start(prelude="postit.REQUEST_SECONDS = postit.IDLE_SECONDS = 1")
+def test_slow_and_idle_connections_are_ended(serve_http):
+    web = serve_http(prelude="postit.REQUEST_SECONDS = postit.IDLE_SECONDS = 1")
     with (
         web.open(b"POST /m") as head,
         web.open(HEAD + b"Content-Length: 9\r\n\r\n{") as body,
@@ -241,8 +178,8 @@ def test_slow_and_idle_connections_are_ended(start):
         assert [status_of(connection) for connection in (head, body, idle)] == [408, 408, None]
 
 
-def test_too_many_connections(start):
-    web = start(prelude="postit.MAX_CONNECTIONS = 2")
+def test_too_many_connections(serve_http):
+    web = serve_http(prelude="postit.MAX_CONNECTIONS = 2")
     assert web.status() == 200
     with web.open(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n") as second:
         assert status_of(second) == 200
@@ -251,13 +188,13 @@ def test_too_many_connections(start):
 
 
 @pytest.mark.slow
-def test_a_slow_client_and_a_runaway_regex_hold_up_nobody(start, root):
+def test_a_slow_client_and_a_runaway_regex_hold_up_nobody(serve_http, root):
     put(root, {"n.md": "a" * 40 + "!"})
-    web = start("--log", "off", prelude="postit.REGEX_SECONDS = 8")
-    call = json.dumps(tool_call("postit_search", pattern="(a+)+$")).encode()
+    web = serve_http("--log", "off", prelude="postit.REGEX_SECONDS = 8")
+    call = tool_call("postit_search", pattern="(a+)+$")
     with (
         web.open(b"POST"),
-        web.open(HEAD + b"Content-Length: %d\r\n\r\n%s" % (len(call), call)) as runaway,
+        web.open(posted(call)) as runaway,
     ):
         web.value("append", name="n", content="served")
         runaway.settimeout(0)
@@ -269,20 +206,20 @@ def test_a_slow_client_and_a_runaway_regex_hold_up_nobody(start, root):
 
 @posix_only("SIGTERM")
 @pytest.mark.parametrize("signal", slow_except([15, 2], 15))
-def test_a_signal_lets_writes_finish(start, root, signal):
+def test_a_signal_lets_writes_finish(serve_http, root, signal):
     prelude = (
         "import time\nutime = os.utime\n"
         f"os.utime = lambda *a, **k: (setattr(os, 'utime', utime), "
         f"os.kill(os.getpid(), {signal}), time.sleep(1))"
     )
-    web = start("--log", "off", prelude=prelude)
+    web = serve_http("--log", "off", prelude=prelude)
     assert web.value("create", name="n", body="x")["body"] == "x"
     assert (web.finish(), web.process.returncode) == ("", 0)
     assert (root / "n.md").read_bytes() == b"x"
 
 
-def test_status_shows_counts_and_nothing_of_any_note(start):
-    web = start()
+def test_status_shows_counts_and_nothing_of_any_note(serve_http):
+    web = serve_http()
     web.value("create", name="hush/hush", body="hush", parents=True)
     note = web.value("append", name="hush/hush", content="hush")
     body = web.fetch("GET", "/stats")[1]
@@ -295,7 +232,7 @@ def test_status_shows_counts_and_nothing_of_any_note(start):
 
 
 @pytest.mark.slow
-def test_32_clients_and_a_stdio_server_lose_nothing(start, stdio, root):
+def test_32_clients_and_a_stdio_server_lose_nothing(serve_http, stdio, root):
     def work(number):
         client = Client(*web.address) if number else stdio
         for line in range(10):
@@ -306,7 +243,7 @@ def test_32_clients_and_a_stdio_server_lose_nothing(start, stdio, root):
         if number:
             client.connection.close()
 
-    web = start()
+    web = serve_http()
     web.value("create", name="n", body="start\n")
     with ThreadPoolExecutor(33) as pool:
         list(pool.map(work, range(33)))
@@ -314,8 +251,8 @@ def test_32_clients_and_a_stdio_server_lose_nothing(start, stdio, root):
     assert sorted(lines) == sorted(f"{number}-{line}" for number in range(33) for line in range(10))
 
 
-def test_each_request_may_name_its_project(start, root):
-    web = start()
+def test_each_request_may_name_its_project(serve_http, root):
+    web = serve_http()
     create = json.dumps(tool_call("postit.create", name="n", body="x"))
     assert web.status(path="/mcp?project=Shop", body=create, User_Agent="zed/1.0") == 200
     assert (root / "projects/shop/n.md").read_bytes() == b"x"
@@ -326,14 +263,14 @@ def test_each_request_may_name_its_project(start, root):
         assert web.status(path=f"/mcp?project={name}", body=create) == 400
 
 
-def test_a_notification_with_an_unsupported_version_is_refused(start):
-    web = start()
+def test_a_notification_with_an_unsupported_version_is_refused(serve_http):
+    web = serve_http()
     notification = b'{"jsonrpc": "2.0", "method": "notifications/initialized"}'
     assert web.status(body=notification, MCP_Protocol_Version="1900-01-01") == 400
     assert web.status(body=notification, MCP_Protocol_Version="2025-06-18") == 202
 
 
-def test_a_long_reply_to_a_batch_arrives_whole(start, root):
+def test_a_long_reply_to_a_batch_arrives_whole(serve_http, root):
     put(root, {"n.md": "x" * 1_000_000})
-    replies = start().ask([tool_call("postit.read", id=id, name="n") for id in range(9)])
+    replies = serve_http().ask([tool_call("postit.read", id=id, name="n") for id in range(9)])
     assert [reply["id"] for reply in replies] == list(range(9))

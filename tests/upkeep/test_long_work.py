@@ -44,7 +44,7 @@ def test_a_big_log_is_exported_imported_and_pruned_in_little_memory(server, root
     lightly(root, "export", archive)
     lightly(copy, "import", archive)
     assert logs(copy)[0].stat().st_size == logs(root)[0].stat().st_size
-    lightly(copy, "prune", "--keep", size - 2)
+    lightly(copy, "prune", "--yes", "--keep", size - 2)
     assert logs(copy)[0].stat().st_size >> 20 == size - 2
     lightly(copy, "import", archive)
     assert logs(copy)[0].stat().st_size == logs(root)[0].stat().st_size
@@ -63,7 +63,7 @@ def test_a_prune_on_a_full_disk_loses_nothing_and_has_a_way_out(server, root):
         "postit.stage = lambda folder, chunks, *rest: real(folder, limited(chunks), *rest)"
     )
     before = snapshot(root)
-    done = run_process("--root", root, "prune", "--keep", 5, prelude=full)
+    done = run_process("--root", root, "prune", "--yes", "--keep", 5, prelude=full)
     assert done.returncode == 1 and "--keep 1" in done.err and snapshot(root) == before
-    assert run_process("--root", root, "prune", "--keep", 1, prelude=full).returncode == 0
+    assert run_process("--root", root, "prune", "--yes", "--keep", 1, prelude=full).returncode == 0
     assert len(server.value("history", name="n")) == 1

@@ -18,7 +18,7 @@ def test_prune_keeps_the_newest_versions_restorable(lived_in, root, keep):
 
     before = {name: kept(name) for name in ("t/n", "old", "gone")}
     notes = snapshot(root, False)
-    assert run("--root", root, "prune", "--keep", keep).returncode == 0
+    assert run("--root", root, "prune", "--yes", "--keep", keep).returncode == 0
     assert {name: kept(name) for name in before} == {
         name: texts[:keep] for name, texts in before.items()
     }
@@ -28,29 +28,29 @@ def test_prune_keeps_the_newest_versions_restorable(lived_in, root, keep):
 def test_prune_removes_attachments_that_nothing_links_to_any_more(lived_in, root):
     lived_in.value("overwrite", name="t/n", content="no pictures")
     for keep, left in (2, 2), (1, 1):
-        run("--root", root, "prune", "--keep", keep)
+        run("--root", root, "prune", "--yes", "--keep", keep)
         assert len(snapshot(root / "attachments")) == left
 
 
 def test_purge_leaves_no_trace_and_spares_the_rest(lived_in, root):
     others = lived_in.value("history", name="old")
     put(root, {log.with_suffix(".sync-conflict.jsonl"): log.read_bytes() for log in logs(root)})
-    assert run("--root", root, "purge", "t/n").returncode == 0
+    assert run("--root", root, "purge", "--yes", "t/n").returncode == 0
     left = b"".join(filter(None, snapshot(root).values()))
     assert b"SECRET" not in left and b"t/n" not in left
     assert list(snapshot(root / "attachments").values()) == [PNG + b"2"]
     assert lived_in.code("restore", name="t/n") == "not_found"
     assert lived_in.value("history", name="old") == others
-    run("--root", root, "purge", "gone")
+    run("--root", root, "purge", "--yes", "gone")
     assert not any(b"deleted" in log.read_bytes() for log in logs(root))
-    assert run("--root", root, "purge", "gone").returncode == 1
+    assert run("--root", root, "purge", "--yes", "gone").returncode == 1
 
 
 def test_purge_erases_damaged_history_too(server, root):
     server.value("create", name="n", body="SECRET")
     server.value("delete", name="n")
     logs(root)[0].write_bytes(b"torn SECRET")
-    assert run("--root", root, "purge", "n").returncode == 0 and logs(root) == []
+    assert run("--root", root, "purge", "--yes", "n").returncode == 0 and logs(root) == []
 
 
 def test_stats(lived_in, root):
@@ -69,8 +69,10 @@ def test_prune_by_age(serve_process, server, root):
     past.value("delete", name="gone")
     server.value("delete", name="just-gone")
     server.value("overwrite", name="busy", content="3")
-    assert "Erased 0" in run("--root", root, "prune", "--older-than", "30d", "--keep", 3).out
-    run("--root", root, "prune", "--older-than", "30d")
+    assert (
+        "Erased 0" in run("--root", root, "prune", "--yes", "--older-than", "30d", "--keep", 3).out
+    )
+    run("--root", root, "prune", "--yes", "--older-than", "30d")
     kept = {
         name: [text for _, _, text in versions_of(server, name)]
         for name in ("stale", "busy", "just-gone")
@@ -97,9 +99,14 @@ def test_prune_refuses_an_age_that_may_mean_minutes_or_months(server, root):
     server.value("overwrite", name="n", content="recent")
     server.value("overwrite", name="n", content="newest")
     before = snapshot(root)
-    refused = run("--root", root, "prune", "--older-than", "6M")
-    assert snapshot(root) == before
-    assert refused.returncode == 2
-    assert "month" in refused.err.lower()
-    assert run("--root", root, "prune", "--older-than", "6m").returncode == 0
+    for words in (
+        ["prune", "--older-than", "6M"],
+        ["prune", "--older-than", "6m"],
+        ["rollback", "6M"],
+    ):
+        refused = run("--root", root, *words, "--yes")
+        assert snapshot(root) == before
+        assert refused.returncode == 2
+        assert "month" in refused.err.lower() and "180d" in refused.err
+    assert run("--root", root, "prune", "--yes", "--older-than", "6minutes").returncode == 0
     assert [text for _, _, text in versions_of(server, "n")] == ["newest", "recent"]

@@ -129,13 +129,16 @@ def test_an_edit_of_any_bytes_keeps_the_rest_or_is_refused(serve, root):
     ]
     refusals = 0
     for _ in range(300 * ROUNDS):
-        parts = [b"".join(rng.choices(pieces, k=rng.randint(0, 6))) for _ in range(3)]
+        usable = rng.choice([pieces, pieces[:4] + pieces[8:]])  # any bytes, or only UTF-8
+        parts = [b"".join(rng.choices(usable, k=rng.randint(0, 6))) for _ in range(3)]
         parts[0] = rng.choice([b"", b"\xef\xbb\xbf"]) + parts[0]
         put(root, {"n.md": b"OLD".join(parts)})
         refused = server.result("postit_edit", name="n", old="OLD", new="NEW", all=True)["isError"]
         assert (root / "n.md").read_bytes() == (b"OLD" if refused else b"NEW").join(parts)
+        data = b"OLD".join(parts)
+        assert refused == (data.decode(errors="ignore").encode() != data)
         refusals += refused
-    assert refusals < 60 * ROUNDS
+    assert 50 * ROUNDS < refusals < 250 * ROUNDS
 
 
 def test_an_import_takes_what_it_can_and_nothing_twice(root, tmp_path, thinning):
@@ -217,7 +220,9 @@ def test_json_configs(thinning):
         entry = {"postit": {"command": "python", "args": ["postit.py"]}}
         assert postit.JsonDocument(added).get() == {**value, "mcpServers": {**servers, **entry}}
         removed = postit.with_entry(client, None, added)
-        assert postit.JsonDocument(removed).get() == {**value, "mcpServers": servers}
+        left = postit.JsonDocument(removed).get()
+        assert {"mcpServers": {}, **left} == {**value, "mcpServers": servers}
+        assert "mcpServers" in value or "mcpServers" not in left
         assert [removed.count(c) for c in ('// "c"', "/* , */")] == [
             text.count(c) for c in ('// "c"', "/* , */")
         ]
