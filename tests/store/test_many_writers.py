@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.benchmarks import stress
-from tests.support.calls import tool_call
 from tests.support.marks import posix_only
-from tests.support.processes import PATIENCE
+from tests.support.processes import stuck_in_a_write
 
 
 @pytest.mark.slow
@@ -23,14 +22,6 @@ def test_four_processes_make_one_note_and_leave_600_lines(serve_process, root):
         assert sum(pool.map(work, range(4))) == 1
     lines = (root / "n.md").read_text().splitlines()
     assert sorted(lines) == sorted(f"{number} {line}" for number in range(4) for line in range(150))
-
-
-def stuck_in_a_write(serve_process, **options):
-    prelude = "import time\nos.replace = lambda *a: (os.write(2, b'stuck\\n'), time.sleep(600))"
-    holder = serve_process(prelude=prelude, **options)
-    holder.send(tool_call("postit_append", name="n", content="never"))
-    assert holder.stderr.get(timeout=PATIENCE) == b"stuck\n"
-    return holder
 
 
 def test_a_held_lock_stops_only_writers_and_dies_with_its_holder(serve_process, stdio, root):

@@ -5,6 +5,7 @@ import contextlib
 import io
 import json
 import os
+import shlex
 import subprocess
 import tempfile
 from unittest import mock
@@ -100,3 +101,10 @@ def working_in(folder):
         if folder:
             patch.chdir(folder)
         yield
+
+
+def run_as_printed(command, **options):
+    """Run a command line that postit has printed, less the words that start postit."""
+    words = shlex.split(command)
+    start = next(at for at, word in enumerate(words) if word.endswith(("postit", "postit.py")))
+    return run(*words[start + 1 :], **options)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 
-from tests.support.calls import Calls
+from tests.support.calls import Calls, tool_call
 from tests.support.files import REPO
 
 PATIENCE = 120  # seconds; only ends a hung test
@@ -133,3 +133,11 @@ def shown_on_terminal(command, stream="stdout", env=None):
     os.close(screen)
     os.close(terminal)
     return shown
+
+
+def stuck_in_a_write(serve_process, **options):
+    prelude = "import time\nos.replace = lambda *a: (os.write(2, b'stuck\\n'), time.sleep(600))"
+    holder = serve_process(prelude=prelude, **options)
+    holder.send(tool_call("postit_append", name="n", content="never"))
+    assert holder.stderr.get(timeout=PATIENCE) == b"stuck\n"
+    return holder

@@ -1,4 +1,4 @@
-"""Reads what a hook or the brief has said."""
+"""Reads what a hook, the brief or a tool has said."""
 
 import json
 import re
@@ -39,3 +39,9 @@ def rule_arguments(text):
     """Those of the first call of `postit_append` that a text spells out."""
     call = re.search(r"postit_append (\{.*?\})", text)
     return call and json.loads(call[1])
+
+
+def version_in(text):
+    """The version that a reply gives, or None."""
+    found = re.search(r"version ([0-9a-f]{12})", text)
+    return found and found[1]
