@@ -257,3 +257,12 @@ def test_a_new_project_keeps_the_other_flags_and_says_so(root):
         f"Kept flags: --root {root}\n"
         in run_process("install", "zed", "--yes", "--project", "shop").out
     )
+
+
+def test_uninstall_removes_an_emptied_holder_unless_it_has_a_comment(home):
+    file = home / ".cursor/mcp.json"
+    for config in '{\n  "a": 1\n}\n', '{\n  "mcpServers": {\n    // "old": {}\n  }\n}\n':
+        put(home, {".cursor/mcp.json": config})
+        for verb in "install", "uninstall":
+            assert run_process(verb, "cursor", "--yes").returncode == 0
+        assert file.read_bytes() == config.encode()

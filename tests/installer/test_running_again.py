@@ -1,0 +1,85 @@
+"""`install` loses no flag of an entry, and leaves no backup where git would take it."""
+
+import json
+import stat
+from pathlib import Path
+
+import pytest
+
+import postit
+from tests.support.clients import install
+from tests.support.files import files_of, put
+from tests.support.git import checkout, git, needs_git
+from tests.support.marks import WINDOWS, slow_except
+
+IN_A_PROJECT = [name for name, client in postit.CLIENTS.items() if client.project]
+
+
+def report_of(client, *flags, **options):
+    return json.loads(install(client, "--json", *flags, **options))
+
+
+def flags_of(client, *flags, **options):
+    """Install. Returns the entry's flags as a dict, as a further run reads them from the config."""
+    install(client, *flags, **options)
+    words = report_of(client, "--dry-run", **options)["earlier_flags"]
+    pairs = (flag.partition("\n") for flag in "\n".join(["", *words]).split("\n--")[1:])
+    return {name: value for name, _, value in pairs}
+
+
+@pytest.mark.parametrize("client", slow_except(postit.CLIENTS, "codex"))
+def test_every_flag_stays_when_one_is_given_anew(client, root, tmp_path):
+    flags = {
+        "root": str(root), "project": "shop", "repo-notes": "docs", "read-only": "",
+        "only": "work", "suffixes": "txt", "tools": "core", "attach-from": str(tmp_path),
+        "dotted-names": "", "always-load": "", "max-chars": "900", "log": "off",
+    }  # fmt: skip
+    assert flags.keys() == postit.STORE_FLAGS.keys() and len(postit.CLIENTS) == 12
+    words = [f"--{name}={value}" if value else f"--{name}" for name, value in flags.items()]
+    assert flags_of(client, *words) == flags
+    flags["max-chars"] = "800"
+    assert flags_of(client, "--max-chars", 800) == flags
+    del flags["always-load"], flags["only"]
+    assert flags_of(client, "--no-always-load", "--no-only") == flags
+
+
+@pytest.mark.parametrize("client", slow_except(postit.CLIENTS, "claude-code"))
+def test_a_new_entry_gets_the_project_and_an_old_one_keeps_its_choice(client):
+    expected = {"claude-desktop": None, "cursor": "${workspaceFolder}"}.get(client, "auto")
+    assert flags_of(client).get("project") == expected
+    assert flags_of(client, "--no-project") == {}
+    assert flags_of(client, "--read-only") == {"read-only": ""}
+
+
+@needs_git
+@pytest.mark.parametrize("client", slow_except(IN_A_PROJECT, "claude-code"))
+def test_git_sees_only_the_config(client, home, tmp_path):
+    app = checkout(tmp_path / "app")
+
+    def install_here(*flags):
+        return report_of(client, "--scope", "project", *flags, cwd=app)
+
+    def status():
+        return git(app, "status", "--porcelain", "--untracked-files=all", "--ignored").splitlines()
+
+    install_here("--full", "--only", "work")
+    configs = {name: data for name, data in files_of(app).items() if not name.startswith(".git/")}
+    assert sorted(status()) == sorted(f"?? {name}" for name in configs)
+    assert all(name.endswith((".json", ".toml", ".js")) for name in configs)
+    report = install_here("--read-only")
+    assert {"--only", "--read-only"} <= set(report["command"])
+    assert sorted(status()) == sorted(f"?? {name}" for name in configs)
+    backups = list(map(Path, report["backups"]))
+    assert backups and {backup.read_bytes() for backup in backups} <= set(configs.values())
+    for backup in backups:
+        assert home in backup.parents
+        assert WINDOWS or stat.S_IMODE(backup.parent.stat().st_mode) == 0o700
+
+
+def test_the_folder_for_backups_can_be_chosen(home, tmp_path):
+    put(home, {".cursor/mcp.json": "{}"})
+    state = str(tmp_path / "state")
+    env = {"XDG_STATE_HOME": state, "LOCALAPPDATA": state}
+    [backup] = report_of("cursor", env=env)["backups"]
+    assert Path(backup).parent == tmp_path / "state/postit/backups"
+    assert list(files_of(home)) == [".cursor/mcp.json"]
