@@ -155,11 +155,29 @@ def create_ms(server, root, dir):
     )
 
 
+def http_figures(root):
+    """A read on a kept connection and on a new one, with and without the check of who calls."""
+
+    def read(web, is_kept):
+        if not is_kept:
+            web.connection.close()
+        web.call("read", dir="t0", name="n1")
+
+    servers = {"open": Http(root, checks_owner=False)}
+    if sys.platform == "linux":
+        servers["checked"] = Http(root, checks_owner=True)
+    times = collections.defaultdict(list)
+    for _, (gate, web), is_kept in itertools.product(range(5), servers.items(), [True, False]):
+        name = f"read, HTTP, {'kept' if is_kept else 'new'}, {gate}"
+        times[name].append(median_ms(functools.partial(read, web, is_kept), 30))
+    for web in servers.values():
+        web.close()
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
 def extras(root):
     """Figures of postit alone, each on a folder changed to suit."""
-    web = Http(root)
-    figures = {"read, over HTTP": median_ms(lambda: web.call("read", dir="t0", name="n1"), 300)}
-    web.close()
+    figures = http_figures(root)
     figures["resources, all pages, cold"] = resources_ms(root)
     put_notes(root, {f"t0/more{number}": "" for number in range(5000)})
     server = Pipe(POSTIT, root)

@@ -64,10 +64,12 @@ class Pipe:
 
 
 class Http(Pipe):
-    def __init__(self, root):
+    def __init__(self, root, checks_owner):
         command = [*POSTIT, "--root", str(root), "--port", "0"]
+        command += [] if checks_owner else ["--allow-open-lan"]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE)
-        port = re.search(rb":(\d+)/mcp", self.process.stderr.readline())[1]
+        banners = (re.search(rb":(\d+)/mcp", line) for line in self.process.stderr)
+        port = next(filter(None, banners))[1]
         self.connection = http.client.HTTPConnection("127.0.0.1", int(port))
 
     def exchange(self, message):
