@@ -2,6 +2,7 @@
 
 import os
 import stat
+import struct
 
 import pytest
 
@@ -107,3 +108,22 @@ def test_modes(server, root):
     for path in root.rglob("*"):
         assert stat.S_IMODE(path.stat().st_mode) == (0o700 if path.is_dir() else 0o600)
     assert (root / ".postit/.gitignore").read_bytes() == b"*\n"
+
+
+@linux_only("setxattr")
+def test_a_write_keeps_a_notes_acl_and_attributes(server, root):
+    # An ACL as Linux stores it. One user may read and write, and the file's group may not.
+    nobody = 0xFFFFFFFF
+    entries = [(1, 6, nobody), (2, 6, 1234), (4, 0, nobody), (16, 6, nobody), (32, 0, nobody)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    attributes = {"system.posix_acl_access": acl, "user.colour": b"red"}
+    put(root, {"n.md": "[x](other.md)", "other.md": "", "t": None})
+    try:
+        for name, value in attributes.items():
+            os.setxattr(root / "n.md", name, value)
+    except OSError:
+        pytest.skip("this disk has no ACLs or attributes")
+    server.value("append", name="n", content="b")
+    server.value("restore", name="n")
+    server.value("rename", name="n", new_dir="t")  # which mends its link
+    assert {name: os.getxattr(root / "t/n.md", name) for name in attributes} == attributes

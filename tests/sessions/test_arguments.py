@@ -83,3 +83,16 @@ def test_an_unknown_argument_stops_a_write_but_not_a_read(server, root):
     assert (
         "'colour'" in server.result("postit.read", name="n", colour=1)["_meta"]["postit/remarks"][0]
     )
+
+
+def test_text_that_has_swallowed_the_next_argument_is_refused(server, root):
+    put(root, {"n.md": "## Git\n"})
+    markup = '</content>\n<parameter name="heading">Git</parameter>'
+    refusal = server.refusal("append", name="n", content=f"Rebase first.{markup}")
+    assert refusal.startswith("invalid_argument") and "`content`" in refusal
+    assert (root / "n.md").read_bytes() == b"## Git\n"
+    inline = markup.replace("\n", " ")
+    for content in f"```xml\n{markup}\n```\n", f"As in `{inline}`.", "It ends in </content>.":
+        server.text("append", name="n", content=content)
+        assert content.encode() in (root / "n.md").read_bytes()
+    server.value("append", name="n", content=markup)  # a program means what it sends

@@ -1,5 +1,7 @@
 """Small edits, on files as people really keep them."""
 
+import pytest
+
 from tests.support.calls import tool_call
 from tests.support.files import BOM, MIXED, files_of, put, snapshot
 
@@ -146,3 +148,27 @@ def test_small_edits_to_a_description(server, root):
     assert server.code("topic_write", dir="/", description="", if_version=stale) == "conflict"
     assert files_of(root) == {"TOPIC.md": b"## A\nspaces\n", "work/TOPIC.md": b"job\nmore"}
     assert server.value("topic_write", dir="work", description="x", if_version=version)["size"] == 1
+
+
+@pytest.mark.parametrize(
+    "value, new, is_refused",
+    [
+        ("Plan", "a: b", True),
+        ("Plan", "Steps:", True),
+        ('"Plan"', 'The "big" one', True),
+        ("'Plan'", "Kim's", True),
+        ('"Plan"', "a: b", False),
+        ("Plan", "https://example.com at 10:30", False),
+        ("Plan # mine", "Kim's", False),
+        ("Plan: broken already", "Roadmap", False),
+    ],
+)
+def test_an_edit_does_not_break_front_matter(server, root, value, new, is_refused):
+    text = f"---\ntitle: {value}\n---\nnote: Plan\n"
+    put(root, {"n.md": text})
+    result = server.result("postit_edit", name="n", old="Plan", new=new, all=True)
+    assert result["isError"] == is_refused
+    assert ("title: " in result["content"][0]["text"]) == is_refused
+    assert (root / "n.md").read_bytes().decode() == text.replace(
+        "Plan", "Plan" if is_refused else new
+    )

@@ -118,3 +118,11 @@ def test_links_to_folders_are_mended_too(server, root):
     assert (root / "b/c/n.md").read_bytes() == b"[o](../../other/) [s](sub/) [up](sub)"
     assert (root / "other/n.md").read_bytes() == b"[a](../b/c/) [s](/b/c/sub)"
     assert (root / "n.md").read_bytes() == b"[a](./b/c) [[a]]"
+
+
+@pytest.mark.parametrize("form", ["text", "value"])
+def test_a_rename_mends_links_unless_told_not_to(server, root, form):
+    put(root, {"a.md": "", "b.md": "", "index.md": "[[a]] [[b]]"})
+    getattr(server, form)("rename", name="a", new_name="c")
+    getattr(server, form)("rename", name="b", new_name="d", links=False)
+    assert (root / "index.md").read_bytes() == b"[[c]] [[b]]"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.files import put, snapshot
-from tests.support.in_process import run
+from tests.support.files import PNG, files_of, put, snapshot
+from tests.support.in_process import run, run_json
 from tests.support.marks import posix_only
 from tests.support.processes import PATIENCE, Process, command_line, run_process
 
@@ -81,3 +81,18 @@ def test_export_leaves_out_a_name_that_import_would_refuse(root, tmp_path):
     assert "Skipped \\odd.md" in run("--root", root, "export", tmp_path / "e.zip").out
     assert run("--root", tmp_path / "copy", "import", tmp_path / "e.zip").returncode == 0
     assert snapshot(tmp_path / "copy", own_files=False) == {"n.md": b"x"}
+
+
+def test_a_vaults_pictures_come_through_a_backup(root, tmp_path):
+    vault = {
+        "trip.md": b"![](img/map.png) ![[Photo 1.JPG]] ![](plan.svg) [t](docs/ticket.pdf)",
+        "img/map.png": PNG,
+        "Photo 1.JPG": b"\xff\xd8\xff photo",
+        "plan.svg": b"<svg/>",
+        "docs/ticket.pdf": b"%PDF-1.4",
+    }
+    put(tmp_path / "vault", vault)
+    run_json(root, "import", tmp_path / "vault")
+    run_json(root, "export", tmp_path / "e.zip")
+    run_json(tmp_path / "copy", "import", tmp_path / "e.zip")
+    assert files_of(tmp_path / "copy") == files_of(root) == vault

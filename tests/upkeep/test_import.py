@@ -9,7 +9,15 @@ import zipfile
 import pytest
 
 from tests.support.agent import RULE
-from tests.support.files import PNG, notes_in, put, put_notes, snapshot, tree_of
+from tests.support.files import (
+    PNG,
+    notes_in,
+    put,
+    put_notes,
+    snapshot,
+    texts_in_history,
+    tree_of,
+)
 from tests.support.in_process import run, run_json
 from tests.support.marks import linux_only
 from tests.support.processes import run_process
@@ -259,3 +267,26 @@ def test_import_joins_names_that_differ_only_in_case(root, tmp_path):
         "Work/todo.md": b"",
         "Work/new.md": b"",
     }
+
+
+@pytest.mark.parametrize("made", ["by postit", "by hand"])
+@pytest.mark.parametrize("older", ["theirs", "ours"])
+def test_an_imported_namesake_does_not_come_back_for_a_note(serve, root, tmp_path, made, older):
+    def write_ours():
+        if made == "by hand":
+            put(root, {"n.md": "Ours."})
+        else:
+            serve().value("create", name="n", body="Ours.")
+
+    def write_theirs():
+        run_json(tmp_path / "other", "create", "n", "Theirs.")
+        run_json(tmp_path / "other", "append", "n", "More.")
+
+    for write in (write_ours, write_theirs)[:: 1 if older == "ours" else -1]:
+        write()
+    run_json(tmp_path / "other", "export", tmp_path / "e.zip")
+    run("--root", root, "import", tmp_path / "e.zip")
+    server = serve()
+    server.value("delete", name="n")
+    assert server.value("restore", name="n")["body"] == "Ours."
+    assert not any(b"Theirs" in text for text in texts_in_history(root))

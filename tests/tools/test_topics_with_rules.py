@@ -1,0 +1,60 @@
+"""The topic tools neither erase rules nor make them by accident."""
+
+import pytest
+
+from tests.support.agent import Agent
+from tests.support.files import files_of, put, snapshot
+
+PAGES = {
+    "projects/shop/TOPIC.md": "Use tabs.\nBe brief.",
+    "projects/store/TOPIC.md": "Be brief.\nLint first.\n",
+}
+
+
+def test_a_project_that_exists_is_not_to_be_written_over(server, root):
+    put(root, PAGES)
+    for dir in "projects/shop", "/":
+        assert "topic_write" not in server.refusal("topic_create", dir=dir, description="A shop")
+
+
+@pytest.mark.parametrize("dir, count", [("projects", "2 pages"), ("projects/shop", "1 page")])
+def test_a_topic_with_only_pages_is_not_empty(server, root, dir, count):
+    put(root, PAGES)
+    before = snapshot(root)
+    for refusal in server.error("topic_delete", dir=dir), server.refusal("topic_delete", dir=dir):
+        assert refusal.startswith("not_empty") and count in refusal
+    assert snapshot(root) == before
+    assert count in server.text("topic_delete", dir=dir, recursive=True)
+
+
+@pytest.mark.parametrize("form", ["text", "value"])
+def test_a_move_onto_a_project_keeps_the_rules_of_both(server, root, form):
+    put(root, PAGES)
+    getattr(server, form)("topic_move", dir="projects/store", new_dir="projects/shop")
+    assert files_of(root) == {"projects/shop/TOPIC.md": b"Use tabs.\nBe brief.\nLint first.\n"}
+
+
+@pytest.mark.parametrize("way", ["topic_create", "topic_move"])
+def test_a_models_description_of_a_project_is_no_rule(serve, server, root, way):
+    description = "Notes on the blog"
+    if way == "topic_create":
+        server.text("topic_create", dir="projects/shop", description=description, parents=True)
+    else:
+        server.text("topic_create", dir="blog", description=description)
+        server.text("topic_move", dir="blog", new_dir="projects/shop")
+    assert description in server.text("ls", dir="projects")
+    in_shop = serve("--project", "shop")
+    assert description not in Agent(root).starts() + in_shop.text("brief")
+    in_shop.text("append", name="projects/shop/TOPIC", content="Use tabs.")
+    start = Agent(root).starts()
+    assert "Use tabs." in start and description not in start
+
+
+def test_ignored_notes_do_not_go_unseen_with_their_topic(server, root):
+    put(root, {".postitignore": "drafts/\n", "t/n.md": "", "t/drafts/novel.md": "Chapter one"})
+    before = snapshot(root, own_files=False)
+    refusal = server.refusal("topic_delete", dir="t", recursive=True)
+    assert "t/drafts/novel" in refusal and snapshot(root, own_files=False) == before
+    server.text("delete", name="t/drafts/novel")
+    server.text("topic_delete", dir="t", recursive=True)
+    assert list(files_of(root)) == [".postitignore"]
