@@ -2,6 +2,7 @@
 
 import os
 import stat
+import struct
 
 import pytest
 
@@ -35,7 +36,9 @@ def test_text_and_record_reach_the_disk_before_the_rename_and_the_rename_after(
         *["fsync .jsonl", "fsync folder", "apply rename", "fsync folder", "fsync .jsonl"],
     ]
     assert (
-        run_process("--root", root, "prune", "--keep", 1, prelude=TRACE).err.count("fsync folder")
+        run_process("--root", root, "prune", "--yes", "--keep", 1, prelude=TRACE).err.count(
+            "fsync folder"
+        )
         == 1
     )
     assert (
@@ -48,7 +51,8 @@ def test_text_and_record_reach_the_disk_before_the_rename_and_the_rename_after(
 def test_macos_by_substitution(serve_process, root):
     for host in "home.local", "cafe.lan":
         prelude = (
-            "import fcntl, select, subprocess, types\nsys.platform = 'darwin'\ndel select.poll\n"
+            "import ctypes, fcntl, select, subprocess, types\n"
+            "sys.platform = 'darwin'\ndel select.poll\n"
             f"os.uname = lambda: types.SimpleNamespace(nodename={host!r})\n"
             "fcntl.F_FULLFSYNC = 51\n"
             "fcntl.fcntl = lambda descriptor, command: os.write(2, b'%d\\n' % command)"
@@ -78,7 +82,7 @@ def test_what_root_writes_in_a_users_folder_is_the_users(server, root):
     server.value("create", name="a/b/n", body="x", parents=True)
     server.value("append", name="a/b/n", content="y")
     server.value("topic_move", dir="a", new_dir="c")
-    run("--root", root, "prune", "--keep", 1)
+    run("--root", root, "prune", "--yes", "--keep", 1)
     assert {(path.stat().st_uid, path.stat().st_gid) for path in root.rglob("*")} == {(1234, 5678)}
 
 
@@ -104,3 +108,22 @@ def test_modes(server, root):
     for path in root.rglob("*"):
         assert stat.S_IMODE(path.stat().st_mode) == (0o700 if path.is_dir() else 0o600)
     assert (root / ".postit/.gitignore").read_bytes() == b"*\n"
+
+
+@linux_only("setxattr")
+def test_a_write_keeps_a_notes_acl_and_attributes(server, root):
+    # An ACL as Linux stores it. One user may read and write, and the file's group may not.
+    nobody = 0xFFFFFFFF
+    entries = [(1, 6, nobody), (2, 6, 1234), (4, 0, nobody), (16, 6, nobody), (32, 0, nobody)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    attributes = {"system.posix_acl_access": acl, "user.colour": b"red"}
+    put(root, {"n.md": "[x](other.md)", "other.md": "", "t": None})
+    try:
+        for name, value in attributes.items():
+            os.setxattr(root / "n.md", name, value)
+    except OSError:
+        pytest.skip("this disk has no ACLs or attributes")
+    server.value("append", name="n", content="b")
+    server.value("restore", name="n")
+    server.value("rename", name="n", new_dir="t")  # which mends its link
+    assert {name: os.getxattr(root / "t/n.md", name) for name in attributes} == attributes

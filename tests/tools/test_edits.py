@@ -1,5 +1,7 @@
 """Small edits, on files as people really keep them."""
 
+import pytest
+
 from tests.support.calls import tool_call
 from tests.support.files import BOM, MIXED, files_of, put, snapshot
 
@@ -17,8 +19,6 @@ EDITS = [
     (b"x", "edit", {"old": "x", "new": "$$5 D:\\new \\1"}, b"$$5 D:\\new \\1"),
     (b"a b", "edit", {"old": " b", "new": ""}, b"a"),
     (b"aaa\r\naa", "edit", {"old": "aa", "new": "b", "all": True}, b"ba\r\nb"),
-    (b"caf\xe9 \x81\n", "append", {"content": "5 €"}, b"caf\xe9 \x81\n5 \x80"),
-    (b"caf\xe9\n", "overwrite", {"content": "東"}, "東".encode()),
     (BOM + b"a\r\n", "overwrite", {"content": "b\nc\n"}, BOM + b"b\r\nc\r\n"),
     (
         BOM + b"# Pets\ncat\n",
@@ -44,16 +44,10 @@ EDITS = [
         )
         for item in ("1. step\n   ```\n   # unclosed\n2. next", "- step\n  ```\n  code\n    ```")
     ),
-    (b"caf\xe9", "overwrite", {"content": "Ã©"}, "Ã©".encode()),
     (b"## A\nx\n## B\n", "write_section", {"heading": "A", "content": ""}, b"## A\n## B\n"),
     (b"# A\n### A\nx\n", "write_section", {"heading": "### A", "content": "y"}, b"# A\n### A\ny\n"),
     (b"## A\r\nx\r\n", "write_section", {"heading": "A", "content": "y"}, b"## A\r\ny\r\n"),
     (b"## A\nx", "write_section", {"heading": "A", "content": "y"}, b"## A\ny"),
-    (b"\xe9\n\xc3\xa9\n", "append", {"content": "x"}, b"\xe9\n\xc3\xa9\nx"),
-    (MIXED, "append", {"content": "é"}, MIXED + "é".encode()),
-    (MIXED, "edit", {"old": "東京", "new": "京都"}, "é 京都\n".encode() + b"caf\xe9\n"),
-    (MIXED, "edit", {"old": "caf", "new": "th"}, "é 東京\n".encode() + b"th\xe9\n"),
-    (BOM + MIXED, "overwrite", {"content": "café\n"}, BOM + "café\n".encode()),
     (
         "## 🌱 Jardín\nx\n",
         "write_section",
@@ -96,11 +90,19 @@ REFUSALS = [
     ("## A\n## A\n", "write_section", {"heading": "A", "content": ""}, "ambiguous", "line 2"),
     ("text", "append", {"heading": "A", "content": "x"}, "no_match", "no headings"),
     (b"caf\xe9\n", "append", {"content": "東"}, "unreadable", "UTF-8"),
+    (b"caf\xe9 \x81\n", "append", {"content": "5 €"}, "unreadable", "convert"),
+    (b"caf\xe9\n", "overwrite", {"content": "東"}, "unreadable", "convert"),
+    (b"caf\xe9", "overwrite", {"content": "Ã©"}, "unreadable", "convert"),
+    (b"\xe9\n\xc3\xa9\n", "append", {"content": "x"}, "unreadable", "convert"),
+    (MIXED, "append", {"content": "é"}, "unreadable", "convert"),
+    (MIXED, "edit", {"old": "東京", "new": "京都"}, "unreadable", "convert"),
+    (MIXED, "edit", {"old": "caf", "new": "th"}, "unreadable", "convert"),
+    (BOM + MIXED, "overwrite", {"content": "café\n"}, "unreadable", "convert"),
     ("a", "overwrite", {"content": "\ud83d"}, "invalid_argument", "surrogate"),
-    (b"\xff\xfe\x3d\xd8", "append", {"content": "x"}, "unreadable", "UTF-16"),
-    (MIXED, "edit", {"old": "é", "new": "è", "all": True}, "unreadable", "two encodings"),
-    (b"\xe9\n\xc3\xa9\nx", "edit", {"old": "é\nx", "new": ""}, "unreadable", "two encodings"),
-    (b"caf\xe9\n", "append", {"content": "Ã©"}, "unreadable", "misread"),
+    (b"\xff\xfe\x3d\xd8", "append", {"content": "x"}, "unreadable", "convert"),
+    (MIXED, "edit", {"old": "é", "new": "è", "all": True}, "unreadable", "convert"),
+    (b"\xe9\n\xc3\xa9\nx", "edit", {"old": "é\nx", "new": ""}, "unreadable", "convert"),
+    (b"caf\xe9\n", "append", {"content": "Ã©"}, "unreadable", "convert"),
     ("a", "rename", {}, "invalid_argument", "new_dir"),
     ("a", "rename", {"new_dir": "nope"}, "dir_missing", "topic_create"),
 ]
@@ -146,3 +148,27 @@ def test_small_edits_to_a_description(server, root):
     assert server.code("topic_write", dir="/", description="", if_version=stale) == "conflict"
     assert files_of(root) == {"TOPIC.md": b"## A\nspaces\n", "work/TOPIC.md": b"job\nmore"}
     assert server.value("topic_write", dir="work", description="x", if_version=version)["size"] == 1
+
+
+@pytest.mark.parametrize(
+    "value, new, is_refused",
+    [
+        ("Plan", "a: b", True),
+        ("Plan", "Steps:", True),
+        ('"Plan"', 'The "big" one', True),
+        ("'Plan'", "Kim's", True),
+        ('"Plan"', "a: b", False),
+        ("Plan", "https://example.com at 10:30", False),
+        ("Plan # mine", "Kim's", False),
+        ("Plan: broken already", "Roadmap", False),
+    ],
+)
+def test_an_edit_does_not_break_front_matter(server, root, value, new, is_refused):
+    text = f"---\ntitle: {value}\n---\nnote: Plan\n"
+    put(root, {"n.md": text})
+    result = server.result("postit_edit", name="n", old="Plan", new=new, all=True)
+    assert result["isError"] == is_refused
+    assert ("title: " in result["content"][0]["text"]) == is_refused
+    assert (root / "n.md").read_bytes().decode() == text.replace(
+        "Plan", "Plan" if is_refused else new
+    )
