@@ -633,11 +633,17 @@ def rewrite(data: bytes, edit: Callable[[str], str]) -> bytes:
 
 
 def recoded(data: bytes, codec: str) -> bytes:
-    """Bytes as UTF-8, taking each line that is not UTF-8 yet to be in `codec`."""
+    """Bytes as UTF-8, taking each line that is not UTF-8 yet to be in `codec`.
+
+    A word of GBK may be UTF-8 by chance, as 目录 is `Ŀ¼`. Real UTF-8 is shorter than the other
+    reading, has more such letters, or has them within words.
+    """
     lines = []
     for line in data.removeprefix(BOM.encode()).split(b"\n"):
-        is_utf8 = line.decode(errors="ignore").encode() == line
-        lines.append(line if is_utf8 else line.decode(codec).encode())
+        text = line.decode(errors="ignore")
+        is_shorter = len(text) < len(line.decode(codec, "replace"))
+        is_likely = is_shorter or re.search(r"[a-z][^\0-~]|[^\0-~][a-z]|[^\0-~]{5}", text)
+        lines.append(line if is_likely and text.encode() == line else line.decode(codec).encode())
     return b"\n".join(lines)
 
 
@@ -6642,19 +6648,20 @@ class Workplace:
                 return Project.named(chosen)._replace(reason="git's postit.project names it")
             except PostitError as error:
                 raise invalid(f"In git's config, postit.project: {error.message}") from None
-        origin = repository.remote("origin") if repository else []
+        url = repository.remote("origin") if repository else ""
+        origin = remote_path(url)
         folder = project_name(self.main.name)
         name = project_name("-".join(origin)) if origin else folder
         start = folder if repository else project_name(self.start.name)
         if name not in self._topics and start in self._topics and not repository:
             return Project(start, f"this folder's name has a topic, and {name} has none")
-        used, reason = self._used_project(name, origin)
+        used, reason = self._used_project(name, url)
         claim = Claim(str(self.main), checkout_identity(self.main), name, used)
         return Project(
             used, reason, claim, endings=(*map(project_name, origin[-1:]), folder, start)
         )
 
-    def _used_project(self, name: str, origin: list[str]) -> tuple[str, str]:
+    def _used_project(self, name: str, origin: str) -> tuple[str, str]:
         """The project for a checkout of this name, and why."""
         if origin and name in self._topics:
             return name, "its origin names it"
@@ -6675,11 +6682,11 @@ class Workplace:
             f"{self.top} has {marker}" if marker else "it has no origin, so its folder names it",
         )
 
-    def _named_by(self, remote: list[str]) -> str:
+    def _named_by(self, url: str) -> str:
         """The project for a remote's path. Release 1.2 used its last two parts, so a topic of that
         name still serves, unless another repository has claimed it."""
-        name = project_name("-".join(remote))
-        shorter = project_name("-".join(remote[-2:]))
+        name = project_name("-".join(remote_path(url)))
+        shorter = project_name("-".join(remote_path(url, as_written=True)[-2:]))
         if name in self._topics or shorter not in self._topics:
             return name
         is_claimed = any(claim.project == shorter and claim.name != name for claim in self._claims)
@@ -6731,9 +6738,10 @@ class Repository:
         """The last value of a key in the repository's config."""
         return self.settings.get(key, [""])[-1]
 
-    def remote(self, name: str) -> list[str]:
-        """The parts of a remote's path; none if there is no such remote."""
-        return remote_path(self.settings.get(f"remote.{name}.url", [""])[0])
+    def remote(self, name: str) -> str:
+        """A remote's URL; "" if there is no such remote, or it has no path."""
+        url = self.settings.get(f"remote.{name}.url", [""])[0]
+        return url if remote_path(url) else ""
 
     def has_submodule(self, inner: Repository) -> bool:
         """Whether a checkout below this one is its submodule."""
@@ -6765,7 +6773,7 @@ def are_hooks_off(repository: Repository | None) -> bool:
     return bool(values) and parse_boolean(values[-1] or "no") is False
 
 
-def remote_path(url: str) -> list[str]:
+def remote_path(url: str, as_written: bool = False) -> list[str]:
     """The parts of a git URL's path, the same by SSH and by HTTPS. What comes before the path is
     left out, as it may hold a password."""
     after_login = url.strip().rpartition("@")[2].rpartition("://")[2]
@@ -6773,11 +6781,11 @@ def remote_path(url: str) -> list[str]:
     if host.endswith(".visualstudio.com") and not host.startswith("vs-ssh."):
         path = f"{host.partition('.')[0]}/{path}"
     path = re.split(r"[?#]", path)[0].rstrip("/\\").removesuffix(".git")
-    if "%" in path:
+    if "%" in path and not as_written:
         from urllib.parse import unquote
 
         path = unquote(path)
-    path = re.sub(URL_ROUTINE, "", path)
+    path = path if as_written else re.sub(URL_ROUTINE, "", path)
     return [part for part in re.split(r"[/\\]", path) if part.strip(".")]
 
 
@@ -8838,7 +8846,7 @@ def damage_remarks(damaged: int) -> list[str]:
 
 def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, bytes]:
     """The record and the bytes that a note had at a version or a time. Refuses if it had none."""
-    path = quoted(session.store.path(past.file))
+    path = quoted(session.typed_path(past.file))
     version = at.strip().lower()
     moment = None
     if not re.fullmatch(r"[0-9a-f]{12}", version):
@@ -9024,7 +9032,7 @@ def topic_read(session: Session, dir: str | None = None) -> Reply:
         if note:
             return pager.note_passage(note, range(len(note.text)))
         state = "has no description" if exists else "does not exist"
-        return f"The topic {quoted(topic or '/')} {state}."
+        return f"The topic {quoted(pager.as_typed(topic) or '/')} {state}."
 
     return Reply({"dir": topic, "topic": topic_value(note) if note else None}, text)
 
@@ -9066,7 +9074,7 @@ def forbidden(session: Session, file: str, action: str = "") -> str:
     is_leaving_a_message = is_message(file) and action in LEAVING_A_MESSAGE
     if is_confined and project_of(file) and not (namer.is_own(file) or is_leaving_a_message):
         inbox = f"{PROJECTS}/{project_of(file)}/{INBOX}"
-        return f"is another project's. From here you can only leave a message in {inbox}."
+        return f"is another project's. You can only leave a note in {inbox} (parents=true)."
     if is_page(file) and (session.locks_rules or (is_confined and not dir_of(file))):
         return TAKES_THE_USERS_WORD
     return ""
@@ -9156,14 +9164,17 @@ def check_seen(session: Session, seen: Seen, change: Change) -> None:
     state = "has changed since you saw it" if is_stale else "has text that you have not seen"
     cause = f"{quoted(path, 200)} {state}, so nothing was done."
     shown = "\n".join(unseen)
-    if len(shown) > session.menu.budget(SHORT_TEXT) or session.censor(shown) != shown:
+    again = "call again" if seen.lasts else f"call again with if_version {old.version}"
+    showing = f"{cause} These lines would go:\n{shown}\nKeep what should stay, and {again}."
+    if not unseen:
+        showing = f"{cause} Lines have been removed from it. If you still mean this, {again}."
+    if len(showing) > session.menu.budget(SHORT_TEXT) or session.censor(shown) != shown:
         offset = old.text.find(unseen[0]) if seen.has(old.file) else 0
         call = session.menu.call_text("postit_read", {"name": path, "offset": offset})
-        raise PostitError("conflict", f"{cause} Read it to its end first. {call}")
-    seen.add(old, shown, is_current=True)
-    again = "call again" if seen.lasts else f"call again with if_version {old.version}"
-    going = f" These lines would go:\n{shown}\n" if unseen else " "
-    raise PostitError("conflict", f"{cause}{going}Keep what should stay, and {again}.")
+        then = "first" if seen.lasts else "and send the version given there as if_version"
+        raise PostitError("conflict", f"{cause} Read it to its end {then}. {call}")
+    seen.add(old, shown, is_current=is_stale)
+    raise PostitError("conflict", showing)
 
 
 def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit:
@@ -9274,7 +9285,7 @@ class Saved(NamedTuple):
 
 def conversion_advice(session: Session, file: str) -> str:
     """How to cure a note that is not UTF-8."""
-    cure = session.menu.command("convert", f"/{session.store.path(file)}", "--from", "ENCODING")
+    cure = session.menu.command("convert", f"/{file}", "--from", "ENCODING")
     return f"Run `{cure}`, naming its encoding, such as cp1252, cp1251, gbk or shift_jis."
 
 
@@ -9800,7 +9811,9 @@ def destination(session: Session, file: str, new_name: str | None, new_dir: str 
         located = store.locate(name, dir_of(file))
     target, exists = not_reserved(located)
     if target == file:
-        raise PostitError("no_op", f"{quoted(store.path(file))} already has that name and topic.")
+        raise PostitError(
+            "no_op", f"{quoted(session.typed_path(file))} already has that name and topic."
+        )
     if exists:
         cause = f"{quoted(session.typed_path(target))} exists."
         raise PostitError("already_exists", f"{cause} Pick another name.")
@@ -9926,7 +9939,8 @@ def topic_create(session: Session, dir: str, description: str, *, parents: bool 
         if old and (old.data == data or old.text == in_style_of(old.text, description)):
             return []
         advice = "" if is_page(file) else "topic_write sets its description."
-        raise PostitError("dir_exists", f"The topic {quoted(topic)} exists.", advice)
+        cause = f"The topic {quoted(session.namer.as_typed(topic))} exists."
+        raise PostitError("dir_exists", cause, advice)
 
     commit = commit_guarded(session, plan)
     note = commit.notes.get(file) or session.namer.listed(file)
@@ -10055,10 +10069,11 @@ class TopicMove(Move):
         source = self.view.dir
         namer = self.session.namer
         target = namer.topic(new_dir, is_new=namer.is_own(f"{source}/")).place
+        typed = quoted(namer.as_typed(source))
         if target == source:
-            raise PostitError("no_op", f"The topic {quoted(source)} is already there.")
+            raise PostitError("no_op", f"The topic {typed} is already there.")
         if is_within(target, source):
-            raise PostitError("invalid_path", f"{quoted(source)} cannot be moved into itself.")
+            raise PostitError("invalid_path", f"{typed} cannot be moved into itself.")
         if not self.store.selection.allows(f"{target}/"):
             raise self.store.selection.refusal(target or "/")
         self.store.missing_folders(target)
@@ -10077,7 +10092,7 @@ class TopicMove(Move):
         """The new place for a file or folder. Refuses if that is taken."""
         new = join(self.folders[dir_of(place)], base_of(place))
         if there := self._occupant(place):
-            cause = f"{quoted(self.store.path(there))} exists, so nothing was moved."
+            cause = f"{quoted(self.session.typed_path(there))} exists, so nothing was moved."
             raise PostitError("already_exists", f"{cause} Rename one of the two first.")
         if is_within(new, self.view.dir):  # as when `a/a` would become `a`
             cause = f"{quoted(place)} would stay in the topic that moves."
@@ -10103,21 +10118,22 @@ def count_contents(files: Collection[str]) -> str:
 def topic_delete(session: Session, dir: str, *, recursive: bool = False) -> Reply:
     topic, _ = session.namer.topic(dir)
     left: list[str] = []
+    typed = session.namer.as_typed(topic)
 
     def plan() -> list[Change]:
         view, left[:] = whole_topic(session, dir)
         if ignored := sorted(filter(view.focus.ignores, view.notes)):
-            cause = f"{quoted(topic)} holds notes that are ignored: {name_paths(session, ignored)}."
+            cause = f"{quoted(typed)} holds notes that are ignored: {name_paths(session, ignored)}."
             raise PostitError("not_empty", f"{cause} Delete or move those by name first.")
         if (held := count_contents(view.texts)) and not recursive:
-            cause = f"{quoted(topic)} holds {held}."
+            cause = f"{quoted(typed)} holds {held}."
             raise PostitError("not_empty", cause, "To delete them too, set recursive=true.")
         notes = map(session.namer.listed, sorted(view.texts.keys() - left))
         return [*map(Change.deleting, notes), *removals([topic, *view.dirs])]
 
     commit = commit_guarded(session, plan)
     deleted = sum(not is_description(note.file) for note in commit.replaced)
-    receipt = f"Deleted the topic {session.namer.as_typed(topic)}."
+    receipt = f"Deleted the topic {typed}."
     if held := count_contents([note.file for note in commit.replaced]):
         undo = session.menu.say("postit_restore brings each back.")
         receipt = sentences(f"{receipt[:-1]} and {held}.", undo)
@@ -11002,13 +11018,14 @@ class Import:
             self.remarks.append(
                 "Its history came too. Rollback goes by that, and does not undo this import."
             )
+        self.progress.add(member.file_size)
         target = root / file
         if not self.dry_run:
             make_folders(root, dir_of(file))
         if not look_at(target):
             if not self.dry_run:
                 with archive.open(member) as stream:
-                    chunks = self.progress.through(iter(partial(stream.read, MIB), b""))
+                    chunks = iter(partial(stream.read, MIB), b"")
                     write_file(target, chunks, scratch, mtime_ns=self._mtime_ns(member))
             self.added.append(file)
         elif not is_file(look_at(target)):
@@ -12012,8 +12029,8 @@ def review_text(session: Session, changes: list[NetChange], since: float, with_d
     lines = [line for change in changes for line in review_lines(session.store, change)]
     diffs = "".join(change.diff for change in changes if with_diffs).rstrip("\n")
     moment = iso_time(round(since * 1e6))
-    restore = session.menu.command("restore", "PATH", moment, "--no-project")
-    rollback = session.menu.command("rollback", moment, "--no-project")
+    restore = session.menu.command("restore", "PATH", moment)
+    rollback = session.menu.command("rollback", moment)
     undo = f"To give a changed or deleted note its old text:\n  {restore}\n"
     undo += f"To undo all that went through postit:\n  {rollback}"
     return paragraphs(f"Since {when}:", "\n".join(lines), diffs, undo)
@@ -13745,6 +13762,7 @@ def flags_from(variables: Mapping[str, str]) -> Flags:
 # a class with the `get`, `set` and `remove_with_holders` of `JsonDocument`.
 # ======================================================================================
 
+EMPTY_MEMBER = r'("[^"]*"\s*:\s*)?[{\[]\s*[}\]]'  # with not even a comment
 # Group 1 is a gap: space or a comment. The rest are strings, bare words and single marks.
 JSON_TOKEN = r'(?s)(\s+|//[^\n]*|/\*.*?\*/)|"(?:[^"\\\n]|\\.)*"|[\w.+-]+|.'
 TOML_TOKEN = (
@@ -13928,9 +13946,11 @@ class JsonDocument:
 
     def remove_with_holders(self, *path: Any) -> None:
         """Remove a member, and the lists and objects above it that hold nothing else."""
-        while len(path) > 1 and len(self.get(*path[:-1])) == 1:
-            path = path[:-1]
         self.remove(*path)
+        if len(path) > 1:
+            holder = self._find(path[:-2])[0].children[path[-2]]
+            if re.fullmatch(EMPTY_MEMBER, self.text[holder.start : holder.node.end]):
+                self.remove_with_holders(*path[:-1])
 
     def _splice(self, *edits: tuple[int, int, str]) -> None:
         """Replace spans of the text. Each edit is a start, an end and a new text, and they come in
@@ -15614,8 +15634,8 @@ BestOf = Callable[[Ranking], list[Evidence]]
 
 
 FOREIGN_GRAMMAR = """weiter
-    der das dem ein eine einen einem einer und oder aber nicht ist sind wird werden ich wir sie es zu
-    von mit auf für bei nach aus im zum zur auch noch wie wo dass diese dieser bitte danke
+    der das dem ein eine einen einem einer und oder aber nicht ist sind wird werden ich wir sie es
+    zu von mit auf für bei nach aus im zum zur auch noch wie wo dass diese dieser bitte danke
     el la los las un una unos unas y o de al en que qué por para se sus lo le les esto esta
     este eso como cómo pero muy más mi tu te sí gracias sigue continúa
     une des et ou où est sont je tu il elle nous vous ils ce cet cette dans sur avec pas ne qui
@@ -16494,6 +16514,7 @@ class Postit:
         catalogue = Catalogue(store)
         chosen = choose_tools(comma_list(tools), read_only, can_attach=bool(sources))
         flags = [] if store.root == absolute(DEFAULT_ROOT) else [f"--root={store.root}"]
+        flags += [f"--suffixes={suffix}" for suffix in store.suffixes.others]
         program = [sys.executable, own_script()]
         menu = Menu(chosen, dotted_names, max_chars, program=program, flags=flags)
         session = Session(store, catalogue, Namer(catalogue, None), menu, sources, lock_rules)
@@ -16660,12 +16681,17 @@ class Invocation(Arguments):
         with as_usage_error():
             return at_work(session, project, self.repo_notes(), folder)
 
+    def store_flags(self, project: list[str] | None) -> list[str]:
+        """The typed flags that a second command needs, with these values for --project."""
+        typed = {name: self.flags[name] for name in STORE_FLAGS if name in self.flags}
+        words = flag_words({**typed, "project": project or []})
+        return [*words, "--no-project"] if project == [] else words
+
     def shell_session(self, is_for_all: bool = False) -> Session:
         """A session for a person's command. Unless that `is_for_all` projects, it takes the working
         folder's, where there plainly is one."""
         session = self.session(tools="notes,kv")
-        flags = flag_words({name: self.flags[name] for name in STORE_FLAGS if name in self.flags})
-        flags += ["--no-project"] if self.flags.get("project") == [] else []
+        flags = self.store_flags(self.flags.get("project"))
         is_a_script = Path(sys.argv[0]).name == Path(__file__).name
         program = [Path(sys.executable).name, sys.argv[0]] if is_a_script else ["postit"]
         menu = session.menu._replace(in_shell=True, program=program, flags=flags)
@@ -17174,12 +17200,14 @@ def review(line: Invocation) -> int:
     editor, git, or whatever else did not go through postit. Such a note is "new" if history never
     had it.
     """
-    session = line.shell_session(is_for_all=True)._replace(is_exact=line.switch("json"))
+    session = line.shell_session(is_for_all=True).in_project(None)
+    session = session._replace(is_exact=line.switch("json"))
     with as_usage_error():
         since = parse_time("".join(line.words) or "7d", "SINCE")
     require_root(session.store)
     changes = net_changes(session, since)
-    text = review_text(session, changes, since, line.switch("diff"))
+    menu = session.menu._replace(flags=line.store_flags([]))
+    text = review_text(session._replace(menu=menu), changes, since, line.switch("diff"))
     value = [
         {"path": session.store.path(one.file), "change": one.kind, "by": one.by, "diff": one.diff}
         for one in changes
@@ -17236,8 +17264,8 @@ def rollback(line: Invocation) -> int:
         line.confirm("\n".join(rollback_lines(plan)), is_needed=False)
         undo = iso_time(plan.make(session) - RECORD_STEP)  # before its first record
         project, dir = (session.namer.project, dir) if plan.stays_in_scope else (None, "")
-        scope = f"--project={project.name}" if project else "--no-project"
-        again = session.menu.command("rollback", undo, *([f"/{dir}"] if dir else []), scope)
+        menu = session.menu._replace(flags=line.store_flags([project.name] if project else []))
+        again = menu.command("rollback", undo, *([f"/{dir}"] if dir else []))
         ending = f"Made {counted(len(plan.steps()), 'change')}. To undo: {again}"
     report = {
         "changes": plan.steps(),
@@ -17354,7 +17382,7 @@ def erase(
     """Say what some work would erase, ask, and do it. `work` is told whether it is a dry run."""
     is_dry = line.switch("dry-run")
     if not (is_dry or line.switch("yes")):
-        line.confirm(f"This erases for good {describe(work(True))}")
+        line.confirm(f"For good, this erases {describe(work(True))}")
     report = work(is_dry)
     text = (
         f"Would erase {describe(report)}"

@@ -17,10 +17,7 @@ SOURCE = SCRIPT.read_text(encoding="utf-8")
 TREE = ast.parse(SOURCE)
 LINES = SOURCE.splitlines()
 BANNERS = [no + 1 for no, line in enumerate(LINES) if line.startswith("# ====")][::2]
-SECTIONS = [
-    "Limits and errors", "Markdown", "Names", "Files", "History", "Store", "Catalogue", "Search",
-    "Tools", "Protocol", "Transports", "Upkeep", "Clients", "Hooks", "Command line",
-]  # fmt: skip
+SECTIONS = [re.match(r"# ([\w ]+)", LINES[no])[1] for no in BANNERS]
 
 
 def section(node):
@@ -45,7 +42,8 @@ def globals_used(node):
 
 
 def test_each_section_uses_only_those_above_it():
-    assert [re.match(r"# ([\w ]+)", LINES[no])[1] for no in BANNERS] == SECTIONS
+    listed = postit.__doc__.partition("sections above it:\n\n")[2].partition("\n\n")[0]
+    assert re.findall(r"(?m)^ +(\w+(?: \w+)?)  ", listed) == SECTIONS
     home = {name: section(node) for name, node in definitions()}
     assert len(home) == len(list(definitions())), "a name is defined twice"
     early = [
@@ -55,6 +53,11 @@ def test_each_section_uses_only_those_above_it():
         if home.get(name, 0) > section(node)
     ]
     assert early == []
+
+
+def test_no_section_is_too_long_to_read():
+    starts = [*BANNERS, len(LINES)]
+    assert max(later - start for start, later in zip(starts, starts[1:])) <= 1700
 
 
 def test_no_function_needs_scrolling():
@@ -82,7 +85,7 @@ def test_each_section_keeps_what_it_owns():
 
     assert users(r"\b(read_log|records_in|parse_record|record_line|replay)\(") == {"History"}
     assert users(r"\bscanned\(") == {"Files", "Catalogue"}
-    assert users(rf"\b({'|'.join(postit.TOOLS)})\b") <= set(SECTIONS[SECTIONS.index("Tools") :])
+    assert users(rf"\b({'|'.join(postit.TOOLS)})\b") <= set(SECTIONS[SECTIONS.index("Projects") :])
 
 
 def test_importing_and_opening_have_no_side_effects(home):
@@ -98,7 +101,12 @@ def test_importing_and_opening_have_no_side_effects(home):
 def test_the_public_interface(root):
     assert postit.__all__ == ["Postit", "PostitError", "main"]
     memory = postit.Postit(root, only="n", tools=["core"])
-    assert [name for name in dir(memory) if not name.startswith("_")] == ["call", "handle"]
+    assert [name for name in dir(memory) if not name.startswith("_")] == [
+        "call",
+        "conversation",
+        "handle",
+        "tool_definitions",
+    ]
     memory.call("postit.create", name="n", body="")
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: memory.call("postit_append", name="n", content="x\n"), range(80)))
