@@ -17382,7 +17382,7 @@ def erase(
     """Say what some work would erase, ask, and do it. `work` is told whether it is a dry run."""
     is_dry = line.switch("dry-run")
     if not (is_dry or line.switch("yes")):
-        line.confirm(f"For good, this erases {describe(work(True))}")
+        line.confirm(f"This erases for good: {describe(work(True))}")
     report = work(is_dry)
     text = (
         f"Would erase {describe(report)}"
