@@ -2563,17 +2563,56 @@ class WriteLock:
 # ======================================================================================
 # History: every line that reads, writes, prunes or merges a log
 #
-# A log has a line of JSON for each write, with the note as that left it. An append holds only
-# its own bytes, which go `at` an offset in the version that it `extends`. Shortened:
+# Format 1. A log is `.postit/history-v1/MACHINE/LOG.jsonl`, and each machine writes only in its
+# own folder. LOG is the words of the note's path, then 16 hex digits of the SHA-256 of that path,
+# case-folded and NFC. Each line is a JSON record of the note as one write left it. Shortened:
 #
 #   {"time": "2026-03-01T…Z", "action": "create", "path": "a.md", "version": "ca97…", "text": "a"}
 #   {"time": …, "action": "append", …, "version": "fb8e…", "extends": "ca97…", "at": 1, "text": "b"}
 #
-# The other actions are edit, write_section, overwrite, rename, delete and restore; "external"
-# for a hand edit; and the markers "moved" and "carried". The README lists every field.
+#   time           UTC, to the microsecond, and never before a record already known for that name.
+#                  A note's history is its logs from all machines, in this order
+#   action         create, append, edit, write_section, overwrite, rename, delete or restore;
+#                  "external" for a hand edit, recorded before a write replaces it; "unchanged"
+#                  where a crash kept the last record from happening; "moved", which a rename
+#                  leaves under the old name; "carried", for another file of a moved topic
+#   path           the file, from the root
+#   version, size  the first 12 hex digits of the file's SHA-256, and its length; null and 0 where
+#                  no file is left
+#   text, base64   the file's bytes; `text` if they are UTF-8
+#   extends, at    on most appends. The bytes are then only those added, and go `at` that offset
+#                  in the version `extends`, which is earlier in the same log
+#   from, seen     on a rename: the old path, and for each machine the time up to which that
+#                  path's records belong to this note
+#   to             on "moved" and "carried": the new path
+#   mtime          on "external" and "unchanged": when the file was last changed, in epoch seconds
 #
-# A record that brings a file to a place also lists the folders that it `made`. Folders that
-# come or go without a file are listed in a marker under the name FOLDERS, which no note can have.
+# These may be absent:
+#
+#   by, branch     the client's name, or "terminal"; the git branch that it worked on
+#   clock          the true time in epoch seconds, where `time` had to run ahead
+#   revives        true on a restore that found no file
+#   made, removed  the folders that were made for a file. Those that come or go without one are
+#                  listed under the path FOLDERS, which no note can have
+#   fingerprint    a hash of a carried file's size and first MiB
+#
+# A record is written just before its change, so a crash can leave one for a write that was never
+# acknowledged. Damaged lines are skipped, and reported. An append does not check the records that
+# it extends, so after damage its text is in the log, but that version cannot be rebuilt; any other
+# write stores the whole text again. With a newer format in `.postit/`, notes can only be read.
+#
+# To recover without postit, `grep -r` finds the log, and this writes each version to a file:
+#
+#   import base64, contextlib, json, pathlib, sys
+#   versions = {None: b""}
+#   for line in open(sys.argv[1], "rb"):
+#       with contextlib.suppress(ValueError, KeyError):  # a damaged line
+#           record = json.loads(line)
+#           data = base64.b64decode(record.get("base64", "")) or record.get("text", "").encode()
+#           base, at = versions[record.get("extends")], record.get("at", 0)
+#           if version := record["version"]:
+#               versions[version] = base[:at] + data + base[at:]
+#               pathlib.Path(version + ".md").write_bytes(versions[version])
 #
 # A log is only appended to, except by `erase` and `merge`, which replace it whole. Logs that
 # are stored must go on opening, so a new field must be optional: write it in `Recorder`, and read
@@ -16594,6 +16633,16 @@ TRANSPORTS = ("stdio", "http", "streamable_http", "streamable-http")
 KEYBOARD = "CONIN$" if WINDOWS else "/dev/tty"
 FROM_STDIN = ("body", "content", "description", "value")
 
+FLAG_DETAILS = """more on flags:
+  A flag beats its variable, and --no-FLAG takes one off. Prefer flags: most clients drop variables.
+  In a variable, commas part repeated values; POSTIT_ATTACH_FROM is like PATH.
+  --project auto is CLAUDE_PROJECT_DIR, else the client's folder. --repo-notes implies it.
+  --repo-notes is refused on HTTP. It skips symlinks, and dates a note by `updated` or `date`.
+  --only work/ is the topic, work.md the note, and work both. An empty value allows nothing.
+  --tools core is brief, recall, read, create, append, edit, delete and restore.
+  With --dotted-names, postit.read replies in text when its arguments are flat.
+  A search ignores case unless it starts with (?-i). NO_COLOR turns off colour in diffs."""
+
 EVERYDAY = """everyday commands:
   install CLIENT --full     set up a client, with hooks
   review [SINCE]            see what has changed this week
@@ -17599,6 +17648,7 @@ def help_text(name: str) -> str:
         "\n  ".join(["tools, as commands:", *map(tool_usage, TOOLS.values())]),
         flag_rows("flags (each has a variable: --read-only is POSTIT_READ_ONLY)", STORE_FLAGS),
         flag_rows("HTTP", HTTP_FLAGS),
+        FLAG_DETAILS,
     ]
     return paragraphs(*parts)
 
