@@ -17277,7 +17277,7 @@ def explain(line: Invocation) -> int:
     conversation = Conversation(line.shell_session()._replace(menu=menu), Ledger())
     prompt = typed_by_user("".join(line.words))
     text = conversation.prompt(prompt) if line.words else conversation.start()
-    candidates = list(conversation.candidates(prompt))
+    candidates = list(conversation.candidates(prompt)) if line.words else []
     rows = [
         f"{one['score']:6} {one['path']}: {one['shown'] or 'left out'} ({one['reason']})\n"
         f"{'':6} {clip(', '.join(one['words']), 73)}"

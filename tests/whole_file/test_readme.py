@@ -11,27 +11,33 @@ import pytest
 
 import postit
 from tests.support.clients import command_in, run_handler
-from tests.support.files import REPO, SCRIPT, logs, put, repository, snapshot
+from tests.support.files import SCRIPT, logs, put, repository, snapshot
 from tests.support.in_process import run
 from tests.support.processes import run_process
+from tests.support.readme import README, blocks, table
 from tests.support.replies import context_from
 
-README = (REPO / "README.md").read_text(encoding="utf-8")
+# In place of the package, which the tests do without: a model that saves a note, then answers.
+ANTHROPIC = """
+from types import SimpleNamespace as Block
 
+class Anthropic:
+    messages = property(lambda self: self)
 
-def blocks(language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", README)
-
-
-def table(header):
-    rows = README.partition(f"\n{header}")[2].partition("\n\n")[0].splitlines()[2:]
-    return [[cell.strip(" `") for cell in re.split(r"(?<!\\)\|", row)[1:-1]] for row in rows]
+    def create(self, system, tools, messages, **options):
+        said = messages[-1]["content"]
+        print(system, len(tools), said)
+        note = {"name": "queue", "body": "Jobs wait in RabbitMQ."}
+        call = Block(type="tool_use", id="1", name="postit_create", input=note)
+        answer = Block(type="text", text="Saved.")
+        return Block(content=[call if isinstance(said, str) else answer])
+"""
 
 
 def test_the_first_command_and_the_config_to_paste(home, spawn):
     assert run_process(*shlex.split(blocks("sh")[0])[2:], "--yes").returncode == 0
     assert {".claude.json", ".claude/settings.json"} <= set(snapshot(home))
-    entry = json.loads(blocks("json")[0])["mcpServers"]["postit"]
+    entry = json.loads(blocks("json")[1])["mcpServers"]["postit"]
     arguments = [word.replace("/path/to/postit.py", str(SCRIPT)) for word in entry["args"]]
     assert len(spawn([sys.executable, *arguments]).tool_names()) == 23
     assert arguments[:4] == postit.LAUNCHER
@@ -69,13 +75,13 @@ def test_the_client_table():
     assert rows.keys() == postit.CLIENTS.keys()
     for name, client in postit.CLIENTS.items():
         can = [client.hooks, client.hooks, client.allowing or client.grant]
-        assert list(map(bool, rows[name][1:4])) == list(map(bool, can))
-        moments = re.findall(r"\w+", " ".join(rows[name][1:3]))
-        assert set(moments) == set(client.hooks.events if client.hooks else ())
+        assert list(map(bool, rows[name][:3])) == list(map(bool, can))
+        occasions = {one for one, row in postit.OCCASIONS.items() if row.event_in(name)}
+        assert set(re.findall(r"\w+", " ".join(rows[name][:2]))) == occasions
 
 
 def test_the_recovery_script(server, root, tmp_path):
-    put(root, {"n.md": b"## A\ncaf\xe9\n## B\n"})
+    put(root, {"n.md": "## A\ncafé\n## B\n".encode("utf-16")})
     expected = {server.value("read", name="n")["version"] + ".md": (root / "n.md").read_bytes()}
     for arguments in {"heading": "A"}, {}:
         version = server.value("append", name="n", content="x", **arguments)["version"]
@@ -83,14 +89,27 @@ def test_the_recovery_script(server, root, tmp_path):
     server.value("delete", name="n")
     logs(root)[0].write_bytes(b'{"time":"2026-\n' + logs(root)[0].read_bytes())  # a torn line
     (tmp_path / "out").mkdir()
-    subprocess.run([sys.executable, "-c", blocks("python")[0], logs(root)[0]], cwd=tmp_path / "out")
+    comment = SCRIPT.read_text(encoding="utf-8").partition("each version to a file:\n#\n")[2]
+    script = re.sub(r"(?m)^#   ", "", comment.partition("\n#\n")[0])
+    subprocess.run([sys.executable, "-c", script, logs(root)[0]], cwd=tmp_path / "out")
     assert snapshot(tmp_path / "out") == expected
 
 
 def test_the_vendoring_example(tmp_path):
-    put(tmp_path, {"postit.py": SCRIPT.read_bytes(), "app.py": blocks("python")[1]})
+    put(tmp_path, {"postit.py": SCRIPT.read_bytes(), "app.py": blocks("python")[0]})
     done = subprocess.run([sys.executable, "app.py"], cwd=tmp_path, capture_output=True, check=True)
     assert b"not_found No note 'deplyo'. Did you mean 'deploy'?" in done.stdout
+
+
+def test_the_agent_loop(tmp_path):
+    put(tmp_path, {"postit.py": SCRIPT.read_bytes(), "app.py": blocks("python")[1]})
+    put(tmp_path, {"anthropic.py": ANTHROPIC, "notes/TOPIC.md": "- Indent with tabs.\n"})
+    put(tmp_path, {"notes/deploy.md": "Staging listens on port 6543.\n"})
+    typed = b"Which port does staging listen on?\n\n"
+    done = subprocess.run([sys.executable, "app.py"], input=typed, capture_output=True, check=True)
+    for part in b"- Indent with tabs.", b"notes that may help", b"Created projects/", b"Saved.":
+        assert part in done.stdout
+    assert (tmp_path / "notes/projects/shop/queue.md").read_bytes() == b"Jobs wait in RabbitMQ."
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
@@ -102,7 +121,7 @@ def test_the_service_unit(tmp_path):
     assert done.returncode == 0 and b"postit.service" not in done.stderr
 
 
-def test_the_tool_table_and_the_tools_to_auto_allow():
+def test_the_tool_table():
     rows = {row[0]: row[1:3] for row in table("| Tool | Arguments")}
     assert list(rows) == list(postit.TOOLS)
     for name, (arguments, effect) in rows.items():
@@ -113,16 +132,20 @@ def test_the_tool_table_and_the_tools_to_auto_allow():
         assert [effect == "reads", effect == "changes"] == [
             tool.traits[t] for t in ("read_only", "destructive")
         ]
-    allowed = json.loads(blocks("json")[1])["agent"]["tool_permissions"]["tools"]
-    safe = [name for name, row in rows.items() if row[1] in ("reads", "adds")]
-    assert list(allowed) == [f"mcp:postit:{n}" for n in safe if postit.TOOLS[n].group == "notes"]
 
 
-def test_the_flag_and_command_tables_and_the_error_codes():
+def test_the_help_has_every_flag_and_command():
+    shown = run("--help").out
     flags = [f"--{name} {flag.value}".strip() for name, flag in postit.FLAGS.items()]
-    assert {row[0] for row in table("| Flag |")} < set(flags)
-    assert set(flags) <= set(re.findall(r"(?m)^  (--\S+(?: [A-Z]+)?)", run("--help").out))
-    assert [row[0].split()[0] for row in table("| Command |")] == list(postit.COMMANDS)
+    assert set(flags) <= set(re.findall(r"(?m)^  (--\S+(?: [A-Z]+)?)", shown))
+    assert set(postit.COMMANDS) <= set(re.findall(r"(?m)^  (\w+)", shown))
+
+
+def test_the_readme_is_short():
+    assert len(README.split()) <= 4200
+
+
+def test_the_error_codes():
     raised = re.findall(r'PostitError\(\s*"(\w+)"', SCRIPT.read_text(encoding="utf-8"))
     listed = re.findall(r"`(\w+)`", README.partition("The codes are")[2].partition("\n\n")[0])
     assert set(raised) == set(listed)
