@@ -110,21 +110,35 @@ import time
 import unicodedata
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict, deque, namedtuple
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, AnyStr, Literal, NamedTuple, Optional, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, AnyStr, Literal, Optional, TypeVar, cast
 
 if TYPE_CHECKING:
     import socket
     import socketserver
     import zipfile
     from http.server import BaseHTTPRequestHandler
+    from typing import NamedTuple
+else:
 
-__version__ = "1.2.0"
+    class NamedTupleMaker(type):
+        """Makes what `typing.NamedTuple` would. That compiles each annotation, which would take a
+        tenth of a hook's time."""
+
+        def __new__(cls, name, bases, body):
+            fields = body["__annotations__"]
+            defaults = [body.pop(field) for field in fields if field in body]
+            base = namedtuple(name, fields, defaults=defaults)
+            return type(name, (base,), {**body, "__slots__": ()})
+
+    NamedTuple = type.__new__(NamedTupleMaker, "NamedTuple", (), {})
+
+__version__ = "1.3.0"
 __all__ = ["Postit", "PostitError", "main"]
 
 T = TypeVar("T")
@@ -5945,6 +5959,7 @@ class Term(NamedTuple):
         return cls("", tuple(f" {text} ".encode() for text in texts))
 
     @classmethod
+    @lru_cache(maxsize=1_000)
     def of_word(cls, word: str, weight: float = 1.0) -> Term:
         """A term for all forms of a word: its stem inside other words, and its irregular forms
         whole."""
@@ -5967,7 +5982,7 @@ class Term(NamedTuple):
         return cls(word, tuple(map(str.encode, needles)), stems, weight)
 
 
-def query_terms(query: str, or_stop_words: bool = True) -> list[Term]:
+def query_terms(query: str) -> list[Term]:
     """What a query asks for: its words, CJK characters and pairs, and dates. Stop words count only
     if nothing else is left."""
     query = query[:MAX_PATTERN]
@@ -5986,9 +6001,7 @@ def query_terms(query: str, or_stop_words: bool = True) -> list[Term]:
                 terms.append(Term.verbatim(f"{word}  {following}"))
     for readings in date_words(query):
         terms.append(Term.verbatim(*words_of(" ".join(readings))))
-    if or_stop_words and not terms:
-        terms = fillers
-    distinct = {term.needles: term for term in terms}
+    distinct = {term.needles: term for term in terms or fillers}
     return list(distinct.values())[:MAX_TERMS]
 
 
@@ -8382,25 +8395,17 @@ class IndexText:
     def _previews(self, named: list[Card], room: int) -> dict[Card, str]:
         """What follows each note's name, and then each topic's, while there is room. Once all have
         a short preview, the pinned notes' grow, and then the others' together."""
-        described = self.brief.view.described
-        topics = [described.get(dir) for dir in unique(one.dir for one in named)]
+        topics = map(self.brief.view.described.get, unique(card.dir for card in named))
         cards = [*named, *(card for card in topics if card and not is_page(card.file))]
         pinned = [card for card in named if card.standing.is_pinned]
-        longer = range(PREVIEW_CHARS + 20, LONG_PREVIEW_CHARS + 1, 20)
-        rounds = [
-            (cards, PREVIEW_CHARS),
-            (pinned, LONG_PREVIEW_CHARS),
-            *((cards, one) for one in longer),
-        ]
-        whole = cache(partial(self.session.preview, width=LONG_PREVIEW_CHARS))
+        rounds = [(cards, PREVIEW_CHARS), (pinned, LONG_PREVIEW_CHARS)]
+        rounds += [(cards, width) for width in range(PREVIEW_CHARS, LONG_PREVIEW_CHARS + 1, 20)]
+        start_of = cache(self.session.preview)  # in two lengths, as most stores need only one
         previews: dict[Card, str] = {}
-        for round_cards, width in rounds:
-            for card in round_cards:
-                text = (
-                    f": {clip(whole(card), width)}"
-                    if whole(card) and not card.standing.flaw
-                    else ""
-                )
+        for growing, width in rounds:
+            for card in growing:
+                start = start_of(card, width if width == PREVIEW_CHARS else LONG_PREVIEW_CHARS)
+                text = f": {clip(start, width)}" if start and not card.standing.flaw else ""
                 growth = self.size(text) - self.size(previews.get(card, ""))
                 if growth > room:
                     return previews
@@ -14491,31 +14496,28 @@ CLIENTS = {
 # --- Where configs are -----------------------------------------------------------------
 
 
-def config_folders() -> dict[str, Path]:
+def config_folders() -> dict[str, str]:
     """The folders that clients' paths start with, on this system and by its variables."""
-
-    def variable(name: str, usual: Path) -> Path:
-        return Path(os.environ.get(name) or usual)
-
-    home = Path.home()
-    config = variable("XDG_CONFIG_HOME", home / ".config")
-    roaming = variable("APPDATA", home / "AppData/Roaming")
-    apps = {"win32": roaming, "darwin": home / "Library/Application Support"}
-    zed = {"win32": roaming / "Zed", "darwin": home / ".config/zed"}
+    variable = os.environ.get
+    home = os.path.expanduser("~")
+    config = variable("XDG_CONFIG_HOME") or f"{home}/.config"
+    roaming = variable("APPDATA") or f"{home}/AppData/Roaming"
+    apps = {"win32": roaming, "darwin": f"{home}/Library/Application Support"}
+    zed = {"win32": f"{roaming}/Zed", "darwin": f"{home}/.config/zed"}
     return {
         "home": home,
         "config": config,
         "apps": apps.get(sys.platform, config),
-        "local": variable("LOCALAPPDATA", home / "AppData/Local"),
-        "flatpak": home / ".var/app",
-        "zed": zed.get(sys.platform, config / "zed"),
-        "devin": (roaming if WINDOWS else config) / "devin",
-        "codex": variable("CODEX_HOME", home / ".codex"),
-        "gemini": variable("GEMINI_CLI_HOME", home) / ".gemini",
-        "copilot": variable("COPILOT_HOME", home / ".copilot"),
-        "qwen": variable("QWEN_HOME", home / ".qwen"),
-        "claude": variable("CLAUDE_CONFIG_DIR", home / ".claude"),
-        "claude_state": variable("CLAUDE_CONFIG_DIR", home),
+        "local": variable("LOCALAPPDATA") or f"{home}/AppData/Local",
+        "flatpak": f"{home}/.var/app",
+        "zed": zed.get(sys.platform, f"{config}/zed"),
+        "devin": f"{roaming if WINDOWS else config}/devin",
+        "codex": variable("CODEX_HOME") or f"{home}/.codex",
+        "gemini": f"{variable('GEMINI_CLI_HOME') or home}/.gemini",
+        "copilot": variable("COPILOT_HOME") or f"{home}/.copilot",
+        "qwen": variable("QWEN_HOME") or f"{home}/.qwen",
+        "claude": variable("CLAUDE_CONFIG_DIR") or f"{home}/.claude",
+        "claude_state": variable("CLAUDE_CONFIG_DIR") or home,
     }
 
 
@@ -15790,8 +15792,8 @@ def small_talk() -> set[tuple[bytes, ...]]:
 
 def has_a_subject(sentence: str) -> bool:
     """Whether a sentence is more than small talk, such as "thanks, that works"."""
-    terms = query_terms(sentence, or_stop_words=False)
-    return any(term.needles not in small_talk() for term in terms)
+    words = itertools.filterfalse(stop_words().__contains__, words_of(sentence))
+    return any(Term.of_word(word).needles not in small_talk() for word in words)
 
 
 def sentences_to_ask(prompt: str) -> list[str]:
