@@ -36,19 +36,17 @@ def test_brief(server, root):
 
 def test_the_brief_fits_at_any_size_and_counts_the_rest(serve, root):
     put(root, {f"topic-{n}/{'long' * 10}.md": "text " * 99 for n in range(400)})
-    put(
-        root,
-        {"TOPIC.md": "front line\n" * 900, **{f"inbox/m{n}.md": "do " * 300 for n in range(50)}},
-    )
+    put(root, {f"inbox/m{n}.md": "do " * 300 for n in range(50)})
+    put(root, {"TOPIC.md": "".join(f"front line {n}\n" for n in range(900))})
     serve().value("create", name="newest", body="x")
-    for max_chars, budget in (20_000, 4000), (5000, 1000), (500, 500):
+    for max_chars, budget in (20_000, 9500), (5000, 5000), (500, 500):  # grown for the rules
         text = serve("--max-chars", max_chars).text("brief")
         assert budget / 2 < len(text) <= budget and "451 notes" in text
-        lines_left = int(re.search(r"front line\n\[(\d+) more", text)[1])
+        lines_left = int(re.search(r"front line \d+\n\[.*left out.*?(\d+)", text)[1])
         assert text.count("front line") + lines_left == 900
     (root / "TOPIC.md").unlink()
     text = serve().text("brief")
     assert text.count("- inbox/m") + int(re.search(r"\[(\d+) more", text)[1]) == 50
-    index, _, rest = text.partition("its name):")[2].partition("Not listed:")
-    assert index.startswith("\n/\n  newest")
-    assert index.count("\n  ") + sum(map(int, re.findall(r"(\d+) in ", rest))) == 401
+    topics = text.partition("counts of notes")[2]
+    assert len(text) <= 4000 and "\n/ (1)" in topics
+    assert topics.count("/ (1)") + int(re.search(r"\[(\d+) more", topics)[1]) == 401

@@ -7,7 +7,6 @@ import pytest
 
 from tests.support.agent import RULE, START, SUBAGENT, Agent
 from tests.support.files import put, put_old
-from tests.support.in_process import findings_in
 from tests.support.replies import indexed, rule_arguments
 
 IN_SHOP = ("--project", "shop")
@@ -36,12 +35,9 @@ def test_the_call_that_the_advice_spells_adds_a_rule_that_outlasts_any_notes(age
     server = serve(*IN_SHOP)
     arguments = rule_arguments(agent.starts())
     assert arguments["name"] == "projects/shop/TOPIC"
-    for name, rule in (
-        (arguments["name"], "- One."),
-        (arguments["name"], "- Two."),
-        ("/TOPIC", RULE),
-    ):
-        server.text("append", name=name, content=rule)
+    for rule in "- One.", "- Two.":
+        server.text("append", name=arguments["name"], content=rule)
+    serve().text("append", name="/TOPIC", content=RULE)
     assert server.code("append", name="work/TOPIC", content=RULE) == "not_found"
     put(root, many_notes(150))
     for text in agent.starts(), server.text("brief"):
@@ -66,7 +62,7 @@ def test_the_parts_come_in_order_and_only_the_two_pages_are_rules(agent, serve, 
         assert indexed(text) == ["/work/desk"]
 
 
-def test_pages_within_their_share_are_whole_however_full_the_rest_is(agent, serve, root):
+def test_pages_are_whole_however_full_the_rest_is(agent, serve, root):
     messages = {f"inbox/message-{number}.md": "To do. " * 100 for number in range(12)}
     put(root, {**many_notes(400), **messages})
     server = serve(*IN_SHOP)
@@ -75,34 +71,25 @@ def test_pages_within_their_share_are_whole_however_full_the_rest_is(agent, serv
             root, {"TOPIC.md": page(rules(shared)), "projects/shop/TOPIC.md": page(rules(own, "A"))}
         )
         text = server.text("brief")
-        assert len(text) <= 4000
+        assert len(text) <= 4200  # a little over its usual size, to hold them
         assert set(rules(shared) + rules(own, "A")) <= set(text.split("\n"))
     put(root, {"TOPIC.md": page(rules(30))})
     text = agent.starts()
-    assert len(text.encode()) <= 9500 and indexed(text)
+    assert len(text.encode()) <= 9500 and "projects/shop/ (400)" in text
     assert set(rules(30) + rules(40, "A")) <= set(text.split("\n"))
 
 
-def test_longer_pages_use_the_room_that_is_left_and_a_cut_says_how_to_go_on(agent, root):
+def test_long_pages_come_before_the_index_and_a_cut_says_how_to_go_on(agent, root):
     put(root, {"TOPIC.md": page(rules(105)), **many_notes(3)})
     text = agent.starts()
     assert rules(105)[-1] in text and len(indexed(text)) == 3
     put(root, many_notes(400))
+    assert rules(105)[-1] in agent.starts()
+    put(root, {"TOPIC.md": page(rules(150))})
     text = agent.starts()
-    shown = [rule for rule in rules(105) if rule in text]
-    assert shown == rules(len(shown)) and 68 <= len(shown) < 105
-    assert re.search(rf"\b{105 - len(shown)}\b.*postit_read.*/TOPIC", text)
-
-
-def test_a_write_that_takes_the_pages_past_their_share_says_so_as_does_the_doctor(serve, root):
-    server = serve(*IN_SHOP)
-    assert "3,000" not in server.text("append", name="/TOPIC", content=page(rules(40)))
-    assert findings_in(root) == []
-    assert "3,000" in server.text("append", name="projects/shop/TOPIC", content=page(rules(4)))
-    assert "3,000" in server.text("edit", name="/TOPIC", old="Rule 001", new="Rule one")
-    assert "3,000" not in server.text("create", name="long", body=page(rules(50)))
-    [finding] = findings_in(root)
-    assert "projects/shop/TOPIC" in finding["problem"]
+    shown = [rule for rule in rules(150) if rule in text]
+    assert shown == rules(len(shown)) and 105 <= len(shown) < 150
+    assert re.search(rf"\b{150 - len(shown)}\b.*postit_read.*/TOPIC", text)
 
 
 def test_every_name_comes_before_any_preview_and_the_rest_are_counted(agent, serve, root):
@@ -193,13 +180,19 @@ def test_each_budget_holds_in_any_script_and_scales_with_max_chars(word, agent, 
         flags = ["--max-chars", max_chars]
         start = agent.starts(*flags, source="compact")
         brief = serve(*IN_SHOP, *flags).text("brief")
-        assert 0.8 < len(start.encode()) / (9500 * max_chars / 20_000) <= 1
-        assert 0.7 < len(brief) / (4000 * max_chars / 20_000) <= 1
+        room = min(9500, max_chars)  # to which both grow for the rules
+        assert 0.8 < len(start.encode()) / room <= 1
+        assert len(brief) <= room
         for text in start, brief:
             assert text.count(f"\n- {word * 12} 0\n") == 2
-        assert indexed(start) and "postit_ls" in start.split("\n")[-1]
+        assert f"/{word}0/" in start or start.endswith("Not listed: 150 notes.")
     for event in START, SUBAGENT:  # a client cuts what is longer, whatever postit allows
         assert 9000 < len(agent.hears(event, "--max-chars", 200_000).encode()) <= 9500
+    put(root, {"TOPIC.md": RULE, "projects/shop/TOPIC.md": ""})
+    for max_chars in 20_000, 5_000:
+        flags = ["--max-chars", max_chars]
+        assert len(agent.starts(*flags).encode()) <= 9500 * max_chars / 20_000
+        assert len(serve(*IN_SHOP, *flags).text("brief")) <= 4000 * max_chars / 20_000
 
 
 def test_a_small_budget_keeps_the_advice_while_there_is_room_for_it(agent, root):
@@ -215,16 +208,17 @@ def test_a_subagent_gets_all_rules_and_the_index_but_no_inbox_and_no_advice_on_s
     assert not re.search("migration|inbox|postit_create|postit_append", text)
     put(root, {"TOPIC.md": page(rules(50)), "projects/shop/TOPIC.md": page(rules(50, "A"))})
     text = agent.hears(SUBAGENT)
-    assert set(rules(50) + rules(50, "A")) <= set(text.split("\n")) and indexed(text)
+    assert set(rules(50) + rules(50, "A")) <= set(text.split("\n"))
+    assert "projects/shop/ (200)" in text
 
 
-def test_the_user_is_told_how_many_notes_were_given_and_of_a_page_that_just_changed(agent, root):
-    put_old(root, {"TOPIC.md": RULE, **many_notes(7)}, days=2)
+def test_the_user_is_told_how_many_notes_were_given_and_of_a_new_rule(agent, root):
+    put(root, many_notes(7))
     line = json.loads(agent.send(START).out)["systemMessage"]
-    assert re.findall(r"\d+", line) == ["7"] and "TOPIC" not in line
+    assert re.findall(r"\d+", line) == ["7"] and "rule" not in line
     put(root, {"projects/shop/TOPIC.md": "- Use pnpm."})
     line = json.loads(agent.send(START).out)["systemMessage"]
-    assert re.findall(r"\S*/TOPIC", line) == ["projects/shop/TOPIC"] and "\n" not in line
+    assert "Use pnpm." in line and "\n" not in line
     assert "systemMessage" not in json.loads(agent.send(SUBAGENT).out)
     assert "systemMessage" not in json.loads(Agent(root, client="copilot").send(START).out)
 

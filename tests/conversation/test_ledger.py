@@ -103,7 +103,7 @@ def test_a_resumed_session_gets_only_the_pages_that_have_changed(root):
     assert agent.starts(source="resume") == ""
     (root / "projects/shop/TOPIC.md").unlink()
     text = agent.starts(source="resume")
-    assert RULE in text and "yarn" not in text
+    assert "projects/shop/TOPIC is gone" in text and RULE not in text and "yarn" not in text
 
 
 def test_a_resumed_session_hears_that_a_page_is_gone_though_another_has_come(root):
@@ -127,12 +127,14 @@ def test_it_is_the_owners_alone_and_holds_no_name_or_text(agent, root, home, cac
     before = snapshot(root)
     agent.starts()
     agent.asks(f"Always ask. {QUESTION}")
-    [file] = [path for path in home.rglob("*") if path.is_file()]
-    assert file.parent == cache and snapshot(root) == before
-    stored = file.name + file.read_text()
-    assert not re.search("(?i)session-one|deploy|shop|staging|tabs|topic|always", stored)
-    if not WINDOWS:
-        assert [stat.S_IMODE(path.stat().st_mode) for path in (cache, file)] == [0o700, 0o600]
+    files = [path for path in home.rglob("*") if path.is_file()]
+    assert len(files) == 2 and snapshot(root) == before  # the other has the rules' dates
+    for file in files:
+        stored = file.name + file.read_text()
+        assert file.parent == cache
+        assert not re.search("(?i)session-one|deploy|shop|staging|tabs|topic|always", stored)
+        if not WINDOWS:
+            assert [stat.S_IMODE(path.stat().st_mode) for path in (cache, file)] == [0o700, 0o600]
 
 
 def test_those_of_over_a_week_ago_are_removed_from_the_cache_that_the_user_chose(agent, tmp_path):
@@ -140,7 +142,7 @@ def test_those_of_over_a_week_ago_are_removed_from_the_cache_that_the_user_chose
     put_old(cache, {"old.json": "{}"}, days=8)
     put_old(cache, {"recent.json": "{}"}, days=6)
     agent.hears(START, env=dict.fromkeys(["XDG_CACHE_HOME", "LOCALAPPDATA"], str(cache.parent)))
-    names = {path.name for path in cache.iterdir()}
+    names = {path.name for path in cache.glob("*.json")}
     assert len(names) == 2 and "recent.json" in names and "old.json" not in names
 
 

@@ -38,8 +38,8 @@ def test_the_start_gives_the_brief_and_names_tools_as_the_model_sees_them(hook, 
     text = context_from(done)
     assert json.loads(done.out) == {
         "hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text},
-        "systemMessage": "postit gave 9 notes. The rules in /TOPIC changed in the last day: "
-        "`postit history --since 1d --diff` shows how.",
+        "systemMessage": "postit gave 9 notes. The rules have changed. New: 'Prefers tabs.'. "
+        "See `postit rules`.",
     }
     assert "Prefers tabs." in text and "6543" in text and "1111" not in text
     assert "mcp_postit_postit_recall" in text and snapshot(root) == before
@@ -103,7 +103,7 @@ def test_at_most_three_notes_and_1500_characters(hook, root):
 
 
 def test_no_credential_is_shown_even_in_part(hook, root):
-    key = "-----BEGIN PRIVATE KEY-----\nMIIEvQ\n-----END PRIVATE KEY-----"
+    key = f"-----BEGIN PRIVATE KEY-----\n{'MIIEvQ' * 4}\nMIIEvQ\n-----END PRIVATE KEY-----"
     key += f"\naws_secret_access_key = {'MIIEvq1/' * 5}"
     text = f"# {'x' * 40} staging port ghp_{'a1' * 18}\n{key}\nStaging port is open.\n"
     put(root, {"projects/app/deploy.md": text, "inbox/m.md": text, "TOPIC.md": text})
@@ -112,7 +112,7 @@ def test_no_credential_is_shown_even_in_part(hook, root):
         assert "is open" in shown and "ghp_" not in shown and "MIIE" not in shown
 
 
-def test_each_kind_of_credential_is_left_out_where_it_stands_alone(hook, root):
+def test_each_kind_of_credential_is_masked_where_it_stands_alone(hook, root):
     tail = "A1b2C3d4" * 5
     samples = [
         *(start + tail for start in ("ghs_", "github_pat_", "glpat-", "xoxb-1", "AIza", "sk-")),
@@ -123,7 +123,8 @@ def test_each_kind_of_credential_is_left_out_where_it_stands_alone(hook, root):
         f"eyJ{tail}.eyJ{tail}.{tail}",
         f"ftp://me:{tail}@host",
     ]
-    assert set(map(postit.credential_in, samples)) == set(postit.CREDENTIALS)
+    assert set(map(postit.credential_in, samples)) > set(postit.CREDENTIALS)
     put(root, {f"n{number}.md": f"Shown.\n{sample}" for number, sample in enumerate(samples)})
     text = context_from(hook(START))
-    assert text.count(": Shown.\n") == len(samples) and "a1b2" not in text.lower()
+    assert text.count(": Shown.") == text.count("[secret]") == len(samples)
+    assert "a1b2" not in text.lower()

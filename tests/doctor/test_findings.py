@@ -8,7 +8,7 @@ from tests.support.in_process import findings_in, run
 from tests.support.processes import run_process
 
 
-def test_the_doctor_reads_each_record_of_a_damaged_log_once(server, root):
+def test_the_doctor_reads_each_record_of_a_damaged_log_once_for_each_check(server, root):
     server.value("create", name="n", body="first")
     for number in range(200):
         server.value("append", name="n", content=number)
@@ -19,7 +19,8 @@ def test_the_doctor_reads_each_record_of_a_damaged_log_once(server, root):
         "atexit.register(lambda: print(len(calls), file=sys.stderr))"
     )
     done = run_process("--root", root, "doctor", prelude=counting)
-    assert "201 damaged records" in done.out and int(done.err) == 201
+    assert "201 damaged records" in done.out
+    assert int(done.err) <= 2 * 201  # for damage, and for credentials
 
 
 def test_the_doctor_calls_broken_only_what_is(root):
@@ -59,7 +60,7 @@ def test_doctor(lived_in, root, tmp_path):
         {"a b.md": "[[nowhere]] [[OLD]]", "b-a.md": "", "plan (conflicted copy 2026-01-02).md": ""},
     )
     put(root, {"huge.md": b"x" * (17 << 20), "merge-conflict-2.md": ""})
-    expected = ["broken link", "encoding", "skipped", "sync conflict", "twin notes"]
+    expected = ["broken link", "encoding", "overgrown", "skipped", "sync conflict", "twin notes"]
     if sys.platform == "linux":
         put(root, {"Old.md": "", "what?.md": ""})
         expected += ["name clash"] * 2

@@ -86,6 +86,6 @@ def test_other_names_are_refused_with_an_example(kv, root):
 
 def test_a_credential_is_stored_with_a_warning_beside_the_json(serve):
     server = serve("--tools", "kv")
-    result = server.result("put_memory", project_id="a:b:c", key="k:l", value="ghp_" + "a1" * 18)
+    result = server.result("put_memory", project_id="a:b:c", key="k:l", value="token=" + "a1" * 18)
     stored, warning = (block["text"] for block in result["content"])
     assert json.loads(stored)["ok"] is True and "credential" in warning

@@ -5,7 +5,7 @@ import json
 from tests.support.files import put
 from tests.support.in_process import run
 
-TOKEN = "ghp_" + "a1" * 18
+TOKEN = "a1" * 18  # of no known shape, which would be refused
 
 
 def test_a_placeholder_rewrite_is_flagged_with_its_undo(server, root):

@@ -78,10 +78,15 @@ def test_sigterm_lets_a_write_finish(serve_process, root):
 
 
 def test_the_handshake_reads_no_note_and_takes_no_lock(serve_process, root):
+    """It reads only the pages, for which it may list the root."""
     put(root, {f"t/{number}.md": "x" for number in range(200)})
+    put(root, {"n.md": "x", "TOPIC.md": "- Indent with tabs."})
     prelude = (
+        "allowed = [os.path.join(sys.argv[2], name) for name in ('TOPIC.md', '.postitignore')]\n"
         "def watch(event, args):\n"
-        "    if event in ('open', 'os.scandir', 'os.listdir') and sys.argv[2] in str(args[0]):\n"
+        "    if event not in ('open', 'os.scandir', 'os.listdir') or str(args[0]) in allowed:\n"
+        "        return\n"
+        "    if str(args[0]).startswith(sys.argv[2]) and str(args[0])[len(sys.argv[2]) + 1 :]:\n"
         "        os._exit(9)\n"
         "sys.addaudithook(watch)"
     )
