@@ -558,7 +558,7 @@ NAMED_CREDENTIALS = {  # any value in these places that `looks_made_up`
 }
 NOT_A_SECRET = (  # a variable or a path; a placeholder; the name of an algorithm
     r"^[$<{%*~.]|^/\w+/|://|\w\(|\w\[|^[A-Z0-9]+(?:_[A-Z0-9]+)+$|\.[a-z]{2,5}$"
-    r"|(?i:example|placeholder|changeme|your[_-]|xxxx|\.\.\.)"
+    r"|(?i:example|placeholder|changeme|1password|your[_-]|xxxx|\.\.\.)"
     r"|(?i:^(?:sha|base|utf|argon|pbkdf|aes|rsa|oauth|ed|es|hs|rs)-?[0-9]{1,5}(?:id)?(?:-\w+)?$)"
 )
 
