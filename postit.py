@@ -12012,6 +12012,8 @@ def net_change(session: Session, file: str, since: float) -> NetChange | None:
     recent, then = past.since(since)
     now = store.read_if_present(file)
     origin = then.file if then else ""
+    if then and now and then.mtime > since:  # its oldest known text is itself from this span
+        then = None
     if (origin, then and then.version) == ((file, now.version) if now else ("", None)):
         return None
     by = [record.by for record in reversed(recent) if record.by]
@@ -12020,7 +12022,7 @@ def net_change(session: Session, file: str, since: float) -> NetChange | None:
         by.append(OUTSIDE)
     old = session.censor(decode(then and rebuild(then) or b""))
     new = session.censor(now.text if now else "")
-    kinds = {"deleted": not now, "new": not then, "moved": origin != file, "changed": True}
+    kinds = {"deleted": not now, "new": not origin, "moved": origin != file, "changed": True}
     kind = first_true(kinds)
     names = (store.path(origin) or "/dev/null", store.path(file) if now else "/dev/null")
     branches = unique(record.branch for record in recent if record.branch)
