@@ -12005,19 +12005,23 @@ class NetChange(NamedTuple):
     diff: str
 
 
-def net_change(session: Session, file: str, since: float) -> NetChange | None:
-    """What has become of a note since a moment; None if it is as it was."""
+def net_change(session: Session, file: str, since: float, is_ousted: bool) -> NetChange | None:
+    """What has become of a note since a moment; None if it is as it was. One that `is_ousted` had
+    this name then, and has been lost among the records of another."""
     store = session.store
     past = store.lineage(file)
     recent, then = past.since(since)
     now = store.read_if_present(file)
+    is_unrecorded = next((record.version for record in past), None) != (now and now.version)
+    if is_ousted:
+        then = State.at((one for one in past.filed(file) if one.file == file), since).record
+        now = now if now and then and now.version == then.version else None
     origin = then.file if then else ""
     if then and now and then.mtime > since:  # its oldest known text is itself from this span
         then = None
     if (origin, then and then.version) == ((file, now.version) if now else ("", None)):
         return None
     by = [record.by for record in reversed(recent) if record.by]
-    is_unrecorded = next((record.version for record in past), None) != (now and now.version)
     if is_unrecorded or any(one.action == "external" and one.mtime >= since for one in recent):
         by.append(OUTSIDE)
     old = session.censor(decode(then and rebuild(then) or b""))
@@ -12035,12 +12039,13 @@ def net_changes(session: Session, since: float) -> list[NetChange]:
     """The notes that have changed since a moment, through postit or not: pages first, then by
     path."""
     store = session.store
-    files = {head.file for head in store.history.all_newest(since) if not head.destination}
+    files = {head.file for head in store.history.all_newest(since) if head.action != "carried"}
     files.update(file for file, card in session.view().texts.items() if card.mtime >= since)
     changes: list[NetChange] = []
-    for file in filter(store.selection.allows, files):
-        with suppress(PostitError):  # it cannot be read, which `doctor` reports
-            changes += filter(None, [net_change(session, file, since)])
+    for is_ousted in False, True:
+        for file in filter(store.selection.allows, files - {one.origin for one in changes}):
+            with suppress(PostitError):  # it cannot be read, which `doctor` reports
+                changes += filter(None, [net_change(session, file, since, is_ousted)])
     return sorted(
         changes, key=lambda one: (not is_page(one.file) and not is_page(one.origin), one.file)
     )
