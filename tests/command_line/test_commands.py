@@ -114,9 +114,20 @@ def test_head_gives_no_traceback(root):
 
 
 def test_help(postit):
-    assert 'postit recall "which port?"' in postit("--help").out
+    assert re.search(r"\n  recall QUERY +find a note\n", postit("--help").out)
     assert "--if-version" in postit("edit", "--help").out
     assert "opencode" in postit("help", "install").out
+
+
+def test_help_leads_with_the_everyday_commands_each_on_a_short_line(postit):
+    _, _, everyday, *_ = postit("--help").out.split("\n\n")
+    rows = everyday.splitlines()[1:]
+    commands = [row.split()[0] for row in rows]
+    assert 8 <= len(rows) <= 12 and max(map(len, rows)) <= 80
+    assert {"install", "review", "rules", "explain", "rollback", "doctor"} <= set(commands)
+    for row, command in zip(rows, commands):
+        assert re.fullmatch(r"  \S.*\S {2,}\w+ .+", row)
+        assert postit(command, "--help").out.startswith(f"usage: postit {command}")
 
 
 def test_upkeep_makes_no_root(tmp_path):

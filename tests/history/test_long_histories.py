@@ -40,7 +40,7 @@ atexit.register(lambda: print(sum(sizes), file=sys.stderr))
 
 def test_a_long_history_is_read_only_as_far_as_needed(serve_process, server, root):
     for number in range(60):
-        server.text("topic_write", dir="/", description=f"{number}\n" + "x" * 50_000)
+        server.value("topic_write", dir="/", description=f"{number}\n" + "x" * 50_000)
     counting = serve_process("--log", "off", prelude=COUNT_READS)
     assert len(counting.value("history", name="TOPIC", limit=2)) == 2
     assert counting.value("restore", name="TOPIC")["body"].startswith("58\n")

@@ -259,7 +259,8 @@ def test_a_successor_is_followed_only_within_the_chosen_folders(server, hook, ch
     for target in "../plan.md", "../../../outside/adr/plan.md":
         supersede_by(target)
         answer = hook(PROMPT)
-        assert offered(answer) == [] and "SECRET" not in answer
+        assert offered(answer) == [QUEUE] and "status: superceded" in answer
+        assert "SECRET" not in answer
         assert "SECRET" not in server.text("read", name=QUEUE) + server.text("ls", name=QUEUE)
 
 

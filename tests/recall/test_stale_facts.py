@@ -41,33 +41,40 @@ def days_from_today(days):
 RETIRED = {
     "by-successor": with_properties("superseded_by: plain"),
     "by-wiki-successor": with_properties('superseded_by: "[[plain]]"'),
-    "superseded": with_properties("status: superseded"),
-    "deprecated": with_properties("status: deprecated"),
-    "obsolete": with_properties("status: 'obsolete'"),
-    "status-archived": with_properties("status: archived"),
     "flag-archived": with_properties("archived: true"),
-    "pinned": with_properties("pinned: true", "status: obsolete"),
+    "pinned": with_properties("pinned: true", "archived: true"),
     "expired": with_properties(f"expires: {days_from_today(-2)}"),
     "expired-quoted": with_properties('expires: "2001-02-03"'),
     "expired-at-noon": with_properties("expires: 2001-02-03T12:00:00Z"),
     "archive/filed": FACT,
     "ops/Archived/deep/filed": FACT,
-    "capitals": with_properties("Status: SUPERSEDED"),
     "flag-capital": with_properties("archived: True"),
-    "bom-crlf": "\ufeff" + with_properties("status: deprecated").replace("\n", "\r\n"),
-    "utf-16": with_properties("status: deprecated").encode("utf-16"),
-    "section": with_status_section("Deprecated"),
     "section-crlf": with_status_section("Superseded by [4. Plain](plain.md)").replace("\n", "\r\n"),
     "section-with-c": with_status_section("Superceded by [4. Plain](plain.md)"),
     "section-mid-chain": with_status_section(
         "Supercedes [2. Section](section.md)", "Superceded by [4. Plain](plain.md)"
     ),
-    "madr-4": with_properties('status: "superseded by ADR-0004"'),
     "madr-3": with_properties("status: superseded by [ADR-0004](plain.md)"),
     "madr-2": with_status_line("* Status: superseded by [ADR-0004](plain.md) <!-- optional -->"),
-    "bare-line": with_status_line("Status: Obsolete"),
-    "with-a-reason": with_status_line("Status: Deprecated because it was slow"),
-    "bold-line": with_status_line("**Status:** Deprecated"),
+}
+LABELLED = {  # a status with no successor, and how it is shown
+    "superseded": (with_properties("status: superseded"), "superseded"),
+    "deprecated": (with_properties("status: deprecated"), "deprecated"),
+    "obsolete": (with_properties("status: 'obsolete'"), "obsolete"),
+    "status-archived": (with_properties("status: archived"), "archived"),
+    "pinned": (with_properties("pinned: true", "status: obsolete"), "obsolete"),
+    "capitals": (with_properties("Status: SUPERSEDED"), "superseded"),
+    "bom-crlf": (
+        "\ufeff" + with_properties("status: deprecated").replace("\n", "\r\n"),
+        "deprecated",
+    ),
+    "utf-16": (with_properties("status: deprecated").encode("utf-16"), "deprecated"),
+    "section": (with_status_section("Deprecated"), "deprecated"),
+    "madr-4": (with_properties('status: "superseded by ADR-0004"'), "superseded"),
+    "bare-line": (with_status_line("Status: Obsolete"), "obsolete"),
+    "with-a-reason": (with_status_line("Status: Deprecated because it was slow"), "deprecated"),
+    "bold-line": (with_status_line("**Status:** Deprecated"), "deprecated"),
+    "rejected": (with_properties("status: rejected"), "rejected"),
 }
 LIVE = {
     "plain": FACT,
@@ -157,13 +164,24 @@ def test_each_way_to_retire_leaves_the_index_and_stays_within_reach(server, shop
     for name in RETIRED:
         text = server.text("read", name=f"{SHOP}/{name}")
         assert FACT in text and "retired" in text.lower(), name
-    assert server.value("read", name="superseded")["body"] == RETIRED["superseded"]
+    assert server.value("read", name="expired")["body"] == RETIRED["expired"]
+
+
+def test_a_status_alone_hides_nothing_and_stands_beside_the_note(server, hook, shop_topic):
+    for text, status in LABELLED.values():
+        put_notes(shop_topic, {"ports": text})
+        assert retired_by_name(server) == {"ports": False}
+        assert f"\n  ports (status: {status}): " in hook(START)
+        answer = hook(prompt(QUESTION))
+        assert offered(answer) == ["ports"] and FACT in answer
+        assert f"ports (just now, status: {status}" in answer
 
 
 def test_what_only_looks_retired_stays_live(server, shop_topic):
     put_notes(shop_topic, LIVE)
     assert retired_by_name(server) == dict.fromkeys(LIVE, False)
     assert set(in_index(server)) == set(LIVE)
+    assert "(status: " not in server.text("ls", recursive=True)
     for name in LIVE:
         assert "retired" not in server.text("read", name=f"{SHOP}/{name}").lower(), name
 
@@ -180,8 +198,7 @@ def test_a_date_that_cannot_be_read_retires_nothing(server, shop_topic):
 def test_no_hook_offers_a_retired_note(hook, shop_topic):
     put_notes(shop_topic, {"ports": LIVE["mention"]})
     assert offered(hook(prompt(QUESTION))) == ["ports"]
-    ways = ["superseded", "flag-archived", "expired", "section", "bare-line"]
-    for way in ways:
+    for way in "flag-archived", "expired":
         put_notes(shop_topic, {"ports": RETIRED[way]})
         text = hook(prompt(QUESTION))
         assert offered(text) == [] and "6543" not in text, way
@@ -194,9 +211,9 @@ def test_no_hook_offers_a_retired_note(hook, shop_topic):
 
 
 def test_retiring_and_reviving_show_in_the_next_call(server, shop_topic):
-    put_notes(shop_topic, {"ports": with_properties("status: accepted")})
+    put_notes(shop_topic, {"ports": with_properties("archived: false")})
     assert retired_by_name(server) == {"ports": False}
-    server.value("edit", name="ports", old="accepted", new="obsolete")
+    server.value("edit", name="ports", old="false", new="true")
     assert retired_by_name(server) == {"ports": True}
     put_notes(shop_topic, {"ports": FACT})
     assert retired_by_name(server) == {"ports": False}
@@ -237,7 +254,7 @@ def test_a_successor_stays_one_when_it_is_renamed(server, shop_topic):
 def test_a_link_in_passing_is_no_successor(hook, shop_topic):
     old = with_properties("status: superseded", body=f"{FACT} Hosts are in [[hosts]].")
     put_notes(shop_topic, {"ports": old, "hosts": REPLACEMENT})
-    assert offered(hook(prompt(QUESTION))) == []
+    assert offered(hook(prompt(QUESTION))) == ["ports"]
 
 
 def test_a_successor_is_named_once_and_never_from_behind_the_wall(hook, root, shop_topic):
@@ -247,14 +264,15 @@ def test_a_successor_is_named_once_and_never_from_behind_the_wall(hook, root, sh
     (shop_topic / "mesh.md").unlink()
     put_notes(root, {"mesh": "SECRET"})
     text = hook(prompt(QUESTION), "--only", SHOP)
-    assert not re.search("SECRET|mesh|6543", text)
+    assert sorted(offered(text)) == ["older", "ports"] and text.count("status: superseded") == 2
+    assert not re.search("SECRET|mesh", text)
 
 
 def test_a_successor_that_is_missing_or_circular_breaks_no_call(server, hook, shop_topic):
     successors = {"lost": "nowhere", "out": "../../../x", "own": "own", "yin": "yang"}
     successors["yang"] = "yin"
     for name, successor in successors.items():
-        text = with_properties("status: superseded", f"superseded_by: {successor}")
+        text = with_properties("archived: true", f"superseded_by: {successor}")
         put_notes(shop_topic, {name: text})
     put_notes(shop_topic, {"ports": "Staging listens on port 7100."})
     assert retired_by_name(server) == {**dict.fromkeys(successors, True), "ports": False}
@@ -275,7 +293,7 @@ def test_recall_puts_a_retired_note_below_its_equals_and_marks_it(server, shop_t
     live = with_properties("status: accepted", body=f"{FACT} Ask before restarting.")
     put_notes(shop_topic, {"m": live, "weak": f"{PADDING}A ship is in port."})
     assert "retired" not in server.text("recall", query=QUESTION).lower()
-    put_notes(shop_topic, {"a": RETIRED["superseded"], "z": RETIRED["superseded"]})
+    put_notes(shop_topic, {"a": RETIRED["flag-archived"], "z": RETIRED["flag-archived"]})
     first, *middle, last = in_shop(server.paths("recall", query=QUESTION))
     assert (first, sorted(middle), last) == ("m", ["a", "z"], "weak")
     assert in_shop(server.paths("recall", query=QUESTION, limit=1)) == ["m"]
@@ -379,7 +397,7 @@ def test_tidy_hands_over_what_needs_a_decision_and_changes_nothing(server, root,
     untidy = {
         "twin-one": repeated,
         "twin-two": repeated,
-        "bygone": with_properties("status: obsolete", body="Builds need a floppy disk."),
+        "bygone": with_properties("archived: true", body="Builds need a floppy disk."),
         "half-merged": MERGE,
         "dangling": "See [[nowhere]].",
         "inbox/forgotten": "Finish the migration.",

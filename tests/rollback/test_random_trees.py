@@ -19,9 +19,9 @@ import pytest
 
 import postit
 from tests.support.files import PNG, notes_in, put, snapshot, texts_in_history, tree_of
-from tests.support.in_process import run_json
+from tests.support.in_process import run, run_as_printed, run_json
 
-SEEDS = int(os.environ.get("ROLLBACK_SEEDS", 12))
+SEEDS = int(os.environ.get("ROLLBACK_SEEDS", 18))
 TOPICS = ["a", "b", "r", "a/sub", "drafts"]
 NOTE_NAMES = ["n", "m", "secret"]
 PICTURE_NAMES = ["c.png", "c.png", "d.png"]
@@ -42,6 +42,7 @@ class Scope(NamedTuple):
 
     An operation stays within one group of `areas`. Unless `is_crossed`, a group is wholly
     inside or wholly outside of what is rolled back, so the right result is known exactly.
+    The undo that a rollback prints must be exact in any scope.
     """
 
     dir: str
@@ -68,6 +69,8 @@ SCOPES = [
     Scope("w", "", [["w", ""]], is_crossed=True),
     Scope("", "ours", [["", "projects/ours", "projects/theirs"]], is_crossed=True),
     Scope("projects/ours", "ours", [["projects/ours"], ["", "projects/theirs"]]),
+    Scope("review", "", [["todo", "review", "done"]], is_crossed=True),
+    Scope("projects/ours", "ours", [["", "projects/ours", "projects/theirs"]], is_crossed=True),
 ]
 
 
@@ -405,26 +408,30 @@ def assert_rolled_back(world, found):
 
 
 def check_rollback(world):
-    def rollback(moment, *flags):
+    def rollback(*flags):
+        """The lines for its changes and doubts, and its last line."""
         await_tick()
-        return run_json(world.root, "rollback", moment, *world.scope.words(), *flags)
+        done = run("--root", world.root, "rollback", world.moment, *world.scope.words(), *flags)
+        assert done.returncode == 0, f"the rollback fails\n{done.err}"
+        *listed, ending = done.out.splitlines()
+        return listed, ending
 
     before = snapshot(world.root)
-    planned = rollback(world.moment, "--dry-run")
+    planned, _ = rollback("--dry-run")
     assert snapshot(world.root) == before, "the dry run changes something"
-    done = rollback(world.moment)
-    assert planned["changes"] == done["changes"], "the dry run lists other changes"
-    assert planned["unsure"] == done["unsure"], "the dry run lists other doubts"
+    listed, ending = rollback()
+    assert planned == listed, "the dry run lists other changes or doubts"
     found = tree_of(world.root)
     assert_nothing_is_lost(world, found)
-    if world.scope.is_crossed:
-        return
-    assert_rolled_back(world, found)
-    assert rollback(world.moment)["changes"] == [], "a second rollback has something to do"
-    assert_same_tree(tree_of(world.root), found, "a second rollback")
-    if done["undo"]:
-        rollback(done["undo"])
-    assert_same_tree(tree_of(world.root), world.tree, "the undo")
+    if not world.scope.is_crossed:
+        assert_rolled_back(world, found)
+        assert rollback()[1] == "Nothing to roll back.", "a second rollback has something to do"
+        assert_same_tree(tree_of(world.root), found, "a second rollback")
+    if undo := ending.partition("To undo: ")[2]:
+        await_tick()
+        undone = run_as_printed(undo)
+        assert undone.returncode == 0, f"the printed undo fails\n{undone.err}"
+    assert_same_tree(tree_of(world.root), world.tree, "the printed undo")
 
 
 def fault_of(world, operations):

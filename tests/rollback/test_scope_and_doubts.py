@@ -53,7 +53,7 @@ def test_rollback_keeps_to_the_project_and_spares_a_note_made_by_hand(server, ro
     server.value("rename", name="a", new_name="b")
     put(root, {"a.md": "by hand"})
     report = run("--root", root, "--project", "ours", "rollback", moment).out
-    assert "made by hand" in report and report.endswith(" --project ours\n")
+    assert "made by hand" in report and " --project ours " in report.partition("To undo: ")[2]
     assert report.count("--project") == 1
     assert files_of(root) == {"a.md": b"by hand", "b.md": b"old", "projects/theirs/n.md": b"x"}
 
