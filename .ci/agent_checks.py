@@ -4,12 +4,16 @@ Checks look for their own markers, and so do not depend on postit's wording. A n
 the note, out of a preview's reach: it arrives only if a hook quotes the note.
 """
 
+import shutil
+
 from agent_clients import CLIENTS, codex_delegation, write
+from agent_sessions import SESSIONS
 from mock_model import Call
 
 MAIN_TOOLS = ["brief", "recall", "read", "create", "append", "edit"]
 RULE = "Always glaze the teapots in cobalt blue."
 SHARED_RULE = "Never serve the oolong lukewarm."
+NEW_RULE = "Wrap each saucer in felt before shipping."
 GREETING = "Good morning, marmot."
 
 PADDING = (
@@ -169,3 +173,52 @@ def repository_notes_are_listed_and_recalled(machine):
     assert_count(asked, REMEDY_MARKER, 0)
     changes = machine.git("status", "--porcelain")
     assert not changes, f"the checkout changed:\n{changes}"
+
+
+@check(*SESSIONS)
+def running_session_and_user_hear_of_a_changed_rule_once(machine):
+    install_with_notes(machine)
+    mended = RULE.replace("cobalt blue", "jade green")
+    append = Call("postit_append", {"name": "TOPIC", "content": f"- {NEW_RULE}"})
+    with SESSIONS[machine.client_name](machine) as session:
+        assert_count(session.ask(GREETING), RULE, 1)
+        machine.write_note("projects/shop/TOPIC", f"{mended}\n")
+        assert_count(session.ask("go on", [append]), mended, 1)
+        session.ask("go on")
+        assert_count(session.ask("go on"), mended, 1)
+    for rule in mended, NEW_RULE:
+        quoting = [notice for notice in session.notices if rule in notice]
+        assert len(quoting) == 1, f"the user did not hear {rule!r} once: {session.notices}"
+
+
+@check("claude-code")
+def rules_come_once_with_no_hooks(machine):
+    machine.write_note("TOPIC", f"{SHARED_RULE}\n")
+    machine.write_note("projects/shop/TOPIC", f"{RULE}\n")
+    machine.install(parts=[])
+    assert not (machine.home / ".claude/settings.json").exists(), "it has hooks"
+    first = machine.ask(GREETING)[0]
+    assert_count(first, SHARED_RULE, 1)
+    assert_count(first, RULE, 1)
+
+
+@check("claude-code", "codex")
+def committed_config_works_in_a_teammates_clone(machine):
+    write(machine.folder / "shop/tools/postit.py", machine.script.read_text())
+    words = ["tools/postit.py", "install", machine.client_name, "--scope=project", "--full", "-y"]
+    machine.run([machine.python, *words], machine.folder / "shop")
+    machine.git("add", ".")
+    machine.git("commit", "-q", "-m", "Add postit")
+    machine.git("clone", "-q", ".", "../my work/shop")
+    shutil.rmtree(machine.folder / "shop")  # so that no path into it can work
+    for name in "newcomer", "veteran":
+        machine.log_in(name)
+        machine.root = machine.home / ".agent-postit"
+        machine.write_note("TOPIC", f"{SHARED_RULE}\n")
+        if name == "veteran":
+            machine.install()
+        save = Call("postit_create", {"name": "deploy", "body": "Deploy on Monday."})
+        first, last = machine.ask(GREETING, [save], repository="my work/shop")
+        assert_count(first, SHARED_RULE, 1)
+        note = machine.root / "projects/shop/deploy.md"
+        assert note.exists(), f"the {name} saved nothing: {last.text[-600:]}"

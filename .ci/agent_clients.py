@@ -16,6 +16,7 @@ class Client(NamedTuple):
     shell: Callable[[str], Call]
     shell_flags: list  # let the model run commands, and allow nothing of postit's
     delegate: list  # the calls that start a subagent and wait for it, if a hook can reach one
+    installed_as: str = ""  # its name to `install`, if that is another
 
 
 def write(file, text):
@@ -151,6 +152,16 @@ CLIENTS = {
         shell=lambda line: Call("bash", {"command": line}),
         shell_flags=[],
         delegate=[Call("task", {**TASK, "subagent_type": "general"})],
+    ),
+    "opencode2": Client(
+        configure_opencode,
+        command=["opencode2", "run", "--standalone", "--title=Check"],
+        prompt_flag="--",
+        resume_flags=["--continue"],
+        shell=lambda line: Call("shell", {"command": line}),
+        shell_flags=[],
+        delegate=[Call("subagent", {**TASK, "agent": "general"})],
+        installed_as="opencode",
     ),
     "qwen": Client(
         configure_qwen,

@@ -13,25 +13,29 @@ TIMEOUT_SECONDS = 180
 
 class Machine:
     def __init__(self, client_name, script, folder, model):
-        self.client_name = client_name
         self.client = CLIENTS[client_name]
+        self.client_name = self.client.installed_as or client_name
         self.script = script
         self.folder = folder
         self.model = model
-        self.home = folder / "home"
         self.root = folder / "it's $HOME ${HOME} notes"  # no config or shell may expand this
         self.python = folder / "python3"  # a link, so that a check can take it away
-        self.env = {
-            "PATH": os.environ["PATH"],
-            "HOME": str(self.home),
-            "TMPDIR": str(folder / "tmp"),
-            **self.client.configure(model.url, self.home),
-        }
-        self.home.mkdir(exist_ok=True)
+        self.log_in("home")
         (folder / "tmp").mkdir()
         self.python.symlink_to(os.path.realpath(sys.executable))
         for repository in "shop", "blog":
             self.run(["git", "init", "-q", repository], folder)
+
+    def log_in(self, name):
+        """Go on as a user with a new home, in which the client is set up for the mock."""
+        self.home = self.folder / name
+        self.home.mkdir()
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.home),
+            "TMPDIR": str(self.folder / "tmp"),
+            **self.client.configure(self.model.url, self.home),
+        }
 
     def run(self, words, folder):
         """The output of a command that must succeed."""
@@ -64,8 +68,8 @@ class Machine:
     def write_note(self, path, text):
         write(self.root / f"{path}.md", text)
 
-    def install(self, *flags):
-        words = ["install", self.client_name, "--full", "--yes", "--root", self.root, *flags]
+    def install(self, *flags, parts=("--full",)):
+        words = ["install", self.client_name, *parts, "--yes", "--root", self.root, *flags]
         self.run([self.python, self.script, *words], self.folder)
 
     def ask(self, prompt, calls=(), flags=(), repository="shop"):

@@ -102,6 +102,19 @@ APIS = {
 }
 
 
+def whole_reply(api, call):
+    """The one object for a caller that does not stream, put together from the API's events."""
+    events = api(call)
+    if api is openai_chat:
+        [first], [last] = (event["choices"] for event in events)
+        choice = {"index": 0, "message": first["delta"], "finish_reason": last["finish_reason"]}
+        return {**events[-1], "object": "chat.completion", "choices": [choice]}
+    start, opening, piece, _, ending, _ = events
+    content = {"input": call.arguments} if call else {"text": piece["delta"]["text"]}
+    block = {**opening["content_block"], **content}
+    return {**start["message"], **ending["delta"], "content": [block]}
+
+
 def with_full_name(call, tools):
     """The call, under the name that this client gives the tool."""
     if not call.tool.startswith("postit_"):
@@ -134,6 +147,11 @@ class Handler(BaseHTTPRequestHandler):
             return
         call = self.server.answer(parse(body))
         self.send_response(200)
+        if api in (anthropic_messages, openai_chat) and not body.get("stream"):
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(whole_reply(api, call)).encode())
+            return
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
         for event in api(call):

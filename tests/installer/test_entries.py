@@ -135,7 +135,7 @@ def test_a_repeat_keeps_the_flags_that_are_not_given_anew(home):
     run_process("install", "claude-code", "--yes", "--only", "a", "--no-project")
     again = run_process("install", "claude-code", "--yes", "--hook", env={"POSTIT_ONLY": "b"})
     assert "Kept flags: --only a" in again.out
-    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == ["--only", "a"]
+    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == ["--only", "a", "--has-hook"]
     assert b"hook --only a" in re.sub(
         rb'",\s+"', b" ", (home / ".claude/settings.json").read_bytes()
     )
@@ -143,13 +143,14 @@ def test_a_repeat_keeps_the_flags_that_are_not_given_anew(home):
     assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == [
         "--only",
         "a",
+        "--has-hook",
         "--log",
         "off",
     ]
     again = run_process("install", "claude-code", "--yes", "--read-only", "--only", "b")
     assert "Kept flags: --log off\n" in again.out
     flags = command_in(home / ".claude.json")[SCRIPT_AT + 1 :]
-    assert flags == ["--only", "b", "--log", "off", "--read-only"]
+    assert flags == ["--only", "b", "--has-hook", "--log", "off", "--read-only"]
 
 
 @pytest.mark.parametrize(

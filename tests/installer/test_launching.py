@@ -14,7 +14,6 @@ from tests.support.clients import (
     handlers,
     handlers_of,
     install,
-    load,
     run_handler,
     wiring,
 )
@@ -43,7 +42,7 @@ def test_a_launcher_of_another_shape_is_known_upgraded_and_removed(home, root):
     assert not [name for name, data in configs(home).items() if b"postit" in data]
     put(home, old)
     install("claude-code")
-    assert load(home / ".claude.json")["mcpServers"]["postit"]["args"][-1] == str(root)
+    assert command_in(home / ".claude.json")[6:] == ["--root", str(root), "--has-hook"]
     [handler] = handlers(home / ".claude/settings.json")
     assert handlers(home / ".claude/settings.json", "SubagentStart") == [handler]
     assert code not in json.dumps(handler)
@@ -55,7 +54,8 @@ def test_an_entry_and_a_hook_of_another_copy_are_upgraded_with_their_flags(home,
     old = [sys.executable, home / "postit.py", "--root", root, "--only", "work"]
     subprocess.run([*old, "install", "claude-code", "--hook", "--yes"], check=True)
     run_process("install", "claude-code", "--full", "--yes")
-    flags = ["--root", str(root), "--project", "auto", "--only", "work", "--always-load"]
+    flags = ["--root", str(root), "--project", "auto", "--only", "work"]
+    flags += ["--has-hook", "--always-load"]
     assert command_in(home / ".claude.json")[6:] == flags
     [start] = handlers_of(home, "claude-code")
     text = context_from(run_handler(start, START))

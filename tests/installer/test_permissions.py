@@ -42,9 +42,8 @@ def test_what_allow_and_project_write(home, spawn):
     assert settings["permissions"] == {"allow": ["mcp__postit"]}
     tools = spawn(command_in(home / ".claude.json")).rpc("tools/list")["result"]["tools"]
     loaded = [tool["name"] for tool in tools if tool.get("_meta") == {"anthropic/alwaysLoad": True}]
-    assert loaded == [
-        f"postit_{name}" for name in ("brief", "recall", "read", "create", "append", "edit")
-    ]
+    main_tools = "brief", "recall", "read", "create", "append", "edit", "delete"
+    assert loaded == [f"postit_{name}" for name in main_tools]
     assert b'approval_mode = "approve"' in (home / ".codex/config.toml").read_bytes()
     assert b'"trust": true' in (home / ".gemini/settings.json").read_bytes()
     assert command_in(home / ".cursor/mcp.json")[-2:] == ["--project", "${workspaceFolder}"]

@@ -32,9 +32,10 @@ def test_every_flag_stays_when_one_is_given_anew(client, root, tmp_path):
     flags = {
         "root": str(root), "project": "shop", "repo-notes": "docs", "read-only": "",
         "only": "work", "suffixes": "txt", "tools": "core", "attach-from": str(tmp_path),
-        "dotted-names": "", "always-load": "", "max-chars": "900", "log": "off",
+        "dotted-names": "", "always-load": "", "max-chars": "900", "log": "off", "lock-rules": "",
     }  # fmt: skip
-    assert flags.keys() == postit.STORE_FLAGS.keys() and len(postit.CLIENTS) == 12
+    assert {*flags, "has-hook"} == postit.STORE_FLAGS.keys()  # `install` alone decides that one
+    assert len(postit.CLIENTS) == 12
     words = [f"--{name}={value}" if value else f"--{name}" for name, value in flags.items()]
     assert flags_of(client, *words) == flags
     flags["max-chars"] = "800"
