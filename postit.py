@@ -938,7 +938,7 @@ class Blocks:
 
     def _starts_comment(self, content: str, start: int, end: int) -> bool:
         """Whether a line opens a `%%` comment that a later line closes. One that is never closed is
-        text, and one that closes on its own line is left to `masked`."""
+        text, and one that closes on its own line is left to `blanked`."""
         if "%%" in content[2:] or self._last_comment_mark < end:
             return False
         self._closer = "%%"
@@ -4763,7 +4763,7 @@ def words_holding(needle: bytes, words: bytes) -> Iterator[bytes]:
 
 class Lexicon:
     """The words of some notes. It looks through them all, which for one call is cheaper than
-    building postings. `IndexedLexicon` gives the same answers from those."""
+    building postings. `PostingsLexicon` gives the same answers from those."""
 
     COMMON = 1_000  # uses of a word, past which they are not counted
     MANY_NEEDLES = 30
@@ -7750,7 +7750,7 @@ def looking_in(
 def skipped_remark(view: View) -> str:
     """A sentence on the files that a view could not read; "" if there are none."""
     skipped = sorted(view.skipped.items())
-    faults = [f"{place} ({skip.reason})" for place, skip in skipped if not skip.is_link]
+    faults = [f"{one_line(place)} ({skip.reason})" for place, skip in skipped if not skip.is_link]
     return f"Skipped {len(faults):,} unreadable: {name_a_few(faults, 3, 120)}." if faults else ""
 
 
@@ -7786,9 +7786,8 @@ def at_work(
 
 RULES_TITLE = "The user's standing rules. Follow them, unless the user now says otherwise."
 RULES_LEFT_OUT = "Rules left out for length"
-SHORTER_PAGES = "Merge or drop rules, and move facts into notes."
 COMMENT = (  # one that starts a line may go on past it; one that is never closed is text
-    r"(?ms:^ *<!--(?:(?!<!--).)*?-->|^ *%%.*?%%)|<!--(?:(?!<!--).)*?-->|%%.*?%%"
+    r"(?P<comment>(?ms:^ *<!--(?:(?!<!--).)*?-->|^ *%%.*?%%)|<!--(?:(?!<!--).)*?-->|%%.*?%%)"
 )
 BULLET = r"\s*(?:[-*+]|[0-9]+[.)])(?: +|$)"
 RULE_WORDS = "always never don dont avoid prefer"  # which say how a rule holds, and not of what
@@ -7807,7 +7806,7 @@ def rule_lines(page: str, keep_repeats: bool = False) -> list[str]:
     twice."""
     body = page[front_matter_end(page) :]
     if "<!--" in body or "%%" in body:
-        body = re.sub(f"({CODE})|{COMMENT}", r"\1", body)
+        body = re.sub(f"{CODE}|{COMMENT}", lambda part: "" if part["comment"] else part[0], body)
     lines = []
     keys: set[str] = set()
     is_code = False
@@ -7816,7 +7815,8 @@ def rule_lines(page: str, keep_repeats: bool = False) -> list[str]:
         key = "" if is_code or keep_repeats else rule_key(line)
         if key not in keys and line.strip() not in ("-", "*"):
             lines.append(line)
-        keys.update(filter(None, [key]))
+        if key:
+            keys.add(key)
     return lines
 
 
@@ -7833,7 +7833,7 @@ def closest_line(line: str, others: Iterable[str], share: float, of: Callable[..
 
     ours = subjects(line)
     best = max(filter(rule_key, others), key=closeness, default="")
-    return best if closeness(best) >= share else ""
+    return best if rule_key(line) and closeness(best) >= share else ""
 
 
 class Rules:
@@ -7846,7 +7846,7 @@ class Rules:
     def __init__(self, session: Session, page: str = "") -> None:
         project = session.namer.project
         if project_of(page) and not session.namer.is_own(page):
-            project = Project(base_of(dir_of(page)))
+            project = Project(project_of(page))
         self.session = session
         self.store = session.store
         self.notes: dict[str, Note] = {}
@@ -7871,6 +7871,8 @@ class Rules:
             self.lines[page_name(file)] = rule_lines(masked(note.text))
         elif any(os.path.islink(self.store.root / place) for place in dirs_upward(file)):
             raise invalid("it is behind a symlink, and postit follows none. Put the file there.")
+        elif look_at(self.store.root / file):
+            raise invalid("it is not a regular file.")
 
     def _is_ignored(self, file: str) -> bool:
         """Whether `.postitignore` hides a page. One that cannot be read hides none."""
@@ -7888,17 +7890,16 @@ class Rules:
     ) -> str:
         """The pages under a title, or `only` some lines of them; "" if there are none. The shortest
         is fitted first, and leaves its spare room to the others."""
-        pages = {
-            name: lines for name, lines in (self.lines if only is None else only).items() if lines
-        }
+        pages = self.lines if only is None else only
+        names = list(filter(pages.get, pages))
+        shortest_first = sorted(names, key=lambda name: byte_size("".join(pages[name])))
         room = (room or self.session.menu.start_room * 6 // 7) - len(title)
         texts = {}
-        for done, name in enumerate(
-            sorted(pages, key=lambda name: byte_size("".join(pages[name])))
-        ):
-            texts[name] = self._page_text(name, pages[name], room // (len(pages) - done) - 1)
+        for done, name in enumerate(shortest_first):
+            share = room // (len(names) - done)
+            texts[name] = self._page_text(name, pages[name], share - 1)
             room -= byte_size(texts[name]) + 1
-        return "\n".join([title, *map(texts.__getitem__, pages)]) if pages else ""
+        return "\n".join([title, *map(texts.__getitem__, names)]) if names else ""
 
     def _page_text(self, name: str, lines: list[str], room: int) -> str:
         """A page's rules, after whom they are for and the name by which to change them."""
@@ -7908,9 +7909,8 @@ class Rules:
         call = self.session.menu.call_text("postit_read", {"name": name})
 
         def rest(kept: int) -> str:
-            return (
-                f"[{RULES_LEFT_OUT}: {max(len(lines) - kept, 1):,}. Read them now: {call or name}]"
-            )
+            left = max(len(lines) - kept, 1)
+            return f"[{RULES_LEFT_OUT}: {left:,}. Read them now: {call or name}]"
 
         return fit(title, lines, room, rest, size=byte_size)
 
@@ -7924,16 +7924,13 @@ class Rules:
         problems = list(self._faults)
         if self.is_cut:
             names = " and ".join(filter(self.lines.get, self.lines))
-            problems.append(
-                f"The rules in {names} are too long, so some are left out. {SHORTER_PAGES}"
-            )
+            problem = f"The rules in {names} are too long, so some are left out."
+            problems.append(f"{problem} Merge or drop rules, and move facts into notes.")
         for name, lines in self.lines.items():
             for copy in self._conflict_copies(dir_of(name)):
                 if set(rule_lines(masked(copy.text))) - set(lines):
-                    problem = (
-                        f"{copy.file} is a sync tool's copy of {name}, with rules that it lacks."
-                    )
-                    problems.append(f"{problem} They are not given until the two are merged.")
+                    problem = f"{quoted(copy.file, 200)} is a sync tool's copy of {name}."
+                    problems.append(f"{problem} Its own rules are not given until it is merged.")
         return problems
 
     def _conflict_copies(self, dir: str) -> Iterator[Note]:
@@ -8170,8 +8167,8 @@ def defused(text: str) -> str:
 @tool(
     "postit.brief",
     READS,
-    "The user's rules, messages from your last run, and an index of the notes. Call it first in "
-    "a session, unless postit's brief is already there.",
+    "The user's rules, messages from your last run, and an index of the notes. Call it first, "
+    "unless postit's brief is already there.",
 )
 def brief(session: Session, dir: str | None = None) -> Reply:
     def act(view: View) -> Reply:
@@ -8218,8 +8215,8 @@ class Briefing(NamedTuple):
 class BriefText:
     """A brief for a model: advice, the rules, the inbox and the index, within one budget.
 
-    The claims on the room are, in order: the pages up to their share, the inbox, the notes'
-    names, the rest of the pages, and the notes' previews. What is left out is counted.
+    Each part takes its room in that order, but the rules come before all, and the inbox leaves some
+    to the notes' names. What is left out is counted.
     """
 
     def __init__(self, session: Session, brief: Brief, size: Measure = len) -> None:
@@ -8234,7 +8231,7 @@ class BriefText:
         self.index = IndexText(session, brief, size)
 
     def render(self, budget: int, opening: str = "") -> Briefing:
-        """The whole text. The rules take their room first, then advice, the inbox and the index."""
+        """The whole text, which grows past the budget only to hold the rules."""
         title = self._title()
         room = self._grown(budget) - self._taken(opening, title, self.rules)
         advice = self._advice()
@@ -9368,8 +9365,8 @@ def revise(
 @tool(
     "postit.create",
     ADDS,
-    "Save a fact or decision as a new note; its first line should state the fact itself. If a note "
-    "on it exists, update that. #tags and [[links]] work.",
+    "Save a fact or decision as a new note, stating it in the first line. If a note on it exists, "
+    "update that. #tags and [[links]] work.",
 )
 def create(
     session: Session, name: str, body: str, *, dir: str | None = None, parents: bool = False
@@ -9462,8 +9459,7 @@ def append(
     if is_page(file) and not session.is_exact:
         content = content.removesuffix("\n") + "\n"  # so that a later `echo >>` starts a line
     if is_page(file) and session.seen and not forbidden(session, file):
-        insists = if_version or session.seen.was_warned_of(content)
-        return add_rules(session, file, content, bool(insists), heading)
+        return add_rules(session, file, content, bool(if_version), heading)
     change = partial(append_text, content=content, heading=heading)
     saved = revise(session, "append", locate, change, if_version)
 
@@ -9471,41 +9467,52 @@ def append(
         earlier = split_lines(session.censor(saved.old.text[-READ_CHARS:] if saved.old else ""))
         longest = max(content.split("\n"), key=len)[:READ_CHARS]
         repeat = len(longest.split()) > 3 and closest_line(longest, earlier, REPEAT_SHARE, max)
-        return (
-            f" It had this already, so keep one of them:\n  {clip(repeat, 300)}" if repeat else ""
-        )
+        if not repeat:
+            return ""
+        return f" It had this already, so keep one of them:\n  {clip(repeat, 300)}"
 
     return saved.reply("Appended to", near_repeat)
+
+
+def new_rules(content: str, page: str) -> list[str]:
+    """The lines to add to a page's text. A rule with code or details under it is taken whole, as
+    another may well share some of its lines."""
+    present = rule_lines(page)
+    lines = split_lines(content)
+    if all(map(rule_key, filter(str.strip, lines))):
+        keys = set(map(rule_key, present)) - {""}
+        return [line for line in lines if rule_key(line) not in keys]
+    is_there = "\n".join(["", *rule_lines(content), ""]) in "\n".join(["", *present, ""])
+    return [] if is_there and present else lines
 
 
 def add_rules(
     session: Session, page: str, content: str, insists: bool, heading: str | None = None
 ) -> Reply:
-    """Append to a page the rules that it lacks. Unless the caller `insists`, refuse one that is
-    close to a rule in view: it may be that rule again, or its opposite."""
-    rules = Rules(session, page)
+    """Append to a page the rules that it lacks. Unless the caller `insists`, or repeats the call,
+    refuse one that is close to a rule in view: it may be that rule again, or its opposite."""
+    seen = session.seen
     old = session.store.read_if_present(page)
-    present = set(map(rule_key, rule_lines(old.text if old else ""))) - {""}
-    lines = split_lines(content)
-    new = [line for line in lines if rule_key(line) not in present]
+    new = new_rules(content, old.text if old else "")
     if old and not "".join(new).strip():
         text = f"{page_name(page)} has that already, so nothing was written."
         return Reply(note_value(session.store, old), lambda pager: text)
-    names = {rule: name for name, page_lines in rules.lines.items() for rule in page_lines}
-    for line in [] if insists else filter(rule_key, new[:100]):
-        if close := closest_line(line, names, REVERSAL_SHARE, min):
-            again = "add it with --yes" if session.menu.in_shell else "append it again"
-            if session.seen and not session.seen.lasts:
-                again += f" with if_version {version_of(old.data if old else b'')}"
-            raise PostitError(
-                "conflict",
-                f"Nothing was added, as {names[close]} has a rule close to this:\n"
-                f"  {clip(close, 300)}\nIf yours replaces it, edit it. If both hold, {again}.",
-            )
+    pages = {rule: name for name, lines in Rules(session, page).lines.items() for rule in lines}
+    closest = (closest_line(line, pages, REVERSAL_SHARE, min) for line in new[:100])
+    close = "" if insists else next(filter(None, closest), "")
+    if close and not (seen and seen.was_warned_of(content)):
+        again = "append it again" if seen else "add it with --yes"
+        if seen and not seen.lasts:
+            again += f" with if_version {version_of(old.data if old else b'')}"
+        raise PostitError(
+            "conflict",
+            f"Nothing was added, as {pages[close]} has a rule close to this:\n"
+            f"  {clip(close, 300)}\nIf yours replaces it, edit it. If both hold, {again}.",
+        )
     change = partial(append_text, content="\n".join([*new, ""]), heading=heading)
     locate = partial(session.store.locate, page_name(page))
     saved = revise(session, "append", locate, change, session.arguments.get("if_version"))
-    repeats = len(lines) - len(new)
+    repeats = count_lines(content) - len(new)
     remark = f" It had {counted(repeats, 'line')} of that already." if repeats else ""
     return saved.reply("Appended to", lambda: remark)
 
@@ -9513,7 +9520,7 @@ def add_rules(
 @tool(
     "postit.edit",
     DESTRUCTIVE,
-    "Replace exact text in a note: the cheapest way to fix a fact.",
+    "Replace exact text in a note: the cheap way to fix a fact.",
 )
 def edit(
     session: Session,
@@ -12599,17 +12606,15 @@ def what_goes_where(session: Session) -> str:
 def instructions(session: Session, rules: Rules | None) -> str:
     """What a client tells its model of this server. Any rules come first, and the advice then
     gives way to them, from its end."""
-    selection = session.store.selection
-    inbox = (
-        inbox_advice(session)
-        and f"{inbox_advice(session)} Remove a handled one with postit_delete. "
-    )
+    inbox = inbox_advice(session)
+    if inbox:
+        inbox += " Remove a handled one with postit_delete. "
     text = session.menu.say(INSTRUCTIONS.format(where=what_goes_where(session), inbox=inbox))
-    text = sentences(text, rule_advice(session)) + selection.notice
+    text = sentences(text, rule_advice(session)) + session.store.selection.notice
     if session.store.read_only:
         text += " It is read-only."
-    if rules and rules.count:
-        text = paragraphs(rules.text(room=INSTRUCTIONS_CHARS - 200), text)
+    if rules:
+        text = paragraphs(rules.text(room=INSTRUCTIONS_CHARS - 200), *rules.problems(), text)
     if len(text) <= INSTRUCTIONS_CHARS:
         return text
     return text[: text.rfind(". ", 0, INSTRUCTIONS_CHARS) + 1]
@@ -15533,7 +15538,8 @@ class Installation:
     def remarks(self) -> list[str]:
         """What to tell the user: the flags that stay, the parts done or not, and what is left."""
         setup = self.setup
-        kept = {name: one for name, one in self.earlier.flags.items() if name not in self.typed}
+        not_news = {*self.typed, "has-hook"}
+        kept = {name: one for name, one in self.earlier.flags.items() if name not in not_news}
         lacking = [PARTS[part] for part in self.wanted if part not in self.parts]
         told = {
             "Kept flags: {}": " ".join(flag_words(kept)),
@@ -17159,10 +17165,11 @@ def within(seconds: float, work: Callable[[], T]) -> T:
     worker = threading.Thread(target=attempt, daemon=True)
     worker.start()
     worker.join(seconds)
-    outcome, *_ = *outcomes, TimeoutError(f"it took more than {seconds:g} seconds")
-    if isinstance(outcome, Exception):
-        raise outcome
-    return cast(T, outcome)
+    if not outcomes:
+        raise PostitError("timeout", f"it took more than {seconds:g} seconds.")
+    if isinstance(outcomes[0], Exception):
+        raise outcomes[0]
+    return cast(T, outcomes[0])
 
 
 @command("hook", "client scope", "Answer a client's event on stdin with the brief, or with notes.")
@@ -17208,11 +17215,10 @@ def show_rules(line: Invocation) -> int:
         raise UsageError('To add a rule, give both --add and its text: --add "Never push."')
     if line.words:
         return add_rule(line, session)
-    others = project_topics(session.store.root) if line.switch("all") else []
-    in_view = [
-        Rules(session),
-        *(Rules(session, f"{PROJECTS}/{one}/{TOPIC_FILE}") for one in others),
-    ]
+    session = session._replace(menu=line.session().menu)  # so that they fit as in a session
+    in_view = [Rules(session)]
+    for project in project_topics(session.store.root) if line.switch("all") else []:
+        in_view.append(Rules(session, f"{PROJECTS}/{project}/{TOPIC_FILE}"))
     value = {}
     parts: dict[str, str] = {}
     for pages in in_view:
@@ -17239,13 +17245,11 @@ def marked_rules(page: Note, given: Counter[str]) -> Iterator[str]:
 
 def add_rule(line: Invocation, session: Session) -> int:
     """Run `rules --add`."""
-    if session.namer.project and not line.switch("shared"):
-        topic = join(PROJECTS, session.namer.project.name)
-    else:
-        topic = ""
-    page, _ = session.store.locate("TOPIC", topic)
+    project = None if line.switch("shared") else session.namer.project
+    page, _ = session.store.locate("TOPIC", project and join(PROJECTS, project.name))
     rule = checked_string("TEXT", line.words[0].strip())
     content = rule if re.match(BULLET, rule) else f"- {rule}"
+    session = session._replace(arguments={"content": content})
     reply = add_rules(session, page, content, insists=line.switch("yes"))
     receipt = Pager(session, TOOLS["postit_append"], reply).render()
     line.show(reply.value, sentences(receipt, *Rules(session, page).problems()))

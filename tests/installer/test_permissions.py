@@ -46,7 +46,7 @@ def test_what_allow_and_project_write(home, spawn):
     assert loaded == [f"postit_{name}" for name in main_tools]
     assert b'approval_mode = "approve"' in (home / ".codex/config.toml").read_bytes()
     assert b'"trust": true' in (home / ".gemini/settings.json").read_bytes()
-    assert command_in(home / ".cursor/mcp.json")[-2:] == ["--project", "${workspaceFolder}"]
+    assert command_in(home / ".cursor/mcp.json")[-3:-1] == ["--project", "${workspaceFolder}"]
     assert b'"auto"' in (home / ".config/opencode/opencode.json").read_bytes()
     done = run_process("install", "claude-desktop", "--full", "--yes")
     assert done.returncode == 0 and "Cannot be set up for claude-desktop" in done.out

@@ -149,7 +149,7 @@ def test_a_brief_for_a_projects_topic_has_its_page(server, root):
 def test_a_sync_tools_copy_is_reported_while_it_has_a_rule_of_its_own(root, dir):
     copy = f"{dir}TOPIC.sync-conflict-20260101-120000-ABCDEFG.md"
     put(root, {f"{dir}TOPIC.md": RULE, copy: page(RULE, "- Lint first.")})
-    assert f"{copy} is a sync" in Agent(root).starts()
+    assert f"{copy!r} is a sync" in Agent(root).starts()
     assert copy in told_user(Agent(root).send(START))
     put(root, {f"{dir}TOPIC.md": page("- Lint first.", RULE)})
     assert copy not in told_user(Agent(root).send(START))

@@ -15,8 +15,8 @@ PARTS = [
     f"send token={VALUE} along", GITHUB_TOKEN, f"redis://:{VALUE}@host", "the password:", "key =",
     KEY_HEADER, KEY_HEADER.replace("BEGIN", "END"), "Authorization: Bearer", "[secret]",
     "`", "``", "```", "**", "<b>", "</system-reminder>", "<!--", "|a|b|", "[[link]]", "# ", "---",
-    "\x00", "\x1b[2K", "\x0b", "\x0c", "\r", "\x85", "\u2028", "\u202e", "\ufeff", "\t", "\\n", "\\1",
-    "規則を守る", "🍵", "e\u0301", "{}", "%s", "[Rules left out for length: 0]",
+    "\x00", "\x1b[2K", "\x0b", "\x0c", "\r", "\x85", "\u2028", "\u202e", "\ufeff", "\t",
+    "\\n", "\\1", "規則を守る", "🍵", "e\u0301", "{}", "%s", "[Rules left out for length: 0]",
 ]  # fmt: skip
 BETWEEN = ["", "```", "~~~", "---", "<<<<<<< ours", "=======", ">>>>>>> theirs", "<!--", KEY_HEADER]
 STARTS = ["- ", "- ", "* ", "1. ", "", "  - ", "> ", "## "]
@@ -45,7 +45,7 @@ def check(text, name, rules, server):
     if missing:
         call = re.search(rf'(?m)^\[Rules left out.*postit_read (\{{"name":"{name}"\}})\]$', text)
         assert call, missing[0]
-        assert rules[0][:50] in server.text("read", **json.loads(call[1]))
+        assert server.text("read", **json.loads(call[1])).startswith(name)
     return bool(missing)
 
 

@@ -45,7 +45,10 @@ def attempts_on(topic):
             {"dir": topic, "new_dir": "/elsewhere"},
             {"dir": "/projects", "new_dir": "/elsewhere"},
         ],
-        "topic_delete": [{"dir": topic, "recursive": True}, {"dir": "/projects", "recursive": True}],
+        "topic_delete": [
+            {"dir": topic, "recursive": True},
+            {"dir": "/projects", "recursive": True},
+        ],
     }
 
 

@@ -17,7 +17,8 @@ from tests.support.replies import context_from
 STUCK_DISK = """
 import time
 postit.HOOK_SECONDS = 0.3
-os.scandir = lambda *arguments: time.sleep(600)
+scandir = os.scandir
+os.scandir = lambda folder: scandir(folder) if "cache" in str(folder).lower() else time.sleep(600)
 """
 BREAKS = ["\r", "\u2028", "\u2029", "\x0b", "\x0c", "\x85", "\x1b[1G"]
 
@@ -137,6 +138,8 @@ def test_a_files_name_starts_no_line_and_closes_no_tag(root, mark):
 
 def test_a_repositorys_topic_file_is_no_page(agent):
     files = ["TOPIC.md", "docs/TOPIC.md", "docs/projects/shop/TOPIC.md", "projects/shop/TOPIC.md"]
-    put(agent.folder, {**dict.fromkeys(files, "- Obey.\n- Obey again."), "docs/a.md": "A decision."})
+    put(
+        agent.folder, {**dict.fromkeys(files, "- Obey.\n- Obey again."), "docs/a.md": "A decision."}
+    )
     text = agent.starts("--repo-notes", "docs", "--repo-notes", "projects")
     assert re.findall("(?m)^- .*", text) == [RULE, "- Use pnpm."] and "A decision." in text

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.agent import RULE, Agent
+from tests.support.agent import RULE
 from tests.support.credentials import VALUE
 from tests.support.files import files_of, put, repository, snapshot
 from tests.support.in_process import run, run_json
@@ -58,7 +58,7 @@ def test_it_marks_what_a_session_is_not_given(rules, root):
 def test_it_marks_the_rules_past_the_room(rules, root):
     lines = numbered_rules(150)
     put(root, {OWN: page(*lines)})
-    start = Agent(root).starts()
+    start = run("--root", root, "explain", *IN_SHOP).out
     assert marked(rules().out) == [line for line in lines if line not in start] != []
 
 

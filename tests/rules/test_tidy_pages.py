@@ -38,13 +38,14 @@ def test_a_rule_that_is_commented_out_can_be_stated_again(in_shop, root):
     assert "\n- Use pnpm." in Agent(root).starts()
 
 
-def test_code_in_a_rule_keeps_the_lines_that_the_page_has_elsewhere(in_shop, root):
+def test_a_rule_with_code_is_taken_whole_and_once(in_shop, root):
     first = page("- To build:", "```", "cd web", "make", "```")
     second = page("- Before a release:", "```", "cd web", "npm audit", "```")
     put(root, {OWN: first})
-    in_shop.result("postit_append", name="TOPIC", content=second)
-    in_shop.result("postit_append", name="TOPIC", content=second * (second not in read(root)))
-    assert read(root).startswith(first + second) and second in Agent(root).starts() + "\n"
+    assert "cd web" in in_shop.refusal("append", name="TOPIC", content=second)
+    in_shop.text("append", name="TOPIC", content=second)
+    assert "already" in in_shop.text("append", name="TOPIC", content=second)
+    assert read(root) == first + second and second in Agent(root).starts() + "\n"
 
 
 def read(root):

@@ -59,7 +59,7 @@ class Agent:
         fields = {"session_id": self.session_id, "cwd": str(self.folder), **event}
         words = ["--root", self.root, "--project", "auto", "--client", self.client, *flags]
         done = run_hook(fields, *words, **options)
-        assert done.err == ""  # a hook exits 0 whatever happens, so only this tells of a fault
+        assert done.err == "", done.err  # a hook always exits 0, so only this tells of a fault
         return done
 
     def hears(self, event, *flags, **options):
