@@ -11518,7 +11518,9 @@ def purge_text(session: Session, secret: str, is_dry: bool) -> Json:
             if store.revise_log(log, partial(scrubbed_lines, log, scrub), is_dry):
                 found += [head.file for head in heads_of([log])]
         if is_dry or len(found) == count:
-            return {"notes": sorted(set(map(store.path, found))), "left": sorted(left)}
+            hide = partial(re.sub, f"(?i){re.escape(secret)}", REMOVED)  # in a file's name
+            notes = {hide(store.path(file)) for file in found}
+            return {"notes": sorted(notes), "left": sorted(map(hide, left))}
 
 
 # ======================================================================================
@@ -17446,11 +17448,8 @@ def erase(
     if not (is_dry or line.switch("yes")):
         line.confirm(f"This erases for good: {describe(work(True))}")
     report = work(is_dry)
-    text = (
-        f"Would erase {describe(report)}"
-        if is_dry
-        else sentences(f"Erased {describe(report)}", then)
-    )
+    erased = describe(report)
+    text = f"Would erase {erased}" if is_dry else sentences(f"Erased {erased}", then)
     line.show({**report, "dry_run": is_dry}, text)
     return 0
 
@@ -17477,27 +17476,29 @@ def purge(line: Invocation) -> int:
         raise UsageError("Give either the NAME of a note, or --text, which then asks for the text.")
     session = line.unconfined_session(is_for_all=not line.words)
     require_root(session.store)
-    if line.words:
-        work = partial(purge_note, session, line.words[0], line.value("dir"))
-        return erase(
-            line, work, erased_records, "Backups, git and other machines keep their copies."
-        )
-    secret = read_secret()
-    hide = partial(re.sub, f"(?i){re.escape(secret)}", REMOVED)  # a file's name may hold it
+    if not line.words:
+        return purge_secret(line, session)
+    work = partial(purge_note, session, line.words[0], line.value("dir"))
+    return erase(line, work, erased_records, "Backups, git and other machines keep their copies.")
 
-    def scrub(is_dry: bool) -> Json:
-        return {
-            key: list(map(hide, files))
-            for key, files in purge_text(session, secret, is_dry).items()
-        }
 
-    def describe(report: Json) -> str:
-        left = f"It stays, or may, in: {name_a_few(report['left'], 20)}." if report["left"] else ""
-        notes = name_a_few(report["notes"], 50) or "no note"
-        return sentences(f"that text in {notes}, history included.", left)
-
+def purge_secret(line: Invocation, session: Session) -> int:
+    """Run `purge --text`."""
+    work = partial(purge_text, session, read_secret())
     beyond = "file names, attachments, dot folders, git, exports, backups or other machines"
-    return erase(line, scrub, describe, f"This cannot reach {beyond}. Revoke the key.")
+    advice = f"This cannot reach {beyond}. Revoke the key."
+    if not any((report := work(True)).values()):
+        report["dry_run"] = line.switch("dry-run")
+        line.show(report, f"No note or version holds that text. {advice}")
+        return 0
+    return erase(line, work, erased_text, advice)
+
+
+def erased_text(report: Json) -> str:
+    """What `purge --text` erases, in words."""
+    notes = name_a_few(report["notes"], 50) or "no note"
+    left = f"It stays, or may, in: {name_a_few(report['left'], 20)}." if report["left"] else ""
+    return sentences(f"that text in {notes}, history included.", left)
 
 
 def read_secret() -> str:

@@ -11,7 +11,7 @@ import pytest
 
 from postit import main
 from tests.support.files import put, snapshot
-from tests.support.in_process import run
+from tests.support.in_process import run, run_as_printed
 from tests.support.marks import posix_only
 from tests.support.processes import PATIENCE, command_line, run_process
 
@@ -162,3 +162,12 @@ def test_the_agent_postit_command_keeps_that_tools_names(serve_process):
     assert "postit.read" in server.tool_names()
     assert server.rpc("initialize")["result"]["serverInfo"]["name"] == "agent-postit"
     assert server.value("capabilities")["server_name"] == "agent-postit"
+
+
+@pytest.mark.parametrize("words", [["history"], ["search", "--", "-text"]])
+def test_a_continuation_works_as_printed(server, root, words):
+    for name in "abc":
+        server.value("create", name=name, body="-text")
+    first = run("--root", root, "--limit", "1", *words).out
+    second = run_as_printed(first.rpartition("Continue: ")[2].removesuffix("]\n")).out
+    assert re.search(r"\bb\b", second.split("\n")[0])

@@ -122,3 +122,20 @@ def test_fifteen_prompts_with_nothing_saved_bring_a_reminder_and_thirty_a_note_a
 def test_the_start_after_compaction_has_a_reminder_to_save(agent):
     usual = agent.starts().count("postit_create")
     assert agent.starts(source="compact").count("postit_create") == usual + 1
+
+
+JAPANESE = ["認証", "配備", "請求", "監視", "検索", "在庫", "通知", "翻訳"]
+SPANISH = ["factura", "despliegue", "copia", "alerta", "ruta", "cola", "clave", "prueba"]
+
+
+@pytest.mark.parametrize(
+    "form, subjects, grammar, question",
+    [
+        ("この{}を確認してください", JAPANESE, "この関数をリファクタリングしてください", "在庫は?"),
+        ("Por favor, la {} sigue igual.", SPANISH, "Gracias, sigue por favor", "¿Y la factura?"),
+    ],
+)
+def test_grammar_brings_no_note(root, form, subjects, grammar, question):
+    put(root, {f"n{number}.md": form.format(word) for number, word in enumerate(subjects)})
+    agent = Agent(root)
+    assert agent.asks(grammar) == "" and len(pointed_to(agent.asks(question))) == 1

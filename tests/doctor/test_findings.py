@@ -72,3 +72,10 @@ def test_doctor(lived_in, root, tmp_path):
     run("--root", root, "prune", "--yes", "--keep", 1_000_000)
     assert kinds(0) == sorted(expected)
     assert run("--root", tmp_path / "none", "doctor").returncode == 1
+
+
+def test_a_link_out_of_reach_is_not_called_broken(serve, root):
+    put(root, {"pub/a.md": "See [[work/plan]], [[plan]] and [[pub/gone]].", "work/plan.md": "x"})
+    [message] = serve("--only", "pub").rpc("prompts/get", name="tidy")["result"]["messages"]
+    text = message["content"]["text"]
+    assert "[[pub/gone]]" in text and "plan]]" not in text

@@ -1,5 +1,7 @@
 """What is a link, a tag or another name of a note, and what only looks like one."""
 
+import pytest
+
 from tests.support.calls import outline
 from tests.support.files import put
 from tests.support.in_process import findings_in
@@ -86,3 +88,10 @@ def test_links_and_backlinks(server, root):
     assert server.value("ls", name="home/plan")["note_mode"]["backlinks"] == ["a", "home/c"]
     receipt = server.text("rename", name="work/plan", new_name="roadmap", links=False)
     assert receipt.endswith("Still linking to the old name: b, work/d.")
+
+
+@pytest.mark.parametrize("link", ["[[notes/coffee-brewing]]", "memory://notes/coffee-brewing"])
+def test_a_link_by_permalink(server, root, link):
+    note = "---\npermalink: notes/coffee-brewing\n---\n"
+    put(root, {"Drinks/How To Brew.md": note, "n.md": f"See {link} first."})
+    assert outline(server, "Drinks/How To Brew")["backlinks"] == ["n"]

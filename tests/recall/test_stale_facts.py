@@ -6,10 +6,10 @@ from datetime import date, timedelta
 
 import pytest
 
-from tests.support.agent import FILLER, QUESTION, START, prompt, run_hook
+from tests.support.agent import FILLER, QUESTION, START, Agent, prompt, run_hook
 from tests.support.files import data_set, put, put_notes, snapshot
 from tests.support.in_process import findings_in
-from tests.support.replies import context_from
+from tests.support.replies import context_from, indexed
 
 SHOP = "projects/shop"
 FACT = "Staging listens on port 6543."
@@ -415,3 +415,21 @@ def test_tidy_hands_over_what_needs_a_decision_and_changes_nothing(server, root,
     with_short_page = tidy()
     put_notes(shop_topic, {"TOPIC": "Keep each commit small.\n" * 200})
     assert len(tidy()) > len(with_short_page)
+
+
+@pytest.mark.parametrize(
+    "name, spelled",
+    [("new", " [new]"), ("new", "\n  - new"), ("new", " /new"), ("bob's-plan", " bob's-plan")],
+)
+def test_each_spelling_of_a_successor_outlasts_its_rename(server, root, name, spelled):
+    put(root, {"old.md": f"---\nsuperseded_by:{spelled}\n---\nPort 1.", f"{name}.md": "Port 2."})
+    assert indexed(Agent(root).starts()) == [f"/{name}"]
+    server.text("rename", name=name, new_name="newer")
+    assert indexed(Agent(root).starts()) == ["/newer"]
+
+
+@pytest.mark.parametrize("owner, named", [("shop", "projects/shop/port"), ("bank", "/port")])
+def test_a_successor_in_one_project_retires_a_shared_note_only_there(root, owner, named):
+    shared = f"---\nsuperseded_by: projects/{owner}/port\n---\nPort 1."
+    put(root, {"port.md": shared, f"projects/{owner}/port.md": "Port 2."})
+    assert indexed(Agent(root).starts()) == [named]

@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.calls import tool_call
 from tests.support.files import put
-from tests.support.processes import PATIENCE
+from tests.support.marks import linux_only
+from tests.support.processes import PATIENCE, run_process
 
 RUNAWAY = {"n.md": "a" * 40 + "!"}
 
@@ -59,3 +60,15 @@ def test_a_child_that_fails_is_not_called_slow(serve_process, root):
         "search", pattern="a+"
     )
     assert error.startswith("io_error") and "MemoryError" in error
+
+
+@pytest.mark.slow
+@linux_only("a cap on memory, and its peak in kilobytes")
+def test_a_regex_cannot_take_a_gigabyte(root):
+    put(root, {"n.md": "b"})
+    peak = (
+        "import atexit, resource\n"
+        "atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))"
+    )
+    done = run_process("--root", root, "search", "(?:(?:a?){60000}){60000}b", prelude=peak)
+    assert done.returncode == 1 and 0 < int(done.out) < 600_000

@@ -1,10 +1,14 @@
 """What a rollback covers, what it leaves alone, and what it says that it cannot know."""
 
+import itertools
 import json
 import os
 
-from tests.support.files import PNG, files_of, now, put, snapshot, tree_of
-from tests.support.in_process import run
+import pytest
+
+from tests.support.files import PNG, files_of, now, put, reset, snapshot, tree_of
+from tests.support.in_process import run, run_as_printed, run_json
+from tests.support.processes import crash_at, run_process
 
 
 def test_a_partial_rollback_names_the_links_that_it_strands(server, root):
@@ -90,3 +94,48 @@ def test_rollback_leaves_what_another_project_has_adopted(server, root):
     assert files_of(root) == {"projects/theirs/deploy.md": b"2"}
     run("--root", root, "--project", "theirs", "rollback", moment)
     assert files_of(root) == {"old/deploy.md": b"1"}
+
+
+@pytest.mark.parametrize("topic", ["review", "-x"])
+def test_the_undo_covers_a_note_that_only_passed_through_the_topic(server, root, topic):
+    server.value("create", name="todo/n", body="text", parents=True)
+    moment = now()
+    server.value("rename", name="todo/n", new_dir=topic, parents=True)
+    server.value("rename", name=f"{topic}/n", new_dir="done", parents=True)
+    server.value("create", name=f"{topic}/m", body="other")
+    before = tree_of(root)
+    done = run("--root", root, "rollback", moment, "--", topic)
+    assert files_of(root) == {"todo/n.md": b"text"}
+    assert run_as_printed(done.out.partition("To undo: ")[2]).returncode == 0
+    assert tree_of(root) == before
+
+
+def test_a_folder_in_a_notes_way_goes_in_the_same_run(server, root):
+    server.value("create", name="x", body="text")
+    moment = now()
+    server.value("delete", name="x")
+    server.value("create", name="x.md/n", body="other", parents=True)
+    assert run_json(root, "rollback", moment)["unsure"] == {}
+    assert tree_of(root) == {"x.md": b"text"}
+
+
+@pytest.mark.parametrize("command", ["rollback", "topic-move"])
+def test_work_that_was_killed_and_run_again_records_no_hand_edit(server, root, command, thinning):
+    for name, text in ("t/a", "[[t/b]]"), ("t/b", "b"), ("c", "[[t/a]]"):
+        server.value("create", name=name, body=text, parents=True)
+    words = ["topic-move", "t", "u"]
+    if command == "rollback":
+        words = ["rollback", now()]
+        server.value("append", name="c", content="more")
+        server.value("topic_move", dir="t", new_dir="u")
+    start = snapshot(root)
+    run("--root", root, *words)
+    expected = files_of(root)
+    for step in itertools.count(1, thinning):
+        reset(root, start)
+        if run_process("--root", root, *words, prelude=crash_at(step)).returncode == 0:
+            break
+        run("--root", root, *words)
+        assert files_of(root) == expected, step
+        assert "external" not in {one["action"] for one in server.value("history", limit=99)}, step
+    assert step > 15

@@ -14,6 +14,11 @@ PATIENCE = 120  # seconds; only ends a hung test
 FAULTS = "from tests.support import faults"  # a prelude
 
 
+def crash_at(step):
+    """A prelude that ends a command at that call of those which change the disk."""
+    return f"{FAULTS}\nfaults.plan.update(mode='crash', left={step})"
+
+
 def command_line(*args, prelude=None, entry="main"):
     """`prelude` is code that runs in the server first, to inject a fault or lower a limit.
 

@@ -1,0 +1,103 @@
+"""What counts as a credential, and that a model cannot store a key."""
+
+import pytest
+
+from tests.support.agent import Agent
+from tests.support.credentials import (
+    GITHUB_TOKEN,
+    KEY_HEADER,
+    KEY_LINES,
+    PRIVATE_KEY,
+    VALUE,
+    pieces_in,
+)
+from tests.support.files import files_of, put, snapshot
+from tests.support.in_process import findings_in, run
+
+FORMS = [
+    "token: `{}`",
+    "**API key:** {}",
+    "| deploy token | {} |",
+    "Authorization: Bearer {}",
+    "redis://:{}@host",
+    "--password {}",
+    "The token is {}",
+    "export DEPLOY_TOKEN={}",
+    'curl -H "X-Api-Key: {}" localhost',
+    '{{"client_secret": "{}"}}',
+    "https://host/hook?token={}&page=2",
+    "The API key for staging is `{}`.",
+]
+VALUES = [VALUE, "9f2c47d1b08e63a5c7d94f10be3a6852", "7c1e4b92-03fa-4d68-a5b7-92e0c6d41f38"]
+NO_SECRETS = [
+    "token: ${CI_TOKEN}",
+    "max_tokens: 4096",
+    'password = os.environ["PW"]',
+    "Fixed in 9f2c47d1b08e63a5c7d94f10be3a68527c1e4b92.",
+    "The key is in /etc/ssl/private/shop-2026-signing.pem",
+    "api_key: YOUR_API_KEY_GOES_HERE_123",
+    "The password is in 1Password.",
+    f"Never commit a file that starts with {KEY_HEADER}.",
+]
+
+
+@pytest.mark.parametrize("value", VALUES)
+def test_a_value_is_masked_and_warned_of_however_it_is_written(server, value):
+    for number, form in enumerate(FORMS):
+        line = f"Zebra: {form.format(value)}"
+        receipt = server.text("create", name=f"n{number}", body=line)
+        assert "purge" in receipt and not pieces_in(receipt, value), form
+        found = server.text("search", pattern=f"^n{number}$|zebra")
+        assert line.replace(value, "[secret]") in found and not pieces_in(found, value), form
+
+
+def test_a_password_may_be_mostly_words(server):
+    assert "purge" in server.text("create", name="n", body="export PGPASSWORD=plum-Otter-4471")
+    assert server.text("recent").endswith("export PGPASSWORD=[secret]")
+
+
+@pytest.mark.parametrize("line", NO_SECRETS)
+def test_what_only_looks_like_one_is_untouched(server, root, line):
+    assert "purge" not in server.text("create", name="n", body=line)
+    assert line in server.text("search", pattern=".") and line in Agent(root).starts()
+    assert findings_in(root) == []
+
+
+@pytest.mark.parametrize("key", [GITHUB_TOKEN, PRIVATE_KEY], ids=["token", "private key"])
+def test_no_call_of_a_model_stores_a_key_of_a_known_shape(serve, root, key):
+    server = serve("--tools", "notes,kv")
+    server.text("create", name="t/n", body="## Head\nOld.\n", parents=True)
+    before = snapshot(root)
+    calls = {
+        "create": {"name": "m", "body": key},
+        "append": {"name": "t/n", "content": key},
+        "edit": {"name": "t/n", "old": "Old.", "new": key},
+        "overwrite": {"name": "t/n", "content": key},
+        "write_section": {"name": "t/n", "heading": "Head", "content": key},
+        "topic_create": {"dir": "u", "description": key},
+        "topic_write": {"dir": "/", "description": key},
+    }
+    for tool, arguments in calls.items():
+        refusal = server.refusal(tool, **arguments)
+        assert refusal.startswith("forbidden") and "where it is kept" in refusal, tool
+        assert not pieces_in(refusal, VALUE + "".join(KEY_LINES))
+    assert snapshot(root) == before
+
+
+def test_a_person_or_a_program_may_store_one_and_a_model_can_still_change_that_note(server, root):
+    server.value("create", name="a", body=f"Old {GITHUB_TOKEN}\n")
+    assert "purge" in run("--root", root, "create", "b", GITHUB_TOKEN).out
+    server.text("append", name="a", content="More.")
+    server.text("edit", name="a", old="Old", new="New")
+    server.text("rename", name="b", new_name="c")
+    assert files_of(root) == {
+        "a.md": f"New {GITHUB_TOKEN}\nMore.".encode(),
+        "c.md": GITHUB_TOKEN.encode(),
+    }
+
+
+def test_a_keys_header_alone_hides_nothing_after_it(root):
+    text = f"- Never commit {KEY_HEADER}.\n- Lint first.\n"
+    put(root, {"TOPIC.md": text, "inbox/m.md": text.replace("Lint", "Test")})
+    start = Agent(root).starts()
+    assert text in start and "- Test first." in start

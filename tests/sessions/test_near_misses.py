@@ -1,0 +1,48 @@
+"""A model's near miss is taken as it was meant, or the reply says what to send."""
+
+import pytest
+
+from tests.support.files import PNG, put
+
+
+@pytest.fixture(autouse=True)
+def notes(root):
+    put(root, {"work/deploy.md": "## Ports\nThe stack listens on 6543.\n"})
+
+
+def test_zero_means_the_default(server):
+    assert "6543" in server.text("recall", query="ports", limit=0)
+    assert "6543" in server.text("read_section", name="work/deploy", heading="Ports", level=0)
+    assert server.value("recall", query="ports", limit=0) == []
+
+
+@pytest.mark.parametrize("glob, regex", [("*.md", r"\.md$"), ("*deploy*", "deploy")])
+def test_a_glob_is_answered_with_its_regex(server, glob, regex):
+    assert regex in server.refusal("search", pattern=glob).replace(glob, "")
+
+
+@pytest.mark.parametrize(
+    "tool, arguments, advice",
+    [
+        ("recall", {"pattern": "x"}, "use `query`"),
+        ("search", {"query": "x"}, "use `pattern`"),
+        ("read", {"path": "work/deploy"}, "use `name`"),
+        ("create", {"title": "n", "body": "x"}, "use `name`"),
+        ("edit", {"name": "work/deploy", "old_string": "a", "new": "b"}, "use `old`"),
+        ("read", {"name": "deploy"}, "Did you mean 'work/deploy'"),
+    ],
+)
+def test_the_error_names_what_was_meant(server, tool, arguments, advice):
+    assert advice in server.refusal(tool, **arguments)
+
+
+def test_recall_says_which_words_no_note_has(server):
+    assert server.text("recall", query="ports kubernetes").startswith("No note has: kubernetes.")
+    missed = server.text("recall", query="stuck")
+    assert missed.startswith("No match") and "stack" in missed and "deploy" not in missed
+
+
+def test_a_screenshots_name_may_be_typed_with_a_plain_space(serve, tmp_path):
+    put(tmp_path, {"in/Shot 1.02.03\u202fPM.png": PNG})
+    server = serve("--attach-from", tmp_path / "in")
+    assert "Attached" in server.text("attach", name="work/deploy", file="Shot 1.02.03 PM.png")
