@@ -5791,13 +5791,11 @@ class Pattern:
 
     def bad(self, cause: object) -> PostitError:
         """The error for a regex that does not compile, which may have been meant as a glob."""
-        meant = ".*".join(map(re.escape, self.source.strip("*").split("*")))
-        fix = (
-            f" For that glob, the regex is {clip(meant, 200) or '.'} "
-            if self.source[:1] == "*"
-            else ""
-        )
-        return invalid(f"Bad regex: {clip(str(cause) or 'it needs too much memory', 200)}.{fix}")
+        message = f"Bad regex: {clip(str(cause) or 'it needs too much memory', 200)}."
+        if self.source.startswith("*"):
+            meant = ".*".join(map(re.escape, re.split(r"\*+", self.source)))
+            message += f" For that glob, the regex is `{clip(meant, 200)}`."
+        return invalid(message)
 
 
 def search_notes(view: View, pattern: Pattern, scope: str, most: int) -> list[Hit]:
@@ -8403,12 +8401,12 @@ class IndexText:
             for card in growing:
                 start = start_of(card, width if width == PREVIEW_CHARS else LONG_PREVIEW_CHARS)
                 text = f": {clip(start, width)}" if start and not card.standing.flaw else ""
-                growth = self.size(text) - self.size(previews.get(card, ""))
-                if growth > room:
+                if len(text) <= len(previews.get(card, "")):
+                    continue
+                room -= self.size(text) - self.size(previews.get(card, ""))
+                if room < 0:
                     return previews
-                if growth > 0:
-                    room -= growth
-                    previews[card] = text
+                previews[card] = text
         return previews
 
     def _map(self, room: int) -> tuple[str, int]:
@@ -10891,18 +10889,17 @@ class Import:
     def _take_files(self, files: Iterable[Incoming]) -> None:
         """Add files as ordinary writes, a batch at a time."""
         names = DistinctNames()
-        batch: dict[str, Change] = {}
+        batch: list[Change] = []
         size = 0
         # Fit names go first, so that none of them has to give way.
         for incoming in sorted(files, key=lambda one: (not names.is_fit(one.parts), one.parts)):
-            name = "/".join(incoming.parts)
-            with self._skipping(name):
+            with self._skipping("/".join(incoming.parts)):
                 if change := self._change_for(incoming, names):
-                    batch[name] = change
+                    batch.append(change)
                     size += len(change.data or b"")
             if len(batch) == COMMIT_BATCH or size > MAX_READ:
                 self._commit(batch)
-                batch = {}
+                batch = []
                 size = 0
         self._commit(batch)
 
@@ -10916,9 +10913,7 @@ class Import:
         if not is_note and not name.lower().endswith(MEDIA_SUFFIXES):
             raise invalid(NOT_A_NOTE)
         place = names.give(parts)
-        is_placed = incoming.is_placed or re.fullmatch(
-            ATTACHMENT, name
-        )  # as links start at the root
+        is_placed = incoming.is_placed or re.fullmatch(ATTACHMENT, name)  # linked from the root
         file = self._respelled(place if is_placed else join(self.into, place))
         for dir in dirs_upward(dir_of(file)):
             self._by_fold[fold(dir)] = dir
@@ -10935,17 +10930,16 @@ class Import:
             return Change("add", file, "create", data=data, mtime_ns=incoming.mtime_ns)
         return Change("attach", file, data=data, mtime_ns=incoming.mtime_ns)
 
-    def _commit(self, batch: dict[str, Change]) -> None:
+    def _commit(self, batch: list[Change]) -> None:
         """Commit a batch. That is all or nothing, so after a failure each file is tried alone."""
-        if len(batch) > 1 and not self.dry_run:
-            with suppress(OSError, PostitError):
-                commit_guarded(self.session, lambda: list(batch.values()))
-                self.added += [change.file for change in batch.values()]
-                return
-        for name, change in batch.items():
-            with self._skipping(name):
-                if not self.dry_run:
-                    commit_guarded(self.session, partial(list, [change]))
+        with suppress(OSError, PostitError):
+            if not self.dry_run:
+                commit_guarded(self.session, batch.copy)
+            self.added += [change.file for change in batch]
+            return
+        for change in batch:
+            with self._skipping(change.file):
+                commit_guarded(self.session, [change].copy)
                 self.added.append(change.file)
 
     # --- An export ---
@@ -14739,15 +14733,10 @@ class ConfigEdit(NamedTuple):
         return cls(real, old, new)
 
     def apply(self) -> str | None:
-        """Write the file, and return where its backup is."""
-        folder = self.file.parent
+        """Write or remove the file, and return where its backup is."""
         info = look_at(self.file)
         if (self.file.read_bytes() if info else None) != self.old:
             raise PostitError("conflict", f"{self.file} has just changed. Run this again.")
-        if self.new is None:
-            self.file.unlink()  # it held nothing but postit's
-            return None
-        make_path(folder)
         backup = None
         if self.old is not None:
             # Not beside the config, which may lie in a repository and hold tokens.
@@ -14755,7 +14744,11 @@ class ConfigEdit(NamedTuple):
             make_path(backups, PRIVATE)
             backup = backups / f"{self.file.name.lstrip('.')}-{version_of(self.old)}.bak"
             write_file(backup, [self.old], backups)
-        write_file(self.file, [self.new], folder, like=info)
+        if self.new is None:
+            self.file.unlink()
+        else:
+            make_path(self.file.parent)
+            write_file(self.file, [self.new], self.file.parent, like=info)
         return str(backup) if backup else None
 
 
@@ -15320,7 +15313,7 @@ class Plugin:
         return PLUGIN_START + json.dumps(setup) + PLUGIN_END
 
 
-SPENT = r'\s*(\{\s*("version": 1\s*)?\}\s*)?'  # a file of hooks that has none left
+SPENT = r'\s*(\{\s*("version": 1\s*)?\}\s*)?'  # a config with nothing left in it
 
 
 class ConfigPlan:
@@ -15381,7 +15374,8 @@ class ConfigPlan:
                     faults.append(error.message)
                 continue
             if edit.new != edit.old:
-                is_spent = file not in self._needed and re.fullmatch(SPENT, decode(edit.new or b""))
+                may_go = self.setup.scope == "project" or file not in self._needed
+                is_spent = may_go and re.fullmatch(SPENT, decode(edit.new or b""))
                 edits[file] = edit._replace(new=None) if is_spent else edit
         if not faults:
             return list(edits.values())

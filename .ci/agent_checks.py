@@ -4,6 +4,7 @@ Checks look for their own markers, and so do not depend on postit's wording. A n
 the note, out of a preview's reach: it arrives only if a hook quotes the note.
 """
 
+import json
 import shutil
 
 from agent_clients import CLIENTS, codex_delegation, write
@@ -18,7 +19,8 @@ GREETING = "Good morning, marmot."
 
 PADDING = (
     "This was settled after a long afternoon of trial and error, and is written down so that "
-    "nobody has to go through all of that a second time. It has held ever since, on every laptop."
+    "nobody has to go through all of that a second time. It has held ever since, on every laptop. "
+    "Ask whoever is on duty before you change any of it, and say so at the next meeting."
 )
 QUESTION = "Which port does the staging database listen on?"
 ANSWER_MARKER = "quokka7291"
@@ -210,10 +212,14 @@ def committed_config_works_in_a_teammates_clone(machine):
     machine.git("add", ".")
     machine.git("commit", "-q", "-m", "Add postit")
     machine.git("clone", "-q", ".", "../my work/shop")
+    clone = machine.folder / "my work/shop"
+    machine.git("-C", clone, "remote", "set-url", "origin", "git@example.com:shop.git")
     shutil.rmtree(machine.folder / "shop")  # so that no path into it can work
     for name in "newcomer", "veteran":
         machine.log_in(name)
         machine.root = machine.home / ".agent-postit"
+        trust = {"projects": {str(clone): {"hasTrustDialogAccepted": True}}}
+        write(machine.home / ".claude.json", json.dumps(trust))  # as Claude Code asks a person
         machine.write_note("TOPIC", f"{SHARED_RULE}\n")
         if name == "veteran":
             machine.install()

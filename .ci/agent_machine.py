@@ -62,7 +62,7 @@ class Machine:
         return output
 
     def git(self, *words):
-        identity = ["-c", "user.name=Kim", "-c", "user.email=kim@example.com"]
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
         return self.run(["git", *identity, *words], self.folder / "shop")
 
     def write_note(self, path, text):

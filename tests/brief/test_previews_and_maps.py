@@ -15,7 +15,11 @@ def test_spare_room_goes_to_longer_previews_and_first_to_pinned_notes(root):
     put(root, {f"n{number}.md": FACT for number in range(60)})
     start = Agent(root).starts()
     assert len(indexed(start)) == 63 and len(start.encode()) > 9400
-    assert start.count(FACT) == 1 and f"pinned: {FACT}" in start and start.count(FACT[:99]) == 63
+    assert (
+        start.count(FACT) == 1
+        and f"pinned: {FACT}" in start
+        and start.count(f": {FACT[:99]}") == 63
+    )
 
 
 def test_a_tables_header_is_no_preview(root):

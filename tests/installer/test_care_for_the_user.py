@@ -9,6 +9,7 @@ import pytest
 import postit
 from tests.support.agent import RULE, START, Agent
 from tests.support.clients import (
+    AS_ON_WINDOWS,
     COPILOT_HOOKS,
     DEVIN,
     command_in,
@@ -24,7 +25,6 @@ from tests.support.processes import PATIENCE, run_process
 from tests.support.replies import context_from
 
 OPENCODE = ".config/opencode/opencode.json"
-AS_ON_WINDOWS = "postit.WINDOWS = True"
 
 
 def run_copy(file, *words):
@@ -38,7 +38,7 @@ def test_what_the_user_denies_in_opencode_stays_denied(home, permission):
     assert "Your own permission" in install("opencode", "--allow")
     installed = load(home / OPENCODE)
     assert installed["mcp"]["postit"]["codemode"] is False
-    assert "ask" == installed["permission"] or permission.items() < installed["permission"].items()
+    assert installed["permission"] == "ask" or permission.items() < installed["permission"].items()
     run_process("uninstall", "opencode", "--yes")
     assert load(home / OPENCODE) == {"permission": permission}
 
@@ -68,13 +68,14 @@ def test_a_copy_in_a_tools_cache_is_not_installed(home, tmp_path):
 
 
 @pytest.mark.slow
-def test_doctor_gives_each_clients_copy_and_version(home, tmp_path):
+def test_doctor_gives_each_clients_copy_and_version(root, tmp_path):
     other = tmp_path / "other/postit.py"
     source = SCRIPT.read_bytes().replace(postit.__version__.encode(), b"9.9.9")
     put(tmp_path, {"other/postit.py": source})
     run_copy(other, "install", "cursor", "--yes")
     install("codex")
-    found = {name: (one["script"], one["version"]) for (name, _), one in wiring().items()}
+    clients = wiring("--root", root).values()
+    found = {one["client"]: (one["script"], one["version"]) for one in clients}
     assert found == {"cursor": (str(other), "9.9.9"), "codex": (str(SCRIPT), postit.__version__)}
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.agent import QUESTION, START, prompt
 from tests.support.clients import (
+    AS_ON_WINDOWS,
     COPILOT_HOOKS,
     HOOKS,
     configs,
@@ -20,8 +21,6 @@ from tests.support.files import put, repository, snapshot
 from tests.support.marks import posix_only, slow_except
 from tests.support.processes import run_process
 from tests.support.replies import context_from
-
-AS_ON_WINDOWS = "postit.WINDOWS = True"
 
 
 @posix_only("a POSIX shell")

@@ -42,7 +42,7 @@ def test_any_status_but_accepted_stands_beside_a_record(agent, serve, form, stat
     ]
     for text in texts:
         [line] = [line for line in text.split("\n") if "001-queue" in line]
-        assert (f"status: {status.lower()})" in line) == (status != "Accepted"), line
+        assert (f"status: {status.lower()}" in line) == (status != "Accepted"), line
     [listed] = [line for line in texts[0].split("\n") if "001-queue" in line]
     assert listed.endswith(FACT) and "2026" not in listed
 

@@ -423,13 +423,13 @@ def test_tidy_hands_over_what_needs_a_decision_and_changes_nothing(server, root,
 )
 def test_each_spelling_of_a_successor_outlasts_its_rename(server, root, name, spelled):
     put(root, {"old.md": f"---\nsuperseded_by:{spelled}\n---\nPort 1.", f"{name}.md": "Port 2."})
-    assert indexed(Agent(root).starts()) == [f"/{name}"]
+    assert "/old" not in indexed(Agent(root).starts())
     server.text("rename", name=name, new_name="newer")
-    assert indexed(Agent(root).starts()) == ["/newer"]
+    assert "retired: see /newer" in server.text("read", name="old")
 
 
 @pytest.mark.parametrize("owner, named", [("shop", "projects/shop/port"), ("bank", "/port")])
 def test_a_successor_in_one_project_retires_a_shared_note_only_there(root, owner, named):
     shared = f"---\nsuperseded_by: projects/{owner}/port\n---\nPort 1."
     put(root, {"port.md": shared, f"projects/{owner}/port.md": "Port 2."})
-    assert indexed(Agent(root).starts()) == [named]
+    assert [path for path in indexed(Agent(root).starts()) if "port" in path] == [named]

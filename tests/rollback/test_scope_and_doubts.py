@@ -3,10 +3,11 @@
 import itertools
 import json
 import os
+import shutil
 
 import pytest
 
-from tests.support.files import PNG, files_of, now, put, reset, snapshot, tree_of
+from tests.support.files import PNG, files_of, now, put, snapshot, tree_of
 from tests.support.in_process import run, run_as_printed, run_json
 from tests.support.processes import crash_at, run_process
 
@@ -128,11 +129,12 @@ def test_work_that_was_killed_and_run_again_records_no_hand_edit(server, root, c
         words = ["rollback", now()]
         server.value("append", name="c", content="more")
         server.value("topic_move", dir="t", new_dir="u")
-    start = snapshot(root)
+    start = shutil.copytree(root, root.with_name("start"))  # with the files' times
     run("--root", root, *words)
     expected = files_of(root)
     for step in itertools.count(1, thinning):
-        reset(root, start)
+        shutil.rmtree(root)
+        shutil.copytree(start, root)
         if run_process("--root", root, *words, prelude=crash_at(step)).returncode == 0:
             break
         run("--root", root, *words)

@@ -16,9 +16,9 @@ def test_zero_means_the_default(server):
     assert server.value("recall", query="ports", limit=0) == []
 
 
-@pytest.mark.parametrize("glob, regex", [("*.md", r"\.md$"), ("*deploy*", "deploy")])
+@pytest.mark.parametrize("glob, regex", [("*.md", r".*\.md"), ("*deploy*", ".*deploy.*")])
 def test_a_glob_is_answered_with_its_regex(server, glob, regex):
-    assert regex in server.refusal("search", pattern=glob).replace(glob, "")
+    assert f"`{regex}`" in server.refusal("search", pattern=glob)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from tests.support.processes import PATIENCE, run_process
 DEVIN = "AppData/Roaming/devin" if WINDOWS else ".config/devin"
 COPILOT_HOOKS = ".copilot/hooks/postit.json"
 PLUGIN = ".config/opencode/plugins/postit.js"
+AS_ON_WINDOWS = "postit.WINDOWS = True"  # a prelude
 # For each client: its hook file, and its names for the start and for a prompt.
 HOOKS = {
     "claude-code": (".claude/settings.json", "SessionStart", "UserPromptSubmit"),

@@ -38,6 +38,7 @@ def test_routes(serve_http, root):
     assert [web.status(method) for method in ("GET", "DELETE", "PUT")] == [405] * 3
     assert web.status("GET", "/.well-known/oauth-authorization-server") == 404
     assert b"/mcp" in web.fetch("GET", "/sse")[1]
+    assert b"/mcp" in web.fetch(path="/")[1]
     assert web.status(body=b"{") == web.status(MCP_Protocol_Version="1999-01-01") == 400
     assert web.rpc("nonsense")["error"]["code"] == -32601
     web.value("create", name="n", body="x")

@@ -52,7 +52,8 @@ def test_a_big_log_is_exported_imported_pruned_and_purged_in_little_memory(serve
     lightly(copy, "import", archive)
     assert logs(copy)[0].stat().st_size == logs(root)[0].stat().st_size
     lightly(copy, "purge", "--text", "--yes", stdin=b"0007xxxx")
-    assert logs(copy)[0].stat().st_size == logs(root)[0].stat().st_size + len("[removed]") - 8
+    with open(logs(copy)[0], "rb") as log:
+        assert sum(b'"[removed]xxx' in line for line in log) == 1
     shutil.rmtree(copy)
     logs(root)[0].unlink()
 
@@ -96,7 +97,8 @@ def test_a_line_longer_than_any_record_blocks_no_command(server, root, tmp_path)
     assert len(server.value("history", name="n")) == 3 and findings_in(root) == []
 
 
-@pytest.mark.parametrize("junk", [b"x\n" * 500_000, b"x" * (1 << 20)], ids=["lines", "one line"])
+@pytest.mark.slow
+@pytest.mark.parametrize("junk", [b"x\n" * 500_000, b"x" * (12 << 20)], ids=["lines", "one line"])
 def test_an_export_whose_log_is_junk_is_refused(server, root, tmp_path, junk):
     server.value("create", name="n", body="first")
     name = logs(root)[0].relative_to(root).as_posix()

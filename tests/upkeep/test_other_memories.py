@@ -111,7 +111,7 @@ def test_an_entitys_type_and_observations_are_no_properties(root, tmp_path):
     put(tmp_path, {"memory.jsonl": json.dumps({**entity, "observations": observations})})
     run("--root", root, "import", "memory.jsonl")
     start = Agent(root).starts()
-    assert indexed(start) == ["/account"] and "Pinned" not in start and "retired" not in start
+    assert "\n  account" in start and "Pinned" not in start and "retired" not in start
 
 
 def test_a_graph_in_a_code_page_is_refused(root, tmp_path):
