@@ -3361,10 +3361,9 @@ class Recorder:
                 own = (head.version for head in heads if head.machine == self.history.machine)
                 return next(own, None)
         # After a crash, the log may end in a write that never happened.
-        recent = itertools.islice(records_in(newest.log), 1, 5) if newest else ()
-        is_known = any(
-            one.version == old.version and old.info.st_mtime <= one.moment + 1e-5 for one in recent
-        )
+        recent = (one for head in its_heads for one in itertools.islice(records_in(head.log), 5))
+        same = (one for one in recent if one.version == old.version)
+        is_known = any(old.info.st_mtime <= one.moment + 1e-5 for one in same)
         self._add_external(old, now - 1, "unchanged" if is_known else "external")
         return old.version
 
