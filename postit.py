@@ -3361,11 +3361,15 @@ class Recorder:
                 own = (head.version for head in heads if head.machine == self.history.machine)
                 return next(own, None)
         # After a crash, the log may end in a write that never happened.
-        recent = (one for head in its_heads for one in itertools.islice(records_in(head.log), 5))
-        same = (one for one in recent if one.version == old.version)
-        is_known = any(old.info.st_mtime <= one.moment + 1e-5 for one in same)
+        is_known = any(old.info.st_mtime <= one.moment + 1e-5 for one in self._lately(old))
         self._add_external(old, now - 1, "unchanged" if is_known else "external")
         return old.version
+
+    def _lately(self, note: Note) -> list[Record]:
+        """The records of a note's text among each machine's last few of that name."""
+        logs = (records_in(head.log) for head in self.history.heads(note.file))
+        recent = (record for log in logs for record in itertools.islice(log, 5))
+        return [record for record in recent if record.version == note.version]
 
     def _add_external(self, note: Note, now: int, action: str = "external") -> None:
         """Record the text that a note was found with, and its mtime."""
@@ -3383,12 +3387,9 @@ class Recorder:
 
         The record of the replacement is then repeated, so that the log ends as the note does.
         """
-        records = records_in(self.history.own_log(log_name))
-        recent = list(itertools.islice(records, 5))
-        recorded = {record.version for record in recent}
-        if not recent or version_of(data) in recorded:
+        last = next(records_in(self.history.own_log(log_name)), None)
+        if not last or self._lately(Note(last.file, data, info)):
             return
-        last = recent[0]
         now = self._after(self.history.heads(last.file)) + 1
         self._add_external(Note(last.file, data, info), now - 1)
         current = rebuild(last) if last.version else None

@@ -129,15 +129,12 @@ def test_work_that_was_killed_and_run_again_records_no_hand_edit(server, root, c
         words = ["rollback", now()]
         server.value("append", name="c", content="more")
         server.value("topic_move", dir="t", new_dir="u")
-    start = shutil.copytree(root, root.with_name("start"))  # with the files' times
-    run("--root", root, *words)
-    expected = files_of(root)
+    run("--root", shutil.copytree(root, "unkilled"), *words)
     for step in itertools.count(1, thinning):
-        shutil.rmtree(root)
-        shutil.copytree(start, root)
-        if run_process("--root", root, *words, prelude=crash_at(step)).returncode == 0:
+        copy = shutil.copytree(root, root.with_name(f"copy{step}"))
+        if run_process("--root", copy, *words, prelude=crash_at(step)).returncode == 0:
             break
-        run("--root", root, *words)
-        assert files_of(root) == expected, step
-        assert "external" not in {one["action"] for one in server.value("history", limit=99)}, step
+        run("--root", copy, *words)
+        assert files_of(copy) == files_of(root.with_name("unkilled")), step
+        assert "external" not in {one["action"] for one in run_json(copy, "history")}, step
     assert step > 15
