@@ -11952,9 +11952,11 @@ class Rollback:
 
     @property
     def stays_in_scope(self) -> bool:
-        """Whether all that it changes is in the topic and the project asked for. A note that only
-        passed through them is not, and the undo must then cover more."""
-        return all(self.former.covers(change.file) for change in self._shown if change.origin)
+        """Whether all that it changes is in the topic and the project asked for. A note that has
+        moved in or out is not, and the undo must then cover more."""
+        steps = [change for change in self._shown if change.kind not in ("mkdir", "rmdir")]
+        places = [place for change in steps for place in (change.file, change.origin) if place]
+        return all(map(self.former.covers, places))
 
     def _name_linkers(self, view: View) -> None:
         """Put in doubt each note that is not rolled back, and links to one that moves back."""

@@ -401,8 +401,9 @@ def assert_rolled_back(world, found):
     for path, data in pictures_in(found).items():
         if path in world.late_pictures.get(data, []) and world.scope.covers(path):
             wanted.setdefault(path, data)  # at any place that it has had
-    for folder in optional_folders(world) & found.keys():
-        wanted[folder] = None
+    for folder in optional_folders(world):
+        wanted.pop(folder, None)
+    wanted.update(dict.fromkeys(optional_folders(world) & found.keys()))
     wanted.update(dict.fromkeys(folders_above(wanted)))
     assert_same_tree(found, wanted, "the rollback")
 
