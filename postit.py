@@ -318,6 +318,11 @@ def left_out(count: int, call: str = "") -> str:
     return f"[{words}: {call}]" if call else f"[{words}]"
 
 
+def counting(total: int, call: str = "") -> Callable[[int], str]:
+    """The usual `rest` for `fit`: it says how many of `total` lines are left out."""
+    return lambda kept: left_out(total - kept, call)
+
+
 def quoted(value: object, width: int = 80) -> str:
     """A caller's value, made fit to quote in a message."""
     if isinstance(value, list):
@@ -785,6 +790,12 @@ def front_matter_end(text: str) -> int:
         return 0
     closing = re.search(r"\n(?:---|\.\.\.)[ \t]*\r?(?:\n|\Z)", text)
     return closing.end() if closing else 0
+
+
+def front_matter(properties: Json) -> str:
+    """Some properties as front matter. Each value is JSON, which is YAML too."""
+    lines = (f"{key}: {compact(value, ascii_only=False)}\n" for key, value in properties.items())
+    return f"---\n{''.join(lines)}---\n"
 
 
 class Blocks:
@@ -1441,19 +1452,16 @@ def stated_status(text: str) -> tuple[list[str], int, int]:
         sections = sections[1:]  # the first is the title
     opening = prose[: sections[0].start if sections else None]
     if table := re.search(STATUS_TABLE, opening):
-        names, cells = (row.split("|") for row in table.groups())
-        if lines := [
-            cell for name, cell in zip(names, cells) if name.strip("* ").lower() == "status"
-        ]:
-            return [lines[0].strip()], table.start(), table.end()
+        for name, cell in zip(table[1].split("|"), table[2].split("|")):
+            if name.strip("* ").lower() == "status":
+                return [cell.strip()], *table.span()
     if len(labelled := list(re.finditer(STATUS_LINE, opening))) == 1:
-        return [labelled[0][1].strip()], labelled[0].start(), labelled[0].end()
+        return [labelled[0][1].strip()], *labelled[0].span()
     top_level = min((heading.level for heading in sections), default=6)
     for heading in blocks.headings:
         if heading.level <= top_level and heading.title.strip("*_: ").lower() == "status":
-            end = next(
-                (other.start for other in sections if other.start > heading.start), len(prose)
-            )
+            later = (other.start for other in sections if other.start > heading.start)
+            end = next(later, len(prose))
             lines = list(filter(str.strip, split_lines(prose[heading.body : end])))
             return [*lines[:1], *filter(re.compile(SUCCESSION).match, lines)], heading.start, end
     return [], 0, 0
@@ -1464,9 +1472,8 @@ def status_warning(lines: list[str], is_record: bool) -> str:
     for line in lines:
         if word := re.match(WARNING_STATUS, line):
             return word[1].lower()
-    words = (
-        one_line(re.sub(r"~~.*?~~|\]\(.*|[^\w -]|_", " ", "".join(lines[:1]))).lower().lstrip("- ")
-    )
+    unmarked = re.sub(r"~~.*?~~|\]\(.*|[^\w -]|_", " ", "".join(lines[:1]))
+    words = one_line(unmarked).lower().lstrip("- ")
     return clip(words, 30) if is_record and not words.startswith("accepted") else ""
 
 
@@ -1632,9 +1639,8 @@ def replace_literal(text: str, old: str, new: str, everywhere: bool) -> str:
 
 def refuse_broken_property(text: str, edited: str) -> None:
     """Refuse an edit that makes a line of front matter which YAML cannot read."""
-    before, after = (
-        re.findall(BROKEN_PROPERTY, one[: front_matter_end(one)]) for one in (text, edited)
-    )
+    before = re.findall(BROKEN_PROPERTY, text[: front_matter_end(text)])
+    after = re.findall(BROKEN_PROPERTY, edited[: front_matter_end(edited)])
     if len(after) > len(before):
         line = min(Counter(after) - Counter(before))
         cause = f"That would break the front matter, at {quoted(line.strip(), 200)}."
@@ -1646,9 +1652,8 @@ def check_occurrences(text: str, old: str, everywhere: bool) -> None:
     most = 20
     places = list(itertools.islice(occurrences(text, old, 1), most + 1))
     if not places:
-        raise PostitError(
-            "no_match", f"`old` is not in the note. {closest_lines(masked(text), old)}"
-        )
+        advice = closest_lines(masked(text), old)
+        raise PostitError("no_match", f"`old` is not in the note. {advice}")
     if len(places) > 1 and not everywhere:
         line_nos = [text.count("\n", 0, at) + 1 for at in places[:most]]
         lines = ", ".join(map(str, line_nos))
@@ -2628,9 +2633,9 @@ class WriteLock:
 #               versions[version] = base[:at] + data + base[at:]
 #               pathlib.Path(version + ".md").write_bytes(versions[version])
 #
-# A log is only appended to, except by `erase` and `merge`, which replace it whole. Logs that
-# are stored must go on opening, so a new field must be optional: write it in `Recorder`, and read
-# it in `parse_record`.
+# A log is only appended to, except by a prune, a purge or an import, which replace it whole. Logs
+# that are stored must go on opening, so a new field must be optional: write it in `Recorder`, and
+# read it in `parse_record`.
 # ======================================================================================
 
 HISTORY_FORMAT = 1
@@ -2693,6 +2698,21 @@ class Change(NamedTuple):
     def text(self) -> str:
         """The text that it writes; "" if none."""
         return decode(self.data or b"")
+
+    @property
+    def old_text(self) -> str:
+        """The text that it replaces; "" if none."""
+        return self.old.text if self.old else ""
+
+    @property
+    def added(self) -> str:
+        """The lines that it brings into a note."""
+        return "\n".join(lines_lacking(self.text, self.old_text))
+
+    @property
+    def dropped(self) -> list[str]:
+        """The lines that it takes out of a note."""
+        return lines_lacking(self.old_text, self.text)
 
     @classmethod
     def writing(cls, action: str, file: str, old: Note | None, data: bytes) -> Change:
@@ -3004,9 +3024,8 @@ def scrubbed_lines(log: Path, scrub: Callable[[bytes], bytes]) -> Iterator[tuple
     is_base_changed = False
     for item in replay(log):
         if item.data is None or item.record is None:
-            is_spoilt = item.is_damaged and any(
-                scrub(part) != part for part in damaged_texts(item.line)
-            )
+            parts = damaged_texts(item.line) if item.is_damaged else []
+            is_spoilt = any(scrub(part) != part for part in parts)
             yield is_spoilt, b"" if is_spoilt else item.line
             continue
         data = scrub(item.data)
@@ -3029,10 +3048,8 @@ def damaged_texts(line: bytes) -> list[bytes]:
     """A damaged line as it is, and as much of its base64 as can be decoded."""
     import base64
 
-    encoded = re.findall(
-        rb'"base64":"((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)', line
-    )
-    return [line, *map(base64.b64decode, encoded)]
+    whole_groups = rb'"base64":"((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)'
+    return [line, *map(base64.b64decode, re.findall(whole_groups, line))]
 
 
 def merged_lines(log: Path, theirs: IO[bytes]) -> Iterator[tuple[bool, bytes]]:
@@ -3612,12 +3629,9 @@ class State(NamedTuple):
             return cls(after)
         if before:
             is_arrival = after.is_new or (after.origin and after.file == before.file)
-            was_removed = is_arrival and after.machine == before.machine
-            return (
-                cls(None, "it was removed by hand at an unknown time")
-                if was_removed
-                else cls(before)
-            )
+            if is_arrival and after.machine == before.machine:
+                return cls(None, "it was removed by hand at an unknown time")
+            return cls(before)
         if is_by_hand:
             return cls(after, "it was written by hand since; this is its oldest known text")
         if after.is_new or after.origin:
@@ -5179,9 +5193,7 @@ class Retirement:
         view = self._whole_view(card.is_mounted)
         file = view.links.target(link, card.file)
         if link.style == "number":
-            numbered = (
-                rf"(?i){re.escape(join(card.dir, ''))}/?(?:adr-?)?0*{int(link.target)}\b[^/]*$"
-            )
+            numbered = rf"(?i){re.escape(card.dir)}/?(?:adr-?)?0*{int(link.target)}\b[^/]*$"
             file = min(filter(re.compile(numbered).match, view.notes), default=None)
         return view.links.files[file] if file and shown_sources(view, [file], card.file) else None
 
@@ -5335,9 +5347,8 @@ class Catalogue:
         """Add to a view the mount's notes: those in its `dir` if that is one of theirs, or all."""
         if not (mount := self.store.mount):
             return view
-        view.unusable |= dict.fromkeys(
-            mount.outside, Skip("it is no relative path inside the repository")
-        )
+        for folder in mount.outside:
+            view.unusable[folder] = Skip("it is no relative path inside the repository")
         for folder in [view.dir] if view.dir.removeprefix(REPOSITORY) else mount.folders():
             part = View(self, folder, view.focus)
             try:
@@ -6519,9 +6530,9 @@ def repeated_note(
 ) -> Card | None:
     """The note that this one mostly repeats, of those most like it."""
     ours = stems_of(card)
-    others = (
-        other for other in shortlist[:LIKELY_NOTES] if other is not card and len(set(ours)) > 3
-    )
+    if len(set(ours)) < 4:
+        return None
+    others = (other for other in shortlist[:LIKELY_NOTES] if other is not card)
     return next((other for other in others if mostly_repeats(ours, stems_of(other))), None)
 
 
@@ -6681,11 +6692,8 @@ class Workplace:
         upstream = repository.remote("upstream")
         kin = [self._named_by(upstream)] if upstream else []
         outer = Workplace(self.top.parent, self.root)
-        if (
-            outer.repository
-            and outer.repository.has_submodule(repository)
-            and (parent := outer.project())
-        ):
+        is_a_submodule = outer.repository and outer.repository.has_submodule(repository)
+        if is_a_submodule and (parent := outer.project()):
             kin += [parent.name, *parent.kin]
         return project._replace(kin=tuple(name for name in unique(kin) if name != project.name))
 
@@ -6707,9 +6715,8 @@ class Workplace:
             return Project(start, f"this folder's name has a topic, and {name} has none")
         used, reason = self._used_project(name, url)
         claim = Claim(str(self.main), checkout_identity(self.main), name, used)
-        return Project(
-            used, reason, claim, endings=(*map(project_name, origin[-1:]), folder, start)
-        )
+        endings = (*map(project_name, origin[-1:]), folder, start)
+        return Project(used, reason, claim, endings=endings)
 
     def _used_project(self, name: str, origin: str) -> tuple[str, str]:
         """The project for a checkout of this name, and why."""
@@ -6726,11 +6733,9 @@ class Workplace:
             return self._named_by(origin), "its origin names it"
         if is_taken:
             return f"{name}-{checksum(self.main)[:6]}", f"another folder is {name} already"
-        marker = "" if self.repository else self._marker_in(self.top)
-        return (
-            name,
-            f"{self.top} has {marker}" if marker else "it has no origin, so its folder names it",
-        )
+        if not self.repository and (marker := self._marker_in(self.top)):
+            return name, f"{self.top} has {marker}"
+        return name, "it has no origin, so its folder names it"
 
     def _named_by(self, url: str) -> str:
         """The project for a remote's path. Release 1.2 used its last two parts, so a topic of that
@@ -6918,9 +6923,7 @@ class Namer:
         if is_new or not shared.exists or (own.exists and is_page(own.place)):
             return own
         if own.exists and own != shared:
-            first, second = (
-                quoted(self.as_typed(self.store.path(one)), 200) for one, _ in readings
-            )
+            first, second = (self.quote(place) for place, _ in readings)
             cause = f"That could be the project's {first} or the shared {second}."
             raise PostitError("ambiguous", f"{cause} Give one of those.")
         return shared
@@ -6940,9 +6943,8 @@ class Namer:
         self._refuse_mounted("", dir)
         parts = split_dir(dir)
         typed = dir if dir and parts else "/"
-        return self._locate(
-            typed, is_new, lambda start: self.store.locate_dir(split_dir(start) + parts)
-        )
+        locate = self.store.locate_dir
+        return self._locate(typed, is_new, lambda start: locate(split_dir(start) + parts))
 
     def topic_to_read(self, dir: str | None) -> Located:
         """The folder that a topic means, which may be in the mount."""
@@ -6955,6 +6957,10 @@ class Namer:
         """A path from the root as a reply shows it. In a project, a shared one starts with `/`."""
         is_whole = fold(path).partition("/")[0] == PROJECTS or self.store.mounts(path)
         return f"/{path}" if self.project and path and not is_whole else path
+
+    def quote(self, place: str) -> str:
+        """A note's or a topic's path, as an error names it."""
+        return quoted(self.as_typed(self.store.path(place)), 200)
 
     def read(self, name: str, dir: str | None) -> Note:
         """The note that a name means, which may be in the mount."""
@@ -7008,15 +7014,14 @@ def not_found(namer: Namer, file: str) -> PostitError:
     store = namer.store
     if len(base_of(file).encode()) > MAX_NAME:
         check_new(base_of(file), "invalid_name")
-    path = quoted(namer.as_typed(store.path(file)))
+    path = namer.quote(file)
     last = None
     with suppress(PostitError, OSError):
         last = store.history.newest(file)
     if last and last.action == "delete":
         return PostitError("not_found", f"{path} was deleted.", "postit_restore revives it.")
     if last and last.destination and store.selection.allows(last.destination):
-        now = namer.as_typed(store.path(last.destination))
-        return PostitError("not_found", f"{path} was renamed to {quoted(now)}.")
+        return PostitError("not_found", f"{path} was renamed to {namer.quote(last.destination)}.")
     enough = GLANCE if dir_of(within_project(file)) else math.inf  # a bare name may be anywhere
     glance = partial(namer.catalogue.view, project=namer.project, enough=enough)
     near = glance(REPOSITORY if store.mounts(file) else "")
@@ -7034,9 +7039,7 @@ def not_found(namer: Namer, file: str) -> PostitError:
     elif store.path(file) in near.dirs:
         advice = "It is a topic: postit_ls lists it."
     elif f"/{REPOSITORY}" in f"/{file}":
-        advice = (
-            "" if store.mount else "A repository's own notes are in view only with --repo-notes."
-        )
+        advice = "" if store.mount else "A repository's notes show only with --repo-notes."
     return PostitError("not_found", cause, advice)
 
 
@@ -7046,9 +7049,8 @@ def dir_missing(namer: Namer, dir: str, advice: str = "") -> PostitError:
     close = did_you_mean(list(map(namer.as_typed, nearest(dir, sorted(near.dirs)))))
     if any(fold(namer.store.path(file)) == fold(dir) for file in near.notes):
         close = " It is the name of a note."
-    return PostitError(
-        "dir_missing", f"The topic {quoted(namer.as_typed(dir))} does not exist.{close}", advice
-    )
+    cause = f"The topic {quoted(namer.as_typed(dir))} does not exist."
+    return PostitError("dir_missing", cause + close, advice)
 
 
 def history_damaged(path: str) -> PostitError:
@@ -7208,11 +7210,7 @@ class Tool(NamedTuple):
             elif value is None or (value == "" and name in self.defaults):
                 continue  # as models leave an argument out
             elif name not in self.arguments:
-                meant = [
-                    other for other in self.arguments if typed in NEAR_MISSES.get(other, "").split()
-                ]
-                meant = meant or nearest(typed, self.arguments)
-                unknown.append(quoted(typed, 30) + (f" (use `{meant[0]}`)" if meant else ""))
+                unknown.append(self._misnamed(typed))
             elif is_models and name in ("limit", "level") and value in (0, "0"):
                 continue  # by which a model means the default
             else:
@@ -7231,6 +7229,12 @@ class Tool(NamedTuple):
         if missing or not self.only_reads:  # a dropped argument can destroy a note
             raise invalid(message)
         return values, [message]
+
+    def _misnamed(self, typed: str) -> str:
+        """An unknown argument's name, and the one that was probably meant."""
+        usual = [name for name in self.arguments if typed in NEAR_MISSES.get(name, "").split()]
+        meant = usual or nearest(typed, self.arguments)
+        return quoted(typed, 30) + (f" (use `{meant[0]}`)" if meant else "")
 
 
 TOOLS: dict[str, Tool] = {}
@@ -7322,15 +7326,11 @@ def checked_string(name: str, text: str) -> str:
 def refuse_swallowed_arguments(values: Json) -> None:
     """Refuse a model's text that runs on into the markup of its own call, which has lost the next
     argument and would be stored."""
+    next_tag = r"\s*(?<!    )<(?:[\w:]*parameter name=|/\S*invoke>)"
     for name in values.keys() & WRITTEN_TEXTS:
-        runs_on = (
-            rf"</(?:{name}|[\w:]*parameter)>\s*(?<!    )<(?:[\w:]*parameter name=|/\S*invoke>)"
-        )
-        if re.search(runs_on, without_code(str(values[name]))):
+        if re.search(rf"</(?:{name}|[\w:]*parameter)>{next_tag}", without_code(str(values[name]))):
             cause = f"`{name}` ends in the markup of a tool call, so an argument is lost in it."
-            raise invalid(
-                f"{cause} Send each argument by itself; put markup that you mean in code."
-            )
+            raise invalid(f"{cause} Send each by itself, and put markup that you mean in code.")
 
 
 def choose_tools(names: Iterable[str], read_only: bool, can_attach: bool) -> dict[str, Tool]:
@@ -7403,12 +7403,11 @@ class Menu(NamedTuple):
             text = re.sub(r"(\w+)=true", r"--\1", text)
         return text
 
-    def command(self, *words: str, text: str = "") -> str:
+    def command(self, name: str, *words: str, text: str = "") -> str:
         """A command for a shell that works as printed. `text` comes last, where a dash cannot make
         a flag of it."""
-        return shell_line(
-            *self.program, words[0], *self.flags, *words[1:], *(["--", text] if text else [])
-        )
+        last = ["--", text] if text else []
+        return shell_line(*self.program, name, *self.flags, *words, *last)
 
     def call_text(self, name: str, arguments: Json) -> str:
         """An exact call for the reader to make, or "" if that tool is off."""
@@ -7479,17 +7478,15 @@ class Seen:
         """Note a change that the model has made. It has not seen what a restore brings back, nor
         a line of which it has edited only a part."""
         old = change.old
-        before = old.text if old else ""
         if change.kind == "move" and self.has(change.origin):
             self._lines[change.file] = self._lines.pop(change.origin)
             self._texts[change.file] = self._texts.pop(change.origin)
         elif change.kind in ("add", "replace"):
-            is_blind = self.unseen(change.file, lines_lacking(before, change.text))
+            is_blind = self.unseen(change.file, change.dropped)
             is_known = change.action != "restore" and not (change.action == "edit" and is_blind)
             if not (old and self.has_changed(old)):
                 self._texts[change.file] = hash(change.text)
-            added = lines_lacking(change.text, before) if is_known else []
-            self._enter(change.file, "\n".join(added))
+            self._enter(change.file, change.added if is_known else "")
 
     def _enter(self, file: str, text: str) -> None:
         """Add a text's lines to a note's, and forget other notes while there are too many."""
@@ -7498,14 +7495,12 @@ class Seen:
             if len(lines) > 4 * self.MOST_LINES:  # of its many versions
                 lines.clear()
             lines.update(map(hash, map(str.strip, text.split("\n"))))
-            others = self._lines
-            while (
-                len(others) >= self.MOST_NOTES or sum(map(len, others.values())) > self.MOST_LINES
-            ):
-                oldest = next(iter(others))
-                del others[oldest]
+            count = sum(map(len, self._lines.values()))
+            while len(self._lines) >= self.MOST_NOTES or count > self.MOST_LINES:
+                oldest = next(iter(self._lines))
+                count -= len(self._lines.pop(oldest))
                 self._texts.pop(oldest, None)
-            others[file] = lines
+            self._lines[file] = lines
 
 
 def warned(name: str, card: Card) -> str:
@@ -7575,9 +7570,8 @@ class Session(NamedTuple):
         retirement = retirement or self.retirement()
         if retirement.is_retired(card):
             successor = retirement.successor(card)
-            facts.append(
-                f"retired: see {self.typed_path(successor.file)}" if successor else "retired"
-            )
+            pointer = f": see {self.typed_path(successor.file)}" if successor else ""
+            facts.append(f"retired{pointer}")
         return facts + card.standing.warnings
 
     def other_branch(self, card: Card) -> list[str]:
@@ -8238,9 +8232,8 @@ class BriefText:
         room -= self._taken(advice)
         inbox, whole_messages = self._inbox(room - min(self.index.names_size, room // 3), budget)
         index, named = self.index.fitted(room - self._taken(inbox))
-        text = paragraphs(
-            sentences(opening, advice), title, self.rules, defused(inbox), defused(index)
-        )
+        lists = defused(paragraphs(inbox, index))
+        text = paragraphs(sentences(opening, advice), title, self.rules, lists)
         for page in self.pages.notes.values():
             self.session.shows(page, text)
         return Briefing(text, named, whole_messages)
@@ -8329,10 +8322,7 @@ class BriefText:
             lines.append(line)
             free -= self.size(line) + 1
         has_more = total > len(lines)
-        text = fit(
-            title, lines, room - 2, lambda kept: left_out(total - kept, call), has_more, self.size
-        )
-        return text, whole
+        return fit(title, lines, room - 2, counting(total, call), has_more, self.size), whole
 
 
 class IndexText:
@@ -8359,7 +8349,7 @@ class IndexText:
         for card in brief.index():
             if self._ends[-1] > session.menu.budget(START_BYTES):
                 break
-            lines = f"\n  {warned(session.store.name(card.file), card)}"
+            lines = f"\n  {self._name(card)}"
             if (card.standing.is_pinned, card.dir) not in groups:
                 groups.add((card.standing.is_pinned, card.dir))
                 lines += f"\n{self._topic(card.dir)}"
@@ -8370,6 +8360,15 @@ class IndexText:
     def _topic(self, dir: str) -> str:
         """A topic's line."""
         return f"{self.session.namer.as_typed(dir)}/"
+
+    def _name(self, card: Card) -> str:
+        """A note's name under its topic."""
+        return warned(self.session.store.name(card.file), card)
+
+    def _description(self, dir: str) -> Card | None:
+        """A topic's description, unless that is a page."""
+        card = self.brief.view.described.get(dir)
+        return card if card and not is_page(card.file) else None
 
     def _names(self, room: int) -> list[Card]:
         """The notes whose names fit."""
@@ -8390,8 +8389,8 @@ class IndexText:
     def _previews(self, named: list[Card], room: int) -> dict[Card, str]:
         """What follows each note's name, and then each topic's, while there is room. Once all have
         a short preview, the pinned notes' grow, and then the others' together."""
-        topics = map(self.brief.view.described.get, unique(card.dir for card in named))
-        cards = [*named, *(card for card in topics if card and not is_page(card.file))]
+        descriptions = map(self._description, unique(card.dir for card in named))
+        cards = [*named, *filter(None, descriptions)]
         pinned = [card for card in named if card.standing.is_pinned]
         rounds = [(cards, PREVIEW_CHARS), (pinned, LONG_PREVIEW_CHARS)]
         rounds += [(cards, width) for width in range(PREVIEW_CHARS, LONG_PREVIEW_CHARS + 1, 20)]
@@ -8413,9 +8412,8 @@ class IndexText:
         """In place of an index that could name few of the notes: the pinned ones, every topic with
         its count, and the newest notes."""
         pinned = [card for card in self._names(room // 3) if card.standing.is_pinned]
-        lines = list(
-            self._lines(pinned, self._previews(pinned, room // 2 - self._ends[len(pinned)]))
-        )
+        previews = self._previews(pinned, room // 2 - self._ends[len(pinned)])
+        lines = list(self._lines(pinned, previews))
         room -= self.size("\n".join(lines)) + 1
         topics, named = self._topics(room)
         lines.append(topics)
@@ -8434,26 +8432,20 @@ class IndexText:
             members[card.dir].append(card)
         lines = {}
         for dir in sorted(members, key=lambda dir: (within_project(f"{dir}/").count("/"), dir)):
-            described = self.brief.view.described.get(dir)
-            about = (
-                described and not is_page(described.file) and self.session.preview(described, 60)
-            )
-            lines[dir] = sentences(f"{self._topic(dir)} ({len(members[dir]):,})", about or "")
+            description = self._description(dir)
+            about = self.session.preview(description, 60) if description else ""
+            lines[dir] = sentences(f"{self._topic(dir)} ({len(members[dir]):,})", about)
         title = self.session.menu.say(MAP_TITLE)
         spare = min(room, MAP_CHARS) - NEWEST_CHARS - self.size("\n".join([title, *lines.values()]))
         named = 0
-        for dir in sorted(members, key=lambda dir: (dir.count("/"), len(members[dir]), dir)):
-            cards = members[dir] if len(members[dir]) <= SMALL_TOPIC else []
-            names = ", ".join(
-                sorted(warned(self.session.store.name(one.file), one) for one in cards)
-            )
-            if 0 < self.size(names) < spare:
+        small = [dir for dir in members if len(members[dir]) <= SMALL_TOPIC]
+        for dir in sorted(small, key=lambda dir: (dir.count("/"), len(members[dir]), dir)):
+            names = ", ".join(sorted(map(self._name, members[dir])))
+            if self.size(names) < spare:
                 spare -= self.size(names) + 2
                 lines[dir] += f": {names}"
-                named += len(cards)
-        return fit(
-            title, lines.values(), room, lambda kept: left_out(len(lines) - kept), size=self.size
-        ), named
+                named += len(members[dir])
+        return fit(title, lines.values(), room, counting(len(lines)), size=self.size), named
 
     def _lines(self, named: list[Card], previews: dict[Card, str]) -> Iterator[str]:
         """The lines of the index: titles, topics, and notes under them."""
@@ -8465,11 +8457,10 @@ class IndexText:
             title = "Pinned notes" if is_pinned else "Notes"
             yield "Other notes:" if number else title + self.HOW_TO_READ
             for dir, cards in topics.items():
-                description = self.brief.view.described.get(dir)
+                description = self._description(dir)
                 yield self._topic(dir) + (previews.pop(description, "") if description else "")
                 for card in cards:
-                    name = warned(self.session.store.name(card.file), card)
-                    yield f"  {name}{previews.get(card, '')}"
+                    yield f"  {self._name(card)}{previews.get(card, '')}"
 
     def _rest(self, named: list[Card], room: int) -> str:
         """Counts of the notes that are not named, for as many of the largest topics as fit."""
@@ -8531,9 +8522,10 @@ def unknown_words(ranking: Ranking) -> str:
     searched = {term.word for term in ranking.terms}
     parts = [f"No note has: {name_a_few(ranking.unknown, 10, 30)}."] if ranking.unknown else []
     for typed, word in ranking.respelled.items():
-        parts.append(
-            f"Read {typed} as {word}." if word in searched else f"Nearest to {typed}: {word}."
-        )
+        if word in searched:
+            parts.append(f"Read {typed} as {word}.")
+        else:
+            parts.append(f"Nearest to {typed}: {word}.")
     return sentences(*parts)
 
 
@@ -8543,9 +8535,8 @@ def recall_text(shown: list[Excerpt], searched: int, unknown: str, pager: Pager)
         narrowed = {"dir", "tag"} & pager.arguments.keys()
         wider = f", or without {' and '.join(sorted(narrowed))}" if narrowed else ""
         advice = pager.menu.say("postit_search finds exact text. postit_brief shows what there is.")
-        return sentences(
-            f"No match in {counted(searched, 'note')}.", unknown, f"Try other words{wider}.", advice
-        )
+        miss = f"No match in {counted(searched, 'note')}."
+        return sentences(miss, unknown, f"Try other words{wider}.", advice)
     retirement = pager.session.retirement()
     results = []
     for excerpt in shown:
@@ -8828,9 +8819,8 @@ def read_lines(
     if start > total:
         which = f"only {counted(total, 'line')}"
     value = {**address(session.store, note.file), **span}
-    return Reply(
-        value, lambda pager: pager.note_passage(note, range(first, last), which, end == total)
-    )
+    lines = range(first, last)
+    return Reply(value, lambda pager: pager.note_passage(note, lines, which, is_all=end == total))
 
 
 # --- Reviewing and undoing -------------------------------------------------------------
@@ -8885,7 +8875,7 @@ def damage_remarks(damaged: int) -> list[str]:
 
 def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, bytes]:
     """The record and the bytes that a note had at a version or a time. Refuses if it had none."""
-    path = quoted(session.typed_path(past.file))
+    path = session.namer.quote(past.file)
     version = at.strip().lower()
     moment = None
     if not re.fullmatch(r"[0-9a-f]{12}", version):
@@ -9043,9 +9033,8 @@ class HistoryReport:
                 call["diff"] = True
             pager.is_by_name = True  # a diff is masked already
             whole = item.get("diff", body)
-            stop, footer = pager.cut(
-                title, whole, range(offset, len(whole)), "postit_history", **call
-            )
+            span = range(offset, len(whole))
+            stop, footer = pager.cut(title, whole, span, "postit_history", **call)
             return f"{title}\n{whole[offset:stop]}{footer}"
 
         return Reply(value, text)
@@ -9122,10 +9111,8 @@ def forbidden(session: Session, file: str, action: str = "") -> str:
 def check_reach(session: Session, change: Change) -> None:
     """Refuse a change to a place that is not the caller's to change."""
     if change.old and change.old.is_locked and change.kind != "move":
-        path = quoted(session.typed_path(change.file), 200)
-        raise PostitError(
-            "forbidden", f"{path} is read-only on disk. That is the user's to change."
-        )
+        cause = f"{session.namer.quote(change.file)} is read-only on disk."
+        raise PostitError("forbidden", f"{cause} That is the user's to change.")
     is_folder_change = change.kind in ("mkdir", "rmdir")
     target = f"{change.file}/" if is_folder_change else change.file
     for place, action in (change.origin, ""), (target, change.action):
@@ -9133,14 +9120,13 @@ def check_reach(session: Session, change: Change) -> None:
         if why == TAKES_THE_USERS_WORD:
             why = f"{why} {way_to_the_rules(session, place, change)}"
         if why:
-            raise PostitError("forbidden", f"{quoted(session.typed_path(place), 200)} {why}")
+            raise PostitError("forbidden", f"{session.namer.quote(place)} {why}")
 
 
 def way_to_the_rules(session: Session, page: str, change: Change) -> str:
     """What to do in place of a refused change to a page."""
-    old = change.old.text if change.old else ""
-    added = "\n".join(lines_lacking(change.text, old)).strip()
-    if not added or change.origin or lines_lacking(old, change.text):
+    added = change.added.strip()
+    if not added or change.origin or change.dropped:
         return f"Ask the user to edit {session.store.root / page}"
     is_fit_to_print = len(added) < SHORT_TEXT // 2 and masked(added) == added
     if project_of(page):
@@ -9151,8 +9137,8 @@ def way_to_the_rules(session: Session, page: str, change: Change) -> str:
 
 def check_credentials(change: Change) -> None:
     """Refuse a model's change that adds a known kind of key, or puts the mask in a key's place."""
-    old = change.old.text if change.old else ""
-    added = "\n".join(lines_lacking(change.text, old))
+    old = change.old_text
+    added = change.added
     for kind, start, end in credentials_in(added) if change.action != "restore" else ():
         if kind in CREDENTIALS and added[start:end] not in old:
             cause = f"That holds what looks like {kind}, so nothing was saved."
@@ -9165,10 +9151,7 @@ def check_credentials(change: Change) -> None:
 
 def credential_remark(session: Session, change: Change) -> str:
     """A warning if the lines that a change adds or removes hold a credential; else ""."""
-    old = change.old.text if change.old else ""
-    kind = credential_in(
-        "\n".join(lines_lacking(change.text, old) + lines_lacking(old, change.text))
-    )
+    kind = credential_in("\n".join([change.added, *change.dropped]))
     return kind and (
         f"The history of {session.typed_path(change.file)} keeps what looks like a credential "
         f"({kind}). Only the user should remove it: `{session.menu.command('purge', '--text')}`."
@@ -9195,7 +9178,7 @@ def check_seen(session: Session, seen: Seen, change: Change) -> None:
     old = change.old
     if not old or session.arguments.keys() & {"if_version", "at"}:
         return
-    unseen = seen.unseen(old.file, lines_lacking(old.text, change.text))
+    unseen = seen.unseen(old.file, change.dropped)
     is_stale = change.action in ("delete", "restore") and seen.has_changed(old)
     if not (is_stale or (unseen and change.action in REPLACING)):
         return
@@ -9240,10 +9223,9 @@ def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit
     if seen:
         for change in commit.changes:
             seen.follow(change)
-    warnings = (
-        credential_remark(session, change) for change in commit.changes if session.arguments
-    )
-    commit.remarks += itertools.islice(filter(None, warnings), 1)
+    if session.arguments:  # so it is a tool's call, which has a receipt
+        warnings = (credential_remark(session, change) for change in commit.changes)
+        commit.remarks += itertools.islice(filter(None, warnings), 1)
     if any(map(session.namer.is_own, commit.notes)):
         session.namer.keep_project()
     return commit
@@ -9276,7 +9258,7 @@ def not_reserved(located: Located) -> Located:
 
 def check_unchanged(session: Session, file: str, note: Note | None, version: str | None) -> None:
     if version and version.strip().lower() != version_of(note.data if note else b""):
-        cause = f"{quoted(session.typed_path(file))} has changed since version {quoted(version)}."
+        cause = f"{session.namer.quote(file)} has changed since version {quoted(version)}."
         raise PostitError("conflict", f"{cause} Read it again, then redo the change.")
 
 
@@ -9331,8 +9313,7 @@ def conversion_advice(session: Session, file: str) -> str:
 def edited(session: Session, note: Note, edit: Callable[[str], str]) -> bytes:
     """A note's bytes after an edit of its text. Refuses a note that is not all text."""
     if not is_text(note.data):
-        path = session.typed_path(note.file)
-        cause = f"{quoted(path)} is not UTF-8, so a change would damage it."
+        cause = f"{session.namer.quote(note.file)} is not UTF-8, so a change would damage it."
         raise PostitError("unreadable", f"{cause} {conversion_advice(session, note.file)}")
     return within_limit(rewrite(note.data, edit))
 
@@ -9373,20 +9354,16 @@ def create(
         file, exists = not_reserved(session.namer.note(name, dir, is_new=True))
         if exists:
             advice = "Add to it with postit_append. Change it with postit_edit."
-            raise PostitError(
-                "already_exists", f"{quoted(session.typed_path(file))} exists.", advice
-            )
+            raise PostitError("already_exists", f"{session.namer.quote(file)} exists.", advice)
         check_new(base_of(file), "invalid_name")
         session.namer.check_folders(dir_of(file), parents, "To make it, set parents=true.")
         return [Change.writing("create", file, None, within_limit(body.encode()))]
 
+    def remarks() -> str:
+        return session.namer.whose(saved.note.file) + likeness_remarks(session, saved.note.file)
+
     saved = Saved.by(session, plan)
-
-    file = saved.note.file
-
-    return saved.reply(
-        "Created", lambda: session.namer.whose(file) + likeness_remarks(session, file)
-    )
+    return saved.reply("Created", remarks)
 
 
 def similar_names(session: Session, new: Card, beside: Iterable[Card]) -> str:
@@ -9554,9 +9531,8 @@ def write_section(
 ) -> Reply:
     change = partial(replace_section, heading=heading, level=level, content=content)
     locate = partial(session.namer.note, name, dir)
-    return revise(session, "write_section", locate, change, if_version).reply(
-        "Rewrote a section of"
-    )
+    saved = revise(session, "write_section", locate, change, if_version)
+    return saved.reply("Rewrote a section of")
 
 
 @tool(
@@ -9664,11 +9640,10 @@ class Mender:
         typed = link.path
         inside = place_beside(typed, source)
         root = "/top" * typed.count("..") + "/root"  # so deep that no `..` is lost above it
+        leads_out = typed.startswith("../") and dir_of(inside) not in self.vacated
         if link.style != "wiki" and inside in self.folders:
             place = f"{root}/{self.folders[inside]}"
-        elif (
-            new_source != source and typed.startswith("../") and dir_of(inside) not in self.vacated
-        ):
+        elif new_source != source and leads_out:
             place = f"{root}/{dir_of(source)}/{typed}"
         else:
             return None
@@ -9860,11 +9835,9 @@ def destination(session: Session, file: str, new_name: str | None, new_dir: str 
         located = store.locate(name, dir_of(file))
     target, exists = not_reserved(located)
     if target == file:
-        raise PostitError(
-            "no_op", f"{quoted(session.typed_path(file))} already has that name and topic."
-        )
+        raise PostitError("no_op", f"{session.namer.quote(file)} already has that name and topic.")
     if exists:
-        cause = f"{quoted(session.typed_path(target))} exists."
+        cause = f"{session.namer.quote(target)} exists."
         raise PostitError("already_exists", f"{cause} Pick another name.")
     check_new(base_of(target), "invalid_name")
     return target if new_name else join(dir_of(target), base_of(file))
@@ -9933,10 +9906,9 @@ def restore(session: Session, name: str, at: str | None = None, *, dir: str | No
 
     def further_back() -> str:
         version = version_before(session.store.lineage(note.file), note.version)
-        call = {"name": session.typed_path(note.file), "at": version}
-        return (
-            f"\nFurther back: {session.menu.call_text('postit_restore', call)}" if version else ""
-        )
+        arguments = {"name": session.typed_path(note.file), "at": version}
+        call = session.menu.call_text("postit_restore", arguments)
+        return f"\nFurther back: {call}" if version else ""
 
     return saved.reply("Restored", further_back)
 
@@ -9958,7 +9930,7 @@ def version_before(past: Lineage, version: str) -> str | None:
 
 def as_description(text: str) -> str:
     """A description as a page can hold it: in front matter, which is no rule."""
-    return f"---\ndescription: {compact(one_line(text), ascii_only=False)}\n---\n"
+    return front_matter({"description": one_line(text)})
 
 
 @tool(
@@ -10062,11 +10034,10 @@ def topic_move(session: Session, dir: str, new_dir: str) -> Reply:
         if move.merged:
             kept = name_paths(session, sorted(move.merged.values()), 3)
             gone = name_a_few(sorted(map(session.store.path, move.merged)), 3)
-            has_rules = any(map(is_page, move.merged))
-            done += (
-                f" {kept} has the rules of both" if has_rules else f" Kept the description {kept}"
-            )
-            done += f"; {gone} is in history."
+            if any(map(is_page, move.merged)):
+                done += f" {kept} has the rules of both; {gone} is in history."
+            else:
+                done += f" Kept the description {kept}; {gone} is in history."
         return done + move.receipt()
 
     value = {"dir": move.target, "moved": moved, "relinked": len(move.relinked)}
@@ -10141,7 +10112,7 @@ class TopicMove(Move):
         """The new place for a file or folder. Refuses if that is taken."""
         new = join(self.folders[dir_of(place)], base_of(place))
         if there := self._occupant(place):
-            cause = f"{quoted(self.session.typed_path(there))} exists, so nothing was moved."
+            cause = f"{self.session.namer.quote(there)} exists, so nothing was moved."
             raise PostitError("already_exists", f"{cause} Rename one of the two first.")
         if is_within(new, self.view.dir):  # as when `a/a` would become `a`
             cause = f"{quoted(place)} would stay in the topic that moves."
@@ -10560,9 +10531,8 @@ def archive_limit(store: Store, file: str) -> int:
     """The most bytes that an archive may hold for a file; 0 if it has no place there."""
     if History.is_log(file):
         return sys.maxsize
-    if re.fullmatch(ATTACHMENT, file) or (
-        is_addressable(file) and file.lower().endswith(MEDIA_SUFFIXES)
-    ):
+    is_media = is_addressable(file) and file.lower().endswith(MEDIA_SUFFIXES)
+    if is_media or re.fullmatch(ATTACHMENT, file):
         return MAX_ATTACHMENT
     is_note = is_addressable(file) and store.suffixes.admits(file)
     return MAX_READ if is_note or file == IGNORE_FILE else 0
@@ -10978,11 +10948,9 @@ class Import:
             is_log = History.is_log(name)
             log = base_of(name) if is_log else History.log_name(file)
             here = self.store.root / file
-            if (
-                log in logs
-                and here.is_file()
-                and (is_log or here.read_bytes() == archive.read(name))
-            ):
+            if log not in logs or not here.is_file():
+                continue
+            if is_log or here.read_bytes() == archive.read(name):
                 logs.remove(log)
         return logs
 
@@ -11009,14 +10977,10 @@ class Import:
             raise too_large("The unpacked archive", total, free, "Free some disk space.")
         if broken := archive.testzip():
             raise PostitError("unreadable", f"The archive is damaged at {quoted(broken)}.")
-        for member in members:
-            if History.is_log(member.filename) and History.is_mostly_junk(
-                self._opened(archive, member)
-            ):
-                cause = f"The archive's log {member.filename} is not history."
-                raise PostitError(
-                    "unreadable", f"{cause} Prune where it came from, and export anew."
-                )
+        for log in filter(History.is_log, archive.namelist()):
+            if History.is_mostly_junk(self._opened(archive, log)):
+                cause = f"The archive's log {log} is not history."
+                raise PostitError("unreadable", f"{cause} Prune at its source, and export anew.")
 
     @staticmethod
     def _mtime_ns(member: zipfile.ZipInfo) -> int:
@@ -11039,9 +11003,8 @@ class Import:
                 reason = "history belongs to the old paths; leave out --into"
                 self.omitted.add(HISTORY_FOLDER, reason)
             elif self._is_usable(member):
-                yield Incoming(
-                    name.split("/"), partial(archive.read, member), self._mtime_ns(member)
-                )
+                read = partial(archive.read, member)
+                yield Incoming(name.split("/"), read, self._mtime_ns(member))
             elif not member.is_dir():
                 self.omitted.add(name, NOT_A_NOTE)
 
@@ -11060,11 +11023,13 @@ class Import:
         if not self._is_usable(member):
             raise invalid(NOT_A_NOTE)
         if History.is_log(file):
-            self.remarks.append(
-                "Its history came too. Rollback goes by that, and does not undo this import."
-            )
+            self.remarks.append("Its history came too, so a rollback does not undo this import.")
         self.progress.add(member.file_size)
         target = root / file
+
+        def merged() -> Iterator[tuple[bool, bytes]]:
+            return merged_lines(target, self._opened(archive, member))
+
         if not self.dry_run:
             make_folders(root, dir_of(file))
         if not look_at(target):
@@ -11077,15 +11042,13 @@ class Import:
             raise invalid("a link or a folder has its place")
         elif not History.is_log(file):
             self._is_here(file, archive.read(member), member.filename)
-        elif self.store.revise_log(
-            target, lambda: merged_lines(target, self._opened(archive, member)), self.dry_run
-        ):
+        elif self.store.revise_log(target, merged, self.dry_run):
             self.added.append(file)
         else:
             self.same += 1
 
     @staticmethod
-    def _opened(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    def _opened(archive: zipfile.ZipFile, member: zipfile.ZipInfo | str) -> IO[bytes]:
         """A member, to be read by lines, at which zipfile's own reader is slow."""
         return io.BufferedReader(cast(Any, archive.open(member)), MIB)
 
@@ -11184,13 +11147,10 @@ class KnowledgeGraph:
 
     def _text(self, name: str) -> bytes:
         """An entity's note: its observations and its relations, as a list."""
-        lines = ["---"]
-        kind = self.kinds.get(name, "")
-        label = "entity_type" if kind.lower() in PINNING_TYPES else "type"
-        for key, value in ("name", name), (label, kind):
-            if value:
-                lines.append(f"{key}: {compact(value, ascii_only=False)}")  # JSON is YAML too
-        lines += ["---", f"# {one_line(name)}"]
+        properties = {"name": name}
+        if kind := self.kinds.get(name):
+            properties["entity_type" if kind.lower() in PINNING_TYPES else "type"] = kind
+        lines = [f"{front_matter(properties)}# {one_line(name)}"]
         for fact in unique(self.facts[name]):
             lines.append("- " + "\n  ".join(split_lines(fact)))
         for kind, other in unique(self.relations.get(name, [])):
@@ -11226,28 +11186,24 @@ def opencode_topic(folder: Path) -> str:
 def opencode_notes(text: str, topic: str, mtime_ns: int) -> Iterator[Incoming]:
     """A note for each entry of such a MEMORY.md, and one for anything else past its two-line
     header."""
-    notes = []
+
+    def note(title: str, content: str, moment: float | None = None) -> Incoming:
+        filename = new_spelling(safe_name(title).replace(" ", "-")) + ".md"
+        when = int(moment * 1e9) if moment else mtime_ns
+        return Incoming([*split_dir(topic), filename], content.encode, when, is_placed=True)
+
     for _, fields, body in re.findall(OPENCODE_ENTRY, text):
         title = one_line(body.partition("\n")[0].lstrip("#"))
-        about = {"title": title}
+        properties = {"title": title}
         with suppress(ValueError, KeyError):
             facts = parse_json(fields)
-            about.update(
-                tags=facts.get("tags", []), updated=facts.get("updated_at") or facts["created_at"]
-            )
-        properties = "".join(
-            f"{key}: {compact(one, ascii_only=False)}\n" for key, one in about.items()
-        )
-        moment = stated_time(str(about.get("updated")))
-        notes.append(
-            (title, f"---\n{properties}---\n{body}", int(moment * 1e9) if moment else mtime_ns)
-        )
+            properties["tags"] = facts.get("tags", [])
+            properties["updated"] = facts.get("updated_at") or facts["created_at"]
+        moment = stated_time(str(properties.get("updated")))
+        yield note(title, front_matter(properties) + body, moment)
     rest = re.sub(OPENCODE_ENTRY, "", text).strip()
     if len(list(filter(str.strip, split_lines(rest)))) > 2:
-        notes.append(("unsorted", f"{rest}\n", mtime_ns))
-    for title, note, when in notes:
-        filename = new_spelling(safe_name(title).replace(" ", "-")) + ".md"
-        yield Incoming([*split_dir(topic), filename], note.encode, when, is_placed=True)
+        yield note("unsorted", f"{rest}\n")
 
 
 # --- Convert, prune and purge ----------------------------------------------------------
@@ -11261,7 +11217,7 @@ def conversions(session: Session, path: str, codec: str) -> list[Change]:
     for old in map(session.namer.listed, sorted(files)):
         if is_text(old.data):
             continue
-        name = quoted(session.typed_path(old.file))
+        name = session.namer.quote(old.file)
         if not codec_of(old.data).startswith("utf-8"):
             raise PostitError("unreadable", f"{name} is damaged UTF-16. Save it anew in an editor.")
         try:
@@ -11851,9 +11807,8 @@ class Rollback:
         def obstacle(place: str, origin: str) -> str:
             if dir_of(place) in self._staying:
                 return "the notes beside it cannot go back; left"
-            is_taken = origin not in carries and (
-                former.is_there(origin) or former.is_blocked(origin)
-            )
+            is_occupied = former.is_there(origin) or former.is_blocked(origin)
+            is_taken = is_occupied and origin not in carries
             is_a_notes = origin in former.now or place in former.now
             if is_taken or is_a_notes:
                 return f"it cannot go back to {origin}, which is taken; left"
@@ -11925,11 +11880,8 @@ class Rollback:
 
     def _unblocked(self) -> list[Change]:
         """The changes that bring back notes once this rollback has removed what is in their way."""
-        gone = {
-            one.origin or one.file
-            for one in self.changes
-            if one.origin or one.kind in ("remove", "rmdir")
-        }
+        gone = {change.origin for change in self.changes}
+        gone |= {change.file for change in self.changes if change.kind in ("remove", "rmdir")}
         changes = []
         for file, data in self.former.blocked.items():
             if not gone.isdisjoint(dirs_upward(file)):
@@ -11942,10 +11894,9 @@ class Rollback:
         the first, in microseconds. A note that has changed since the plan stops it, with a
         `conflict`."""
         starts = range(0, len(self.changes), COMMIT_BATCH)
+        batches = [self.changes[at : at + COMMIT_BATCH] for at in starts]
         clocks = []
-        for batch in filter(
-            None, [*(self.changes[at : at + COMMIT_BATCH] for at in starts), self._last]
-        ):
+        for batch in filter(None, [*batches, self._last]):
             clocks.append(commit_guarded(session, batch.copy).clock)
             time.sleep(0.01 if len(batch) == COMMIT_BATCH else 0)
         return clocks[0]
@@ -12009,6 +11960,11 @@ class NetChange(NamedTuple):
     new: str
     diff: str
 
+    @property
+    def is_of_rules(self) -> bool:
+        """Whether the note is a page, or was one."""
+        return is_page(self.file) or is_page(self.origin)
+
 
 def net_change(session: Session, file: str, since: float, is_ousted: bool) -> NetChange | None:
     """What has become of a note since a moment; None if it is as it was. One that `is_ousted` had
@@ -12035,9 +11991,8 @@ def net_change(session: Session, file: str, since: float, is_ousted: bool) -> Ne
     kind = first_true(kinds)
     names = (store.path(origin) or "/dev/null", store.path(file) if now else "/dev/null")
     branches = unique(record.branch for record in recent if record.branch)
-    return NetChange(
-        file, kind, origin, unique(by), branches, old, new, unified_diff(old, new, *names)
-    )
+    diff = unified_diff(old, new, *names)
+    return NetChange(file, kind, origin, unique(by), branches, old, new, diff)
 
 
 def net_changes(session: Session, since: float) -> list[NetChange]:
@@ -12051,9 +12006,7 @@ def net_changes(session: Session, since: float) -> list[NetChange]:
         for file in filter(store.selection.allows, files - {one.origin for one in changes}):
             with suppress(PostitError):  # it cannot be read, which `doctor` reports
                 changes += filter(None, [net_change(session, file, since, is_ousted)])
-    return sorted(
-        changes, key=lambda one: (not is_page(one.file) and not is_page(one.origin), one.file)
-    )
+    return sorted(changes, key=lambda one: (not one.is_of_rules, one.file))
 
 
 def review_lines(store: Store, change: NetChange) -> Iterator[str]:
@@ -12061,10 +12014,10 @@ def review_lines(store: Store, change: NetChange) -> Iterator[str]:
     went."""
     facts = [f"from {store.path(change.origin)}"] if change.kind == "moved" else []
     facts += [*change.by, *(f"on {branch}" for branch in change.branches)]
-    line = f"{change.kind:7} {store.path(change.file)}" + (
-        f" ({', '.join(facts)})" if facts else ""
-    )
-    if not (is_page(change.file) or is_page(change.origin)):
+    line = f"{change.kind:7} {store.path(change.file)}"
+    if facts:
+        line += f" ({', '.join(facts)})"
+    if not change.is_of_rules:
         added = "\n".join(lines_lacking(change.new, change.old))
         about = preview(added or change.new or change.old, REVIEW_COLUMNS - len(line) - 2)
         yield f"{line}: {about}" if len(about) > 3 else line
@@ -12143,9 +12096,8 @@ class Inspection:
             problem = f"{path} holds both sides of a git merge."
             return Finding("merge conflict", problem, "Keep what is right, and remove the markers.")
         if card.standing.flaw == UNDECODED:
-            return Finding(
-                "encoding", f"{path} is not UTF-8.", conversion_advice(self.session, card.file)
-            )
+            fix = conversion_advice(self.session, card.file)
+            return Finding("encoding", f"{path} is not UTF-8.", fix)
         return None
 
     def _pages(self) -> Iterator[Finding]:
@@ -12206,9 +12158,8 @@ class Inspection:
         """Whether a link has a target. A folder or a dot file will do, and what lies outside the
         root is not looked at."""
         selection = self.store.selection
-        if not selection.allows(f"{link.path.lstrip('/')}.md") or not (
-            selection.everything or "/" in link.path
-        ):
+        is_in_reach = "/" in link.path and selection.allows(f"{link.path.lstrip('/')}.md")
+        if not (selection.everything or is_in_reach):
             return True  # it may well be out of reach
         is_any_code = link.quote == "`" and "/" not in link.target  # such as `mem:512m`
         if is_any_code or link.path.startswith(REPOSITORY) or self.view.links.target(link, source):
@@ -12234,9 +12185,8 @@ def credential_findings(
                     found[record.file] = kind, f" in its history, at version {record.version}"
     fix = f"Revoke it. Then run `{session.menu.command('purge', '--text')}`, which asks for it."
     for file, (kind, where) in found.items():
-        yield Finding(
-            "credential", f"{session.store.path(file)} holds what looks like {kind}{where}.", fix
-        )
+        problem = f"{session.store.path(file)} holds what looks like {kind}{where}."
+        yield Finding("credential", problem, fix)
 
 
 class Doctor:
@@ -12268,9 +12218,8 @@ class Doctor:
         yield from self._conflict_copies(places)
         yield from self._overgrown(notes.values())
         with suppress(PostitError):  # history has a newer format
-            yield from credential_findings(
-                self.session, view.texts.values(), self.store.history.logs()
-            )
+            logs = self.store.history.logs()
+            yield from credential_findings(self.session, view.texts.values(), logs)
         for place, skip in view.skipped.items():
             if not is_ignored(place):
                 fix = "Rename or split it, or put a readable regular file in its place."
@@ -12309,17 +12258,13 @@ class Doctor:
         upkeep."""
         sizes = {card.file: card.size for card in notes if card.size > 2 * READ_CHARS}
         with suppress(PostitError):
-            sizes |= {
-                log.file: log.info.st_size
-                for log in self.store.history.extents()
-                if log.info.st_size > MAX_READ
-            }
+            logs = self.store.history.extents()
+            sizes |= {log.file: log.info.st_size for log in logs if log.info.st_size > MAX_READ}
         for file in heapq.nlargest(10, sizes, key=sizes.__getitem__):
             prune = self.session.menu.command("prune", "--keep", "20")
             fix = f"Erase old versions: {prune}" if History.is_log(file) else "Split it by subject."
-            yield Finding(
-                "overgrown", f"{self.store.path(file)} takes {size_text(sizes[file])}.", fix
-            )
+            problem = f"{self.store.path(file)} takes {size_text(sizes[file])}."
+            yield Finding("overgrown", problem, fix)
 
     def _clashes(self, places: list[str], notes: Collection[Card]) -> Iterator[Finding]:
         """Names that are nearly the same, or that another system could not keep."""
@@ -12434,7 +12379,7 @@ def untidy_text(session: Session, dir: str) -> str:
     if not lines:
         return "Nothing needs a decision. Just tell me so."
     room = session.menu.budget(LIST_CHARS)
-    return fit("Findings:", lines, room, lambda kept: left_out(len(lines) - kept))
+    return fit("Findings:", lines, room, counting(len(lines)))
 
 
 PROMPTS = {
@@ -12679,19 +12624,13 @@ class Protocol:
             status, reply = self.answer(message, headers)
             pieces = [] if reply is None else [compact(reply).encode()]
             return status, iter(pieces)
-        replies = (compact(reply).encode() for reply in self._answer_batch(message, headers))
+        answers = (self._answer_one(one, headers) for one in message)
+        replies = (compact(reply).encode() for _, reply in answers if reply)
         first = next(replies, None)
         if first is None:
             return 202, iter([])
         others = (b"," + reply for reply in replies)
         return 200, itertools.chain([b"[", first], others, [b"]"])
-
-    def _answer_batch(self, messages: list[Any], headers: Headers | None) -> Iterator[Json]:
-        """The replies to a batch, each made as it is asked for."""
-        for message in messages:
-            _, reply = self._answer_one(message, headers)
-            if reply:
-                yield reply
 
     def _answer_one(self, message: Any, headers: Headers | None) -> tuple[int, Json | None]:
         """The HTTP status and the reply for one message. Whatever goes wrong below, a request gets
@@ -14674,11 +14613,10 @@ class Setup:
     @cached_property
     def is_users_own(self) -> bool:
         """Whether the hooks are the user's: for a project, just as `install` wrote them here."""
+        if self.scope == "user":
+            return True
         with suppress(OSError, ValueError, PostitError):
-            return (
-                self.scope == "user"
-                or self._voucher.read_bytes().decode() == self._hooks_now().essence
-            )
+            return self._voucher.read_bytes().decode() == self._hooks_now().essence
         return False
 
     def files_with_postit(self) -> set[Path]:
@@ -14804,12 +14742,11 @@ def is_in_a_cache(path: str) -> bool:
 
 def lasting_script() -> str:
     """The path of this file, for a config. Refuses one that is soon to vanish."""
-    if is_in_a_cache(own_script()):
-        cause = (
-            f"{own_script()} is in a cache, and the entry would stop working once that is emptied."
-        )
+    script = own_script()
+    if is_in_a_cache(script):
+        cause = f"{script} is in a cache, and the entry would stop working once that is emptied."
         raise PostitError("forbidden", f"{cause} Copy it to where it can stay, and run that copy.")
-    return own_script()
+    return script
 
 
 def stable_python() -> str:
@@ -14897,9 +14834,9 @@ def launched_script(words: Sequence[str]) -> int:
 def is_as_installed(words: Sequence[str]) -> bool:
     """Whether a command starts as `install` writes it."""
     script = launched_script(words)
-    return bool(script) and (
-        FINDER in words or (os.path.isabs(words[0]) and os.path.isabs(words[script]))
-    )
+    if not script:
+        return False
+    return FINDER in words or (os.path.isabs(words[0]) and os.path.isabs(words[script]))
 
 
 def literal_for(client: Client, path: str) -> str:
@@ -15525,12 +15462,9 @@ class Installation:
         """Whether a project's configs can be committed, in words."""
         if FINDER not in self._start:
             return "The paths are this machine's; on another, run this again there."
-        if local := [
-            name for name, values in self.flags.items() if any(map(os.path.isabs, values))
-        ]:
-            return (
-                f"--{local[0]} has a path of this machine. To commit this, give one that starts ~/."
-            )
+        for name, values in self.flags.items():
+            if any(map(os.path.isabs, values)):
+                return f"--{name} has a path of this machine. To commit this, start it with ~/."
         return "These files hold no path of this machine. Commit them, with postit's own."
 
     def remarks(self) -> list[str]:
@@ -15551,10 +15485,9 @@ class Installation:
             remarks.append(f"Note: {self._portability()}")
         if "allow" in self.parts and (grant := self.client.grant) and grant.members:
             with suppress(ValueError):  # which the edit reports
-                held_back = ", ".join(denials(JsonDocument(text_in(setup.file)).get(*grant.path)))
-                remarks += (
-                    [f"Note: Your own permission for {held_back} stays."] if held_back else []
-                )
+                permission = JsonDocument(text_in(setup.file)).get(*grant.path)
+                if held_back := ", ".join(denials(permission)):
+                    remarks.append(f"Note: Your own permission for {held_back} stays.")
         if setup.name == "claude-code" and claude_memories():
             remarks.append("To bring in Claude Code's own memory: postit import claude-code")
         notes = filter(None, map(to_know.get, ["entry", *self.parts]))
@@ -15606,12 +15539,10 @@ def wiring_of(setup: Setup) -> Json:
         fix = reinstall
     elif "missing" in states.values():
         fix = f"{reinstall} --full"
-    command = setup.entry().command
-    script = (
-        expanded(setup.client, command[-1 - len(postit_arguments(command) or [])])
-        if command
-        else None
-    )
+    script = None
+    if command := setup.entry().command:
+        arguments = postit_arguments(command) or []
+        script = expanded(setup.client, command[-1 - len(arguments)])
     version = re.search(r'(?m)^__version__ = "([\w.]+)"', text_in(Path(script or ".")))
     where: Json = {"client": setup.name, "scope": setup.scope, "file": str(setup.file)}
     where |= {"script": script, "version": version and version[1]}
@@ -15647,13 +15578,11 @@ def slow_start() -> Iterator[Finding]:
     cache = script.with_name("__pycache__")
     holder = cache if cache.exists() else script.parent
     is_cached = (cache / f"{script.stem}.{sys.implementation.cache_tag}.pyc").is_file()
-    if not (is_cached or sys.pycache_prefix) and not (
-        holder.is_dir() and os.access(holder, os.W_OK)
-    ):
+    is_writable = holder.is_dir() and os.access(holder, os.W_OK)
+    if not (is_cached or is_writable or sys.pycache_prefix):
         problem = f"No bytecode can be kept in {cache}, so each start takes several times as long."
-        yield Finding(
-            "slow start", problem, "Move the file to a folder of yours, and install anew."
-        )
+        fix = "Move the file to a folder of yours, and install anew."
+        yield Finding("slow start", problem, fix)
 
 
 # ======================================================================================
@@ -15836,18 +15765,16 @@ def read_cache(file: Path | None) -> Json:
 def write_cache(file: Path | None, value: Json) -> bool:
     """Write a file of the cache, and return whether that worked. It is not synced, as a loss costs
     only a repeat. A new file is the time to remove ledgers that a week has not used."""
+    if file is None:
+        return False
     with suppress(OSError):
-        if file:
-            folder = file.parent
-            make_path(folder, PRIVATE)
-            for old in [] if look_at(file) else folder.iterdir():
-                if (
-                    old.suffix in (".json", ".tmp")
-                    and old.stat().st_mtime < time.time() - LEDGER_SECONDS
-                ):
-                    quietly(old.unlink)
-            publish(stage(folder, [compact(value).encode()], None, None), file)
-            return True
+        make_path(file.parent, PRIVATE)
+        week_ago = time.time() - LEDGER_SECONDS
+        for old in [] if look_at(file) else file.parent.iterdir():
+            if old.suffix in (".json", ".tmp") and old.stat().st_mtime < week_ago:
+                quietly(old.unlink)
+        publish(stage(file.parent, [compact(value).encode()], None, None), file)
+        return True
     return False
 
 
@@ -15865,9 +15792,8 @@ class Ledger:
             self.said = {key: int(prompt) for key, prompt in stored["said"].items()}  # and when
             self.prompts = int(stored["prompts"])
             # For each page, its rules as last given; None before a start text.
-            self.pages = stored["pages"] and {
-                key: [*rules] for key, rules in stored["pages"].items()
-            }
+            pages = stored["pages"]
+            self.pages = pages and {key: list(rules) for key, rules in pages.items()}
             self.rule_reminders = int(stored["rule_reminders"])
             self.unsaved = list(map(float, stored["unsaved"]))  # the prompts' times since a save
         except (KeyError, ValueError, TypeError, AttributeError, OverflowError):
@@ -15897,9 +15823,8 @@ class Ledger:
 
     def save(self) -> bool:
         """Write the file, and return whether that worked."""
-        return write_cache(
-            self.file, {key: one for key, one in vars(self).items() if key != "file"}
-        )
+        state = {key: value for key, value in vars(self).items() if key != "file"}
+        return write_cache(self.file, state)
 
 
 def recent_changes(rules: Rules, file: Path | None) -> tuple[list[str], int] | None:
@@ -15973,9 +15898,8 @@ def sounds_like_a_rule(prompt: str) -> bool:
     own_words = re.sub(QUOTATION, "it", text).lower().replace("’", "'")
     phrases = list(map(str.strip, RULE_PHRASES.split("|")))
     for sentence in re.split(r"(?<=[.!?])\s+|\n", own_words):
-        is_like = any(map(sentence.__contains__, phrases)) or re.search(
-            RULE_OPENING, sentence.lstrip("-* ")
-        )
+        has_a_phrase = any(map(sentence.__contains__, phrases))
+        is_like = has_a_phrase or re.search(RULE_OPENING, sentence.lstrip("-* "))
         if is_like and not re.search(PASSING_WISH, sentence):
             return True
     return False
@@ -16081,10 +16005,8 @@ class Conversation:
         problems = rules.problems()
         news = rules_news(list(itertools.chain(*added.values())), gone)
         self.for_user = sentences(news and f"postit: {news}", *problems)
-        text = (
-            rules.text(ADDED_RULES, added) if is_only_added else rules.text(CHANGED_PAGES, changed)
-        )
-        return "\n".join(filter(None, [text, *notices, *problems]))
+        title, pages = (ADDED_RULES, added) if is_only_added else (CHANGED_PAGES, changed)
+        return "\n".join(filter(None, [rules.text(title, pages), *notices, *problems]))
 
     def subagent_start(self) -> str:
         """The start text for a subagent: the rules and the index."""
@@ -16381,9 +16303,7 @@ class Hook:
         self.event = event
         self.store = store = session.store
         client = CLIENTS.get(event.sender)
-        self.style = (
-            client.hooks if client and client.hooks else HookStyle("", "", keeps_start=True)
-        )
+        self.style = (client and client.hooks) or HookStyle("", "", keeps_start=True)
         self.menu = session.menu._replace(prefix=self.style.tool_prefix)
         self.setups = event.setups(scope) if event.installed_for else []
         cache = None if store.read_only else users_folder("cache")
@@ -16391,9 +16311,8 @@ class Hook:
         name = f"{checksum(store.prefix, session_id, event.agent)}.json"
         self.ledger = Ledger(cache / name if cache and session_id else None)
         dates = cache and cache / f"{checksum(store.prefix)}.rules"
-        self.conversation = Conversation(
-            session._replace(menu=self.menu), self.ledger, dates, trouble
-        )
+        session = session._replace(menu=self.menu)
+        self.conversation = Conversation(session, self.ledger, dates, trouble)
 
     def reply(self) -> Json | None:
         """The JSON to print for this event, or None. Add no other key: Codex would drop the
@@ -16424,9 +16343,8 @@ class Hook:
         that came with a clone gives way only to a hook for the same notes."""
         for setup in self.setups[:-1]:
             if command := setup.live_hook(self.event.occasion):
-                root = Arguments(postit_arguments(command) or []).flags.get("root", [DEFAULT_ROOT])[
-                    -1
-                ]
+                flags = Arguments(postit_arguments(command) or []).flags
+                *_, root = DEFAULT_ROOT, *flags.get("root", [])
                 if self.setups[-1].is_users_own or absolute(root) == self.store.root:
                     return True
         return False
@@ -16600,9 +16518,8 @@ class Postit:
             if provider == "anthropic":
                 definitions.append({**about, "input_schema": tool.schema()})
             else:
-                definitions.append(
-                    {"type": "function", "function": {**about, "parameters": tool.schema()}}
-                )
+                function = {**about, "parameters": tool.schema()}
+                definitions.append({"type": "function", "function": function})
         return definitions
 
     def handle(self, message: Any) -> Any:
@@ -16780,9 +16697,7 @@ class Invocation(Arguments):
 
     def confirm(self, question: str, is_needed: bool = True) -> None:
         """Go on only with the user's yes. With no terminal that takes --yes, if it `is_needed`."""
-        is_piped = (
-            self.switch("text") and not is_terminal(0) and is_terminal(2)
-        )  # stdin had the text
+        is_piped = self.switch("text") and not is_terminal(0) and is_terminal(2)  # into stdin
         if self.switch("yes") or not (is_needed or is_terminal(0)):
             return
         if not (is_terminal(0) or is_piped):
@@ -17366,9 +17281,8 @@ def export(line: Invocation) -> int:
     lines = [f"Exported {counted(report['notes'], 'note')}, with history, to {target}"]
     lines += listed_lines("Skipped", report["skipped"])
     cards = session.view(session.namer.own_topic(), whole=True).texts.values()
-    leaks = credential_findings(
-        session, cards, map(session.store.root.joinpath, report.pop("logs"))
-    )
+    logs = map(session.store.root.joinpath, report.pop("logs"))
+    leaks = credential_findings(session, cards, logs)
     report["credentials"] = [f"{problem} {fix}" for _, problem, fix in leaks]
     lines += [f"The archive has a credential too: {leak}" for leak in report["credentials"]]
     if report["failed"]:
@@ -17582,10 +17496,8 @@ def project_report(session: Session) -> tuple[Json | None, list[str]]:
     if also := [*(join(PROJECTS, name) for name in project.kin), *folders]:
         lines.append(f"  Also in view: {', '.join(also)}.")
     lines += [f"  {skipped}"] if skipped else []
-    if project.claim and project.claim.name not in (
-        project.name,
-        *project_topics(session.store.root),
-    ):
+    taken = [project.name, *project_topics(session.store.root)]
+    if project.claim and project.claim.name not in taken:
         move = session.menu.command("topic-move", own_topic, join(PROJECTS, project.claim.name))
         lines.append(f"  Another clone would be {project.claim.name}. To share with it: {move}")
     for topic in alike:
