@@ -1381,11 +1381,11 @@ class Standing(NamedTuple):
     @classmethod
     def of(cls, text: str, is_record: bool) -> Standing:
         """A text's standing. Of a decision record, any status but "accepted" is a warning."""
+        lower = text.lower()
         has_marks = text.startswith("---") or "::" in text[:200] or "]" in text or "<" in text
-        if not (has_marks or "mem:" in text or "tatus" in text or "TATUS" in text):
+        if not (has_marks or "status" in lower or (":" in text and "mem:" in text)):
             return ORDINARY  # a start reads every note, so most are passed by these quick tests
         properties = Properties(text)
-        lower = text.lower()
         may_warn = "status" in lower and (is_record or re.search(WARNING_WORDS, lower))
         status = status_warning(stated_status(text)[0], is_record) if may_warn else ""
         standing = cls(
@@ -4276,6 +4276,9 @@ UNBROKEN_RUN = (
 )
 
 
+compiled = cache(re.compile)  # for what runs on every note, where `re`'s own lookup shows
+
+
 class Letters(dict[int, str]):
     """A `str.translate` table that works out each character when it is first met."""
 
@@ -4317,8 +4320,8 @@ def word_form(data: bytes) -> bytes:
     if b"+" in data:
         data = re.sub(rb"\+\+(?<=\b[a-zA-Z]\+\+)", b"pp ", data)  # C++
     if b"#" in data:
-        data = re.sub(rb"#(?<=\b[a-zA-Z]#)", b"sharp ", data)  # C#
-    data, dots = re.subn(rb"\.(?<=\d\.)(?=\d)", INNER_DOT, data)
+        data = compiled(rb"#(?<=\b[a-zA-Z]#)").sub(b"sharp ", data)  # C#
+    data, dots = compiled(rb"\.(?<=\d\.)(?=\d)").subn(INNER_DOT, data)
     if dots:
         data = re.sub(rb"v(?<=\bv)(?=\d+\x01)", b"", data)  # v1.2 is 1.2
         data = re.sub(rb"\d(?<=[a-zA-Z]\d)\d*(?=\x01)", rb"\g<0> \g<0>", data)  # python3 3.12
@@ -4336,7 +4339,7 @@ def with_camel_parts(data: bytes) -> bytes:
     cases = data.translate(LETTER_CASES)
     pieces = []
     done = 0
-    for hump in re.finditer(rb"A(?:(?<=aA)|(?<=AA)aa)[aA]*", cases):
+    for hump in compiled(rb"A(?:(?<=aA)|(?<=AA)aa)[aA]*").finditer(cases):
         start = cases.rfind(b" ", 0, hump.start()) + 1
         end = hump.end()
         parts = re.findall(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", data[start:end])
@@ -4531,7 +4534,7 @@ def date_suffix(line: bytes) -> bytes:
 
 def with_date_words(dated_line: bytes, data: bytes) -> bytes:
     """Add their dates to the lines that a pattern matches."""
-    return re.sub(dated_line, lambda line: line[0] + date_suffix(line[0][:400]), data)
+    return compiled(dated_line).sub(lambda line: line[0] + date_suffix(line[0][:400]), data)
 
 
 # ======================================================================================
@@ -15611,8 +15614,6 @@ POINTER_FLOOR = 1.35  # see Relevance._pointers
 POINTER_SHARE = 0.6  # of the best score
 LONGEST_DEMAND = 36  # in rare words; a longer paste is no harder to match
 
-BestOf = Callable[[Ranking], list[Evidence]]
-
 
 FOREIGN_GRAMMAR = """weiter
     der das dem ein eine einen einem einer und oder aber nicht ist sind wird werden ich wir sie es
@@ -15665,37 +15666,45 @@ class Relevance:
                 return view.notes.get(successor.file) if successor else None
             return None if is_page(card.file) or card.standing.is_contents else card
 
-        def best(ranking: Ranking) -> list[Evidence]:
+        @cache  # as most prompts are one sentence
+        def best(query: str) -> list[Evidence]:
+            ranking = rank(query)
             offered = itertools.islice(filter(to_offer, ranking.shortlist()), PROMPT_SHORTLIST)
             return ranking.judged(offered)[:3]
 
+        rank = cache(partial(self.ranking, lexicon))
         found: dict[Card, Evidence | None] = {}
-        for evidence in self._answers(lexicon, best):
+        for evidence in self._answers(rank, best):
             if (card := to_offer(evidence.card)) and not found.get(card):
                 found[card] = evidence if card is evidence.card else None
-        for card in filter(None, map(to_offer, self._pointers(lexicon, best))):
+        for card in filter(None, map(to_offer, self._pointers(rank(self.text), best(self.text)))):
             found.setdefault(card, None)
         return dict(itertools.islice(found.items(), most))
 
-    def _answers(self, lexicon: Lexicon, best_of: BestOf) -> list[Evidence]:
+    @staticmethod
+    def ranking(lexicon: Lexicon, query: str) -> Ranking:
+        """The ranking for a prompt, or for one of its sentences."""
+        return Ranking(query_terms(query), lexicon, fewest_notes=FEWEST_NOTES)
+
+    def _answers(
+        self, rank: Callable[[str], Ranking], best: Callable[[str], list[Evidence]]
+    ) -> list[Evidence]:
         """The notes of which a few lines hold much of one sentence, the best first."""
         found = []
         for sentence in self.sentences:
-            ranking = Ranking(query_terms(sentence), lexicon, fewest_notes=FEWEST_NOTES)
+            ranking = rank(sentence)
             needed = ANSWER_SHARE * self._demand(ranking, sentence)
             known = sum(itertools.compress(ranking.weights, ranking.counts))
             if known >= needed:
-                found += [one for one in best_of(ranking) if one.holds(needed)]
+                found += [one for one in best(sentence) if one.holds(needed)]
         return sorted(found, key=attrgetter("score"), reverse=True)
 
-    def _pointers(self, lexicon: Lexicon, best_of: BestOf) -> list[Card]:
+    def _pointers(self, ranking: Ranking, best: list[Evidence]) -> list[Card]:
         """The best notes, if the very best is good enough.
 
         A score is counted in words that only one note has, so that the number of notes does
         not matter. A longer prompt matches more by chance, so the floor rises with its root.
         """
-        ranking = Ranking(query_terms(self.text), lexicon, fewest_notes=FEWEST_NOTES)
-        best = best_of(ranking)
         rare_word = ranking.rarity(1)
         demand = min(self._demand(ranking, self.text) / rare_word, LONGEST_DEMAND)
         if not best or best[0].score / rare_word < POINTER_FLOOR * math.sqrt(demand):
@@ -16106,7 +16115,7 @@ class Conversation:
         """After `prompt`, the notes that matched it best, and why each was shown or not."""
         relevance = Relevance(prompt)
         lexicon = self.view.finder.lexicon(self.view.texts)
-        ranking = Ranking(query_terms(relevance.text), lexicon, fewest_notes=FEWEST_NOTES)
+        ranking = relevance.ranking(lexicon, relevance.text)
         shown = self._shown
         others = [one.card for one in ranking.judged(ranking.shortlist())]
         best = ranking.judged(unique([*shown, *others])[:CANDIDATES])
@@ -17634,8 +17643,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    # A hook lives for milliseconds, and would spend a tenth of them on looking for garbage.
-    gc.set_threshold(50_000)
+    # A hook lives for milliseconds, and would spend a tenth of them on freeing memory.
+    is_hook = sys.argv[1:2] == ["hook"]
+    gc.set_threshold(0 if is_hook else 50_000)
     if "upward" in globals():  # FINDER has left this file's bytecode in a repository
         with (
             suppress(OSError),
@@ -17643,5 +17653,6 @@ if __name__ == "__main__":
         ):
             ignored.write("*\n")
     exit_status = main()
-    gc.freeze()
+    if is_hook:
+        os._exit(exit_status)
     sys.exit(exit_status)

@@ -2,6 +2,7 @@
 
     python -m tests.benchmarks.bench [--notes 1000,10000,100000] [--release FILE] [--peer 'COMMAND']
     python -m tests.benchmarks.bench [--notes 200,10000,50000] [--release FILE] hooks
+    python -m tests.benchmarks.bench [--notes 500,2000,10000] [--release FILE] upkeep
     python -m tests.benchmarks.bench recall|prompts|repeats FOLDER
     python -m tests.benchmarks.bench agents|reversals SET.json
     python -m tests.benchmarks.bench linear
@@ -30,6 +31,7 @@ from tests.benchmarks.hooks import hook_speed
 from tests.benchmarks.linear import linear
 from tests.benchmarks.notes import generate
 from tests.benchmarks.pipe import BARE_PYTHON, POSTIT, Http, Pipe, launched, median_ms
+from tests.benchmarks.upkeep import upkeep_speed
 from tests.support.files import REPO, put_notes
 
 NO_NOTICES = [
@@ -252,14 +254,17 @@ if __name__ == "__main__":
     modes = parser.add_subparsers(dest="mode")
     for mode in "recall", "prompts", "repeats", "agents", "reversals":
         modes.add_parser(mode).add_argument("sets")
-    modes.add_parser("linear")
-    modes.add_parser("hooks")
+    for mode in "linear", "hooks", "upkeep":
+        modes.add_parser(mode)
     arguments = parser.parse_args()
     if arguments.mode == "linear":
         linear()
     elif arguments.mode == "hooks":
         for count in (arguments.notes or "200,10000,50000").split(","):
             hook_speed(int(count), arguments.release)
+    elif arguments.mode == "upkeep":
+        for count in (arguments.notes or "500,2000,10000").split(","):
+            upkeep_speed(int(count), arguments.release)
     elif arguments.mode:
         getattr(quality, arguments.mode)(arguments.sets)
     else:

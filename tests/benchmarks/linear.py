@@ -14,6 +14,9 @@ UNITS = [
     "[a](b ", "[", "a:: b\n", "\"a, ", "# 1 may\n", "sk-", "://a:", "-----BEGIN PRIVATE KEY",
     "token=", "1\n--\n", "[[a?/", "10.1.", "## Status\nDeprecated Decision\n", "<channel x>", "</b",
     "- [a](b.md)\n", "`mem:a` ", "<<<<<<<\n=======\n>>>>>>>\n", "replaced by [[",
+    "key", "key a1", "password: ", "pwd=a1b2c3d4 ", "token for a ", "eyJ", "</content> ",
+    "never ", "use a ", "| a |\n|-|\n", "Status: a\n", "mem:", "- a <!-- %% `\n",
+    "-----BEGIN PRIVATE KEY-----\n",
 ]  # fmt: skip
 
 
@@ -37,6 +40,9 @@ def parse_all_ms(root, filler):
         server.call("read_section", name="body", heading="missing")
         server.call("overwrite", name="front", content=filler)
         server.call("history", diff=True)
+        server.text("postit_recall", query="word a")
+        server.text("postit_history", diff=True)
+        server.text("postit_create", name="new", body=filler)
         with contextlib.suppress(RuntimeError):
             server.call("edit", name="body", old="missing", new="")
         hook(root, {"hook_event_name": "UserPromptSubmit", "prompt": filler})
@@ -44,6 +50,7 @@ def parse_all_ms(root, filler):
         subprocess.run([*POSTIT, "--root", root, "import", root / "in.jsonl"], capture_output=True)
 
     (root / "body.md").write_bytes(f"word\n{filler}x".encode())
+    (root / "TOPIC.md").write_bytes(filler.encode())
     properties = "".join(
         f"{key}: {filler[: len(filler) // 3]}\n" for key in ("tags", "alias", "title")
     )
