@@ -4276,7 +4276,8 @@ UNBROKEN_RUN = (
 )
 
 
-compiled = cache(re.compile)  # for what runs on every note, where `re`'s own lookup shows
+# For what runs on every note, where `re`'s own lookup of a pattern would show.
+compiled: Callable[[bytes], re.Pattern[bytes]] = cache(re.compile)
 
 
 class Letters(dict[int, str]):
@@ -4524,8 +4525,8 @@ def date_readings(order: str, numbers: list[int]) -> list[list[str]]:
 @lru_cache(maxsize=10_000)  # a journal's headings are met again at each recall
 def date_suffix(line: bytes) -> bytes:
     """The words for the dates in a line, to put after it."""
-    may_be_numeric = re.search(rb"(?:19|20)[0-9][0-9]|[0-9][/.][0-9]|[\x80-\xff]", line)
-    letters = re.findall(rb"[a-z]{3,}", line.lower())
+    may_be_numeric = compiled(rb"(?:19|20)[0-9][0-9]|[0-9][/.][0-9]|[\x80-\xff]").search(line)
+    letters = compiled(rb"[a-z]{3,}").findall(line.lower())
     if not may_be_numeric and month_numbers().keys().isdisjoint(map(bytes.decode, letters)):
         return b""  # as for most names that have a number
     words = itertools.chain(*date_words(line.decode(errors="ignore")))
@@ -4977,10 +4978,10 @@ class WordFinder:
             if self._postings and card in self._postings.lengths:
                 self._outdated += 1
 
-    def _holding(self, cards: Iterable[Card], for_many: bool = False) -> Postings | None:
+    def _holding(self, cards: Iterable[Card]) -> Postings | None:
         """Postings that have these cards; None for a process's first search, which scans."""
         with self._lock:
-            if not self._has_scanned and not for_many:
+            if not self._has_scanned:
                 self._has_scanned = True
                 return None
             if not self._postings or self._outdated > len(self._postings.cards) / 2 + 100:
@@ -4990,9 +4991,9 @@ class WordFinder:
         postings.add(cards)
         return postings
 
-    def lexicon(self, cards: Mapping[str, Card], for_many: bool = False) -> Lexicon:
-        """The words of some cards. `for_many` queries, postings are built at once."""
-        postings = self._holding(cards.values(), for_many)
+    def lexicon(self, cards: Mapping[str, Card]) -> Lexicon:
+        """The words of some cards."""
+        postings = self._holding(cards.values())
         return PostingsLexicon(postings, cards) if postings else Lexicon(cards)
 
     def that_may_hold(
@@ -6494,6 +6495,9 @@ def choose_lines(chosen: list[Excerpt], most_lines: int, room: int) -> None:
 
 LIKENESS_PROBES = 10
 LIKELY_NOTES = 6
+
+MOST_HOLDERS = 200  # of one stem, that are looked at
+
 LONGER_PENALTY = 0.2
 CLOSE_SHARE = 1 / 8  # of a note's score for its own words, which a close one has
 SAME_WORDS = 0.7  # shared by two notes, of all that either has
@@ -6506,7 +6510,7 @@ def content_words(card: Card) -> list[str]:
     text = card.text
     body = text[Properties(text).end :]
     prose = re.sub(r"\]\([^\s()]*\)|https?://", " ", body)
-    return [word for word in words_of(prose) if word not in stop_words()]
+    return list(itertools.filterfalse(stop_words().__contains__, words_of(prose)))
 
 
 def ranking_like(card: Card, lexicon: Lexicon) -> Ranking:
@@ -6528,15 +6532,30 @@ def content_stems(card: Card) -> list[str]:
     return list(map(stem, content_words(card)))
 
 
-def repeated_note(
-    card: Card, shortlist: list[Card], stems_of: Callable[[Card], list[str]] = content_stems
-) -> Card | None:
+def repeated_note(card: Card, shortlist: list[Card]) -> Card | None:
     """The note that this one mostly repeats, of those most like it."""
-    ours = stems_of(card)
-    if len(set(ours)) < 4:
-        return None
+    ours = content_stems(card)
     others = (other for other in shortlist[:LIKELY_NOTES] if other is not card)
-    return next((other for other in others if mostly_repeats(ours, stems_of(other))), None)
+    return next((other for other in others if mostly_repeats(ours, content_stems(other))), None)
+
+
+def repeated_notes(cards: Iterable[Card]) -> Iterator[tuple[Card, Card]]:
+    """Each note that mostly repeats another, with that one. To rank all for each would be slow, so
+    a note is compared only with those that have many of its rarest stems."""
+    stems = {card: content_stems(card) for card in cards}
+    distinct = {card: unique(ours) for card, ours in stems.items()}
+    holders = defaultdict(list)
+    for card, ours in distinct.items():
+        for one in ours:
+            holders[one].append(card)
+    for card, ours in distinct.items():
+        by_rarity = sorted(map(holders.__getitem__, ours), key=len)
+        probes = [some[:MOST_HOLDERS] for some in by_rarity if len(some) > 1][: 2 * LIKENESS_PROBES]
+        for other, count in Counter(itertools.chain(*probes)).most_common(LIKELY_NOTES):
+            is_likely = other is not card and 4 * count >= len(probes)
+            if is_likely and mostly_repeats(stems[card], stems[other]):
+                yield card, other
+                break
 
 
 def closest_note(
@@ -6560,6 +6579,8 @@ def closest_note(
 
 def mostly_repeats(ours: list[str], theirs: list[str]) -> bool:
     """Whether one text has about the same words as another, or is a part of it."""
+    if len(set(ours)) < 4:
+        return False
     in_both = set(ours).intersection(theirs)
     in_either = set(ours).union(theirs)
     pairs = set(zip(ours, ours[1:]))
@@ -12131,18 +12152,12 @@ class Inspection:
     def _repeats(self, files: set[str]) -> Iterator[Finding]:
         """Notes that mostly repeat another; but not across two projects, or among keys' values."""
         facts = sorted(file for file in files if not is_within(file, KEY_VALUES))
-        notes = {file: self.texts[file] for file in facts if not is_description(file)}
-        lexicon = self.view.finder.lexicon(notes, for_many=True)
-        stems_of = cache(content_stems)
-        reported: set[frozenset[Card]] = set()
-        for card in notes.values():
-            shortlist = ranking_like(card, lexicon).shortlist(LIKELY_NOTES)
-            other = repeated_note(card, shortlist, stems_of)
-            if not other or {card, other} in reported:
-                continue
+        notes = (self.texts[file] for file in facts if not is_description(file))
+        reported = set()
+        for card, other in repeated_notes(notes):
             projects = {project_of(card.file), project_of(other.file)} - {""}
-            if len(projects) < 2:
-                reported.add(frozenset([card, other]))
+            if len(projects) < 2 and (other, card) not in reported:
+                reported.add((card, other))
                 problem = f"{self.path(card.file)} mostly repeats {self.path(other.file)}."
                 yield Finding("repeated note", problem, "Keep the fact in one of them.")
 
