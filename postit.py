@@ -537,23 +537,28 @@ CREDENTIALS = {  # known shapes, each after the signs without which it is not lo
     "a Slack webhook": ("hooks.slack", r"hooks\.slack\.com/services/(T\w+/B\w+/\w+)"),
     "a Google key": ("aiza", r"AIza[\w-]{35}"),
     "a Stripe key": ("k_live_", r"[sr]k_live_[A-Za-z0-9]{16,}"),
-    "an API key": ("sk-", r"sk-(?<![\w-]sk-)(?=[\w-]{0,99}[0-9A-Z])[\w-]{32,}"),
+    "an API key": ("sk-", r"sk-(?<![\w-]sk-)(?=[\w-]{0,99}[0-9A-Z]\w{9})[\w-]{32,}"),
     "a registry token": ("npm_|hf_|pypi-", r"(?:npm|hf)_[A-Za-z0-9]{34,}|pypi-AgE[\w-]{40,}"),
     "a web token": ("eyj", r"eyJ(?<![\w-]eyJ)[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}"),
 }
-# What joins a name to its value: the rest of the name, perhaps whose it is, and `:`, `=`, `|` or
-# "is".
+# What joins a name to its value: the rest of the name, perhaps whose it is, and a sign such as
+# `=`, or a word such as "is".
 JOINER = (
     r"""s?(?:[_-][a-z]{2,9})?[*_`"']{0,3}"""
     r"(?: \([^()\n]{1,30}\)| (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?"
-    r"""(?:[*_ \t]{0,20}[:=|]>?[\s*`"']{0,20}| (?:is|was)(?: now)?:? [*`"']{0,3}| [*`"']{1,3})"""
+    r"""(?:[*_ \t]{0,20}(?:[:=|]>?|-?>|[-–—→] )[\s*`"']{0,20}| [*`"']{1,3}"""
+    r"""|(?: is| was| now| has been| changed| set| reset| to){1,3}:? [*`"']{0,3})"""
 )
 NAMED_CREDENTIALS = {  # any value in these places that `looks_made_up`
     "a password in a URL": ("://", r"://[^\s/:@]{0,99}:([^\s/@]{6,200})@"),
+    "a password in a command": (
+        " -u |mysql",
+        r"""(?: -u [\w.@-]+:|mysql.{0,80}? -p)['"]?([^\s`"']{8,200})""",
+    ),
     "a password": (
         "pass|pwd",
         rf"(?i)(?:(?:passw(?:or)?d|passphrase|pwd|_pass){JOINER}|-password +)"
-        r"""([^\s`"'|]{7,200}[^\s`"'|*.,;:)])""",
+        r"""((?:(?!</)[^\s`"'|]){7,200}[^\s`"'|*.,;:)<])""",
     ),
     "a token": (
         "token|secret|key|bearer|credential|authorization",
@@ -561,8 +566,10 @@ NAMED_CREDENTIALS = {  # any value in these places that `looks_made_up`
         r"([\w+/~-][\w+/=.~-]{18,}[\w+/=-])",
     ),
 }
-NOT_A_SECRET = (  # a variable or a path; a placeholder; the name of an algorithm
-    r"^[$<{%*~.]|^/\w+/|://|\w\(|\w\[|^[A-Z0-9]+(?:_[A-Z0-9]+)+$|\.[a-z]{2,5}$"
+COLUMN_LENGTHS = {"passw": 8, "token": 20, "secret": 20, "key": 20}  # by a word in its header
+NOT_A_SECRET = (  # a variable or a path; code; a placeholder; the name of an algorithm
+    r"^[$<{%*~.]|^/\w+/|://|^[A-Z0-9]+(?:_[A-Z0-9]+)+$|\.[a-z]{2,5}$"
+    r"|^[\w.:]+[(\[](?![0-9]\w)"
     r"|(?i:example|placeholder|changeme|1password|your[_-]|xxxx|\.\.\.)"
     r"|(?i:^(?:sha|base|utf|argon|pbkdf|aes|rsa|oauth|ed|es|hs|rs)-?[0-9]{1,5}(?:id)?(?:-\w+)?$)"
 )
@@ -591,6 +598,21 @@ def credentials_in(text: str) -> Iterator[tuple[str, int, int]]:
                 value = match.lastindex or 0
                 if kind in CREDENTIALS or looks_made_up(match[value], "password" in kind):
                     yield kind, match.start(value), match.end(value)
+    if "|" in text:
+        yield from credentials_in_tables(text)
+
+
+def credentials_in_tables(text: str) -> Iterator[tuple[str, int, int]]:
+    """As `credentials_in`, for the values in a column whose header names one."""
+    for table in re.finditer(r"(?m)^(\|.*)\n\| ?:?-.*((?:\n\|.*)+)", text):
+        headers = table[1].lower().split("|")[1:]
+        words = [next(filter(header.__contains__, COLUMN_LENGTHS), "") for header in headers]
+        for row in re.compile(r".+").finditer(text, *table.span(2)):
+            cells = re.compile(r"\|[ `*]*([^\s`|]*)[^|]*").finditer(text, *row.span())
+            for word, cell in zip(words, cells):
+                is_long = word and len(cell[1]) >= COLUMN_LENGTHS[word]
+                if is_long and looks_made_up(cell[1], is_password=word == "passw"):
+                    yield "a credential in a table", *cell.span(1)
 
 
 def credential_in(text: str) -> str:
@@ -7486,6 +7508,10 @@ class Seen:
         known = self._lines.get(file, ())
         return [line for line in lines if line.strip() and hash(line.strip()) not in known]
 
+    def has_all_of(self, note: Note | Card) -> bool:
+        """Whether every line of a note has been seen."""
+        return not self.unseen(note.file, note.text.split("\n"))
+
     def has_changed(self, note: Note | Card) -> bool:
         """Whether a note is no longer as it was seen."""
         text = hash(note.text)
@@ -7494,7 +7520,7 @@ class Seen:
     def add(self, note: Note | Card, shown: str, is_current: bool = False) -> None:
         """Note that some lines were shown. With them, the model `is_current` on all changes."""
         self._enter(note.file, shown)
-        is_behind = self.has_changed(note) and self.unseen(note.file, note.text.split("\n"))
+        is_behind = self.has_changed(note) and not self.has_all_of(note)
         if is_current or not is_behind:
             self._texts[note.file] = hash(note.text)
 
@@ -7720,6 +7746,7 @@ class Pager:
             line_start = text.rfind("\n", 0, span.start) + 1
             is_mid_line = seen.unseen(note.file, [text[line_start : span.start]])
             seen.add(note, text[span.start if is_mid_line else line_start : stop])
+            is_all = is_all or seen.has_all_of(note)
         title = with_version if is_all and not footer else title
         return f"{title}\n{text[span.start : stop]}{footer}"
 
@@ -7803,7 +7830,8 @@ def at_work(
 RULES_TITLE = "The user's standing rules. Follow them, unless the user now says otherwise."
 RULES_LEFT_OUT = "Rules left out for length"
 COMMENT = (  # one that starts a line may go on past it; one that is never closed is text
-    r"(?P<comment>(?ms:^ *<!--(?:(?!<!--).)*?-->|^ *%%.*?%%)|<!--(?:(?!<!--).)*?-->|%%.*?%%)"
+    r"(?P<comment>(?ms:^ *<!--(?:(?!<!--).)*?-->|^ *%%(?:(?!%%).)*%%(?!\w))"
+    r"|<!--(?:(?!<!--).)*?-->|(?<!\S)%%(?:(?!%%).)*%%(?!\w))"
 )
 BULLET = r"\s*(?:[-*+]|[0-9]+[.)])(?: +|$)"
 RULE_WORDS = "always never don dont avoid prefer"  # which say how a rule holds, and not of what
@@ -7811,28 +7839,44 @@ RULE_WORDS = "always never don dont avoid prefer"  # which say how a rule holds,
 
 def rule_key(line: str) -> str:
     """The form in which two rules are compared; "" for a line that may well stand twice, such as
-    a heading or an indented one."""
+    a heading or an indented one. Case counts only in code and in flags."""
     if not re.match(r"[^\s#`~|].*\w|\w", line):
         return ""
-    return fold(one_line(re.sub(f"^{BULLET}", "", line))).rstrip(".")
+    parts = re.split(r"(`[^`]*`| --?\w+)", one_line(re.sub(f"^{BULLET}", "", line)))
+    parts[::2] = map(fold, parts[::2])
+    return "".join(parts).rstrip(".")
+
+
+def with_parents(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Each line of a page, after those that it stands under: headings, a label such as `Never:`,
+    and items that are indented less."""
+    parents: dict[int, str] = {}  # by depth, at which the six levels of headings come first
+    for line in lines:
+        is_label = line.rstrip("*").endswith(":") and not re.match(BULLET, line)
+        hashes = len(line) - len(line.lstrip("#"))
+        indent = len(line) - len(line.lstrip())
+        depth = min(hashes or (7 if is_label else 8 + indent), MAX_NESTING)
+        parents = {level: parent for level, parent in parents.items() if level < depth}
+        parents[depth] = line
+        yield list(parents.values())
 
 
 def rule_lines(page: str, keep_repeats: bool = False) -> list[str]:
-    """The lines of a page that a session is given: no front matter or comment, and no rule
-    twice."""
+    """The lines of a page that a session is given: no front matter or comment, and no rule twice
+    under one heading."""
     body = page[front_matter_end(page) :]
     if "<!--" in body or "%%" in body:
         body = re.sub(f"{CODE}|{COMMENT}", lambda part: "" if part["comment"] else part[0], body)
     lines = []
-    keys: set[str] = set()
+    keys = set()
     is_code = False
-    for line in filter(None, map(str.rstrip, split_lines(body))):
+    for *parents, line in with_parents(filter(None, map(str.rstrip, split_lines(body)))):
         is_code ^= line.startswith(("```", "~~~"))
-        key = "" if is_code or keep_repeats else rule_key(line)
-        if key not in keys and line.strip() not in ("-", "*"):
+        key = "" if is_code or keep_repeats or line.endswith(":") else rule_key(line)
+        is_repeat = key and (key, *parents) in keys
+        keys.add((key, *parents))
+        if not is_repeat and line.strip() not in ("-", "*"):
             lines.append(line)
-        if key:
-            keys.add(key)
     return lines
 
 
@@ -8822,7 +8866,9 @@ def read_section(
     end = blocks.section_end(found)
     value.update(level=found.level, body=blocks.text[found.start : end])
     where = f"line {found.line_no}"
-    return Reply(value, lambda pager: pager.note_passage(note, range(found.start, end), where))
+    span = range(found.start, end)
+    needs_version = not (session.seen and session.seen.lasts)  # to rewrite this section
+    return Reply(value, lambda pager: pager.note_passage(note, span, where, is_all=needs_version))
 
 
 @tool("postit.read_lines", READS, "Read a range of lines, such as those around a search hit.")
@@ -9161,8 +9207,8 @@ def way_to_the_rules(session: Session, page: str, change: Change) -> str:
 
 def check_credentials(change: Change) -> None:
     """Refuse a model's change that adds a known kind of key, or puts the mask in a key's place."""
-    old = change.old_text
-    added = change.added
+    old = f"{change.old and change.old.file}\n{change.old_text}"
+    added = f"{change.file}\n{change.added}"
     for kind, start, end in credentials_in(added) if change.action != "restore" else ():
         if kind in CREDENTIALS and added[start:end] not in old:
             cause = f"That holds what looks like {kind}, so nothing was saved."
@@ -9302,11 +9348,16 @@ class Saved(NamedTuple):
         return cls(session, change.old, commit.notes[change.file], commit.remarks)
 
     def receipt(self, verb: str) -> str:
-        """What was done, to which note, and how to undo it if that took much away."""
+        """What was done, to which note, and how to undo it if that took much away. The version
+        would let a model replace the note, so it comes only if the model knows all of that."""
         old = self.old
         note = self.note
         path = self.session.typed_path(note.file)
-        text = f"{verb} {path} ({size_text(len(note.data))}, version {note.version})."
+        facts = size_text(len(note.data))
+        seen = self.session.seen
+        if not seen or "if_version" in self.session.arguments or seen.has_all_of(note):
+            facts += f", version {note.version}"
+        text = f"{verb} {path} ({facts})."
         if len(note.text) > self.session.menu.max_chars >= len(old.text if old else ""):
             text += " It is now too long for one read: split it by subject."
         if old and len(note.data) * 2 < len(old.data):
@@ -9473,16 +9524,21 @@ def append(
     return saved.reply("Appended to", near_repeat)
 
 
-def new_rules(content: str, page: str) -> list[str]:
-    """The lines to add to a page's text. A rule with code or details under it is taken whole, as
-    another may well share some of its lines."""
+def new_rules(content: str, page: str, heading: str | None) -> list[str]:
+    """The lines to add to a page's text, or under one of its headings. A rule with code or details
+    under it is taken whole, as another may well share some of its lines."""
+    if heading:
+        blocks = Blocks(page)
+        section = blocks.only(heading, None)
+        page = page[section.body : blocks.section_end(section)]
     present = rule_lines(page)
     lines = split_lines(content)
-    if all(map(rule_key, filter(str.strip, lines))):
-        keys = set(map(rule_key, present)) - {""}
-        return [line for line in lines if rule_key(line) not in keys]
-    is_there = "\n".join(["", *rule_lines(content), ""]) in "\n".join(["", *present, ""])
-    return [] if is_there and present else lines
+    keys = list(map(rule_key, filter(str.strip, lines)))
+    if all(keys):
+        known = set(map(rule_key, present)) - {""}
+        return [line for line in unique(lines) if rule_key(line) not in known]
+    is_there = "\n".join(["", *filter(str.strip, lines), ""]) in "\n".join(["", *present, ""])
+    return [] if keys[0] and is_there else lines
 
 
 def add_rules(
@@ -9492,7 +9548,7 @@ def add_rules(
     refuse one that is close to a rule in view: it may be that rule again, or its opposite."""
     seen = session.seen
     old = session.store.read_if_present(page)
-    new = new_rules(content, old.text if old else "")
+    new = new_rules(content, old.text if old else "", heading)
     if old and not "".join(new).strip():
         text = f"{page_name(page)} has that already, so nothing was written."
         return Reply(note_value(session.store, old), lambda pager: text)
@@ -10767,6 +10823,7 @@ class Import:
             lines.append(f"{page} is a page of rules, which agents will follow. Read it over.")
             lines += Rules(self.session, page).problems()
         lines += [f"Kept {path}: it differs from the one to import." for path in self.differing]
+        lines += ["To compare, import it again with --into old."] if self.differing else []
         lines += listed_lines("Renamed", self.renamed)
         return "\n".join(lines + listed_lines("Skipped", self.omitted.reasons))
 
@@ -12033,12 +12090,30 @@ def net_changes(session: Session, since: float) -> list[NetChange]:
     return sorted(changes, key=lambda one: (not one.is_of_rules, one.file))
 
 
+def removed_by_hand(session: Session, since: float) -> list[str]:
+    """The notes that history has and the folder lacks. When they went is not known, but their
+    folder has changed since a moment."""
+    store = session.store
+    present = set(map(History.log_name, session.view().texts))
+    other_logs = [log for log in store.history.logs() if log.name not in present]
+    files = {head.file for head in heads_of(other_logs)}
+    removed = []
+    for file in sorted(filter(store.selection.allows, filter(is_addressable, files))):
+        last = store.history.newest(file)
+        folder = next(filter(store.has_dir, [*dirs_upward(dir_of(file)), ""]))
+        is_recent = (store.root / folder).stat().st_mtime >= since
+        if last and last.version and last.moment < since and is_recent and not store.has(file):
+            removed.append(file)
+    return removed
+
+
 def review_lines(store: Store, change: NetChange) -> Iterator[str]:
     """A line for a change, with as much of a preview as fits; for a page, each rule that came or
     went."""
     facts = [f"from {store.path(change.origin)}"] if change.kind == "moved" else []
     facts += [*change.by, *(f"on {branch}" for branch in change.branches)]
-    line = f"{change.kind:7} {store.path(change.file)}"
+    path = page_name(change.file) if is_page(change.file) else store.path(change.file)
+    line = f"{change.kind:7} {path}"
     if facts:
         line += f" ({', '.join(facts)})"
     if not change.is_of_rules:
@@ -12057,9 +12132,11 @@ def review_lines(store: Store, change: NetChange) -> Iterator[str]:
 def review_text(session: Session, changes: list[NetChange], since: float, with_diffs: bool) -> str:
     """The changes for a person, and how to undo them."""
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(since))
-    if not changes:
-        return f"Nothing has changed since {when}."
     lines = [line for change in changes for line in review_lines(session.store, change)]
+    if removed := sorted(removed_by_hand(session, since), key=is_page, reverse=True):
+        lines.append(f"Removed outside postit, perhaps earlier: {name_paths(session, removed)}.")
+    if not lines:
+        return f"Nothing has changed since {when}."
     diffs = "".join(change.diff for change in changes if with_diffs).rstrip("\n")
     moment = iso_time(round(since * 1e6))
     restore = session.menu.command("restore", "PATH", moment)
@@ -15898,16 +15975,18 @@ UNSAVED_PROMPTS = 15
 # People state a rule at the start of a clause, and describe a bug in its middle: "never push",
 # but "it never stops". A verb with an ending, or a word such as "mind", makes it no order.
 RULE_OPENING = (
-    r"(?:^|[,;:(—–] ?| - )(?:(?:and|but|so|also|ok|no|please|just|we|you|should|must|make sure) )*"
+    r"(?:^|[,;:(—–] ?| - )(?:(?:and|but|so|also|ok|no|please|just|we|you|should|must|make sure"
+    r"|can|could|in this (?:repo|project|codebase)) )*"
     r"(?:(?:always|never|don'?t|do not|avoid|prefer|remember|no more|whenever you) "
     r"(?!(?:mind|worry|know|think|see|seen|understand|care|bother|the same|when|what|how|found|got"
-    r"|had|been|me|and|or)\b|(?<!avoid )(?<!more )(?<!prefer )\w+(?:[^sue]s|[^e]ed|ing)\b)"
-    r"|(?:stop|quit) \w+ing\b|use .{1,40}?(?:, not| not| instead of| rather than) (?!sure)"
+    r"|had|been|me|and|or|in)\b|(?<!avoid )(?<!more )(?<!prefer )\w+(?:[^su]s|[^e]ed|ing)\b)"
+    r"|(?:stop|quit) \w+ing\b|use (?:\S+ not|.{1,40}?(?:, not| instead of| rather than)) (?!sure)"
     r"|(?:(?:bitte|verwende|nutze|benutze) (?:immer|nie)|niemals|immer(?! noch| wenn| wieder)"
     r"|siempre|nunca|recuerda|sempre|lembre|toujours(?! pas)|n[e'] ?\w+ jamais|всегда|никогда"
     r"|항상|절대)\b)"
 )
 RULE_PHRASES = """from now on|remember:|i prefer|going forward|in future|next time,|keep in mind
+    |i'd rather you|every time you
     |i told you|don't want you to|记住|記住|以后都|以后请|以后不|今后|不要再|别再|覚えておいて
     |今後は|これからは|ないでください|기억해|앞으로|지 마|ab jetzt|ab sofort|merk dir
     |a partir de ahora|de ahora en adelante|désormais|dorénavant|à partir de maintenant
@@ -15983,6 +16062,9 @@ class Conversation:
                 self._enter(message, is_quoted=True)
             count = f"postit gave {counted(named + len(whole_messages), 'note')}."
             told = sentences(count, *brief.problems, skipped_remark(self.view))
+            if alike := lookalikes(self.session.store, self.session.namer.project):
+                told += f" Not given, though they may be this project's: {name_a_few(alike, 3)}."
+                told += " See `postit doctor`."
         self.ledger.add("start")
         self.ledger.pages = self._keys(rules)
         changes = recent_changes(rules, self.dates)
@@ -16009,7 +16091,9 @@ class Conversation:
             return ""
         rules = Rules(self.session)
         self.ledger.pages = self._keys(rules)
-        added, changed = {}, {}
+        added: dict[str, list[str]] = {}  # each line after those that it stands under
+        changed = {}
+        fresh = []
         notices = []
         gone = 0
         is_only_added = True
@@ -16017,7 +16101,9 @@ class Conversation:
             old, new = given.pop(checksum(name), []), list(map(checksum, lines))
             if old != new:
                 changed[name] = lines
-                added[name] = [line for line, key in zip(lines, new) if key not in old]
+                brought = [path for path, key in zip(with_parents(lines), new) if key not in old]
+                added[name] = unique(itertools.chain(*brought))
+                fresh += [line for *_, line in brought]
                 gone += len(set(old) - set(new))
                 is_only_added &= [key for key in new if key in old] == old
                 notices += [] if new else [f"From postit: {name} is gone, and so are its rules."]
@@ -16027,7 +16113,7 @@ class Conversation:
             return ""
         recent_changes(rules, self.dates)
         problems = rules.problems()
-        news = rules_news(list(itertools.chain(*added.values())), gone)
+        news = rules_news(fresh, gone)
         self.for_user = sentences(news and f"postit: {news}", *problems)
         title, pages = (ADDED_RULES, added) if is_only_added else (CHANGED_PAGES, changed)
         return "\n".join(filter(None, [rules.text(title, pages), *notices, *problems]))
@@ -17111,6 +17197,7 @@ def within(seconds: float, work: Callable[[], T]) -> T:
 
 @command("hook", "client scope", "Answer a client's event on stdin with the brief, or with notes.")
 def hook(line: Invocation) -> int:
+    """To try one: echo '{"hook_event_name": "SessionStart"}' | postit hook --project auto"""
     if is_terminal(0):
         raise UsageError("A client runs this, with its event on stdin.")
     event = Event(within(HOOK_SECONDS, stdin_bytes), line.value("client"))
@@ -17127,7 +17214,9 @@ def hook(line: Invocation) -> int:
             return None
         if not trouble:
             session = line.in_project(session, event.folder)
-        return Hook(session, event, scope, trouble).reply() if session.store.check_root() else None
+        if not session.store.check_root() and scope == "user":  # a clone's comes before any note
+            return None
+        return Hook(session, event, scope, trouble).reply()
 
     try:
         reply = within(HOOK_SECONDS, answer)
@@ -17234,6 +17323,8 @@ def explain(line: Invocation) -> int:
         for one in candidates
     ]
     why = "\n".join(["The best matches, with their words:", *rows]) if rows else ""
+    if line.words and not rows:
+        why = "No note in view shares a word with it."
     shown = paragraphs(text or "Nothing would be added to this prompt.", why)
     line.show({"text": text, "candidates": candidates}, printable(shown, INVISIBLE))
     return 0
@@ -17442,7 +17533,8 @@ def read_secret() -> str:
     typed = getpass("The text to remove (not shown): ") if is_terminal(0) else read_stdin()
     secret = typed.removesuffix("\n").removesuffix("\r")
     if len(secret.strip()) < 8 or secret in REMOVED:
-        raise invalid("The text must have 8 characters or more, or it could match by chance.")
+        cause = "The text must have 8 characters or more, or it could match by chance."
+        raise invalid(f"{cause} Add some of the text beside it.")
     return secret
 
 

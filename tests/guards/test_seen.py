@@ -123,7 +123,7 @@ def test_only_the_last_page_gives_the_version_and_then_all_is_seen(serve, root, 
     *pages, last = read_on(server, server.refusal("overwrite", name="n", content="New."))
     assert len(pages) > 4 and not any(map(version_in, pages))
     assert version_in(last) == version_of(text.encode())
-    assert not version_in(server.text("read_lines", name="n", start=1, end=1))
+    assert not version_in(serve().text("read_lines", name="n", start=1, end=1))
     server.text("overwrite", name="n", content="New.")
 
 
@@ -212,3 +212,12 @@ def test_what_a_session_remembers_is_bounded(server, root, monkeypatch, names):
             assert tracemalloc.get_traced_memory()[0] < 6_000_000  # all the lines take over 15 MB
     finally:
         tracemalloc.stop()
+
+
+def test_no_reply_gives_a_version_that_would_replace_unseen_text(server, root):
+    put(root, {"n.md": "## A\none\n## B\ntwo\n"})
+    assert not version_in(server.text("append", name="n", content="three"))
+    assert not version_in(server.text("read_section", name="n", heading="A"))
+    assert not version_in(server.text("write_section", name="n", heading="A", content="1"))
+    assert version_in(server.text("read_section", name="n", heading="B"))
+    assert version_in(server.text("append", name="n", content="four"))

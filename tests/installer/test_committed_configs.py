@@ -99,3 +99,10 @@ def test_a_flag_with_a_path_is_said_to_be_this_machines(team, tmp_path):
     assert "--root has a path" in vendored(team, "install", "codex", "--root", tmp_path / "notes")
     assert "no path" in vendored(team, "install", "codex", "--root", "~/notes")
     assert "this machine's" in vendored(team, "install", "cursor")
+
+
+def test_a_newcomers_first_session_gets_the_repositorys_notes(team, home):
+    put(team, {"docs/adr/queue.md": "Jobs wait in RabbitMQ."})
+    vendored(team, "install", "claude-code", "--full", "--repo-notes", "auto")
+    shutil.rmtree(home / ".agent-postit")
+    assert "Jobs wait in RabbitMQ." in context_from(start_hook(team, "claude-code", team))

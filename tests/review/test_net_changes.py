@@ -209,3 +209,13 @@ def test_a_terminal_gets_colour_unless_it_is_turned_off(root):
     coloured = shown_on_terminal(command)
     assert b"\x1b[32m+ Be kind.\x1b[0m" in coloured and b"mnew\x1b[0m" in coloured
     assert b"\x1b" not in shown_on_terminal(command, env={"NO_COLOR": "1"})
+
+
+def test_a_note_that_was_removed_by_hand_is_named_while_its_folder_has_changed(server, root):
+    for name in "work/gone", "deleted":
+        server.value("create", name=name, body="text", parents=True)
+    server.value("delete", name="deleted")
+    before = now()
+    (root / "work/gone.md").unlink()
+    assert "perhaps earlier: work/gone.\n" in run("--root", root, "review", before).out
+    assert run("--root", root, "review", now()).out.startswith("Nothing has changed")

@@ -98,7 +98,7 @@ def test_the_rules_come_first_and_then_a_line_a_note(week, root):
     heading, listing, undo = run("--root", root, "review").out.split("\n\n")
     assert heading.startswith("Since ") and undo.startswith("To ")
     assert listing.splitlines() == [
-        "changed TOPIC (outside)",
+        "changed /TOPIC (outside)",
         "- Always push.",
         "+ Never push.",
         f"changed {SHOP}/TOPIC (claude-code, on main)",

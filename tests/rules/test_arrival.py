@@ -8,7 +8,7 @@ from tests.support.agent import RULE, START, SUBAGENT, Agent
 from tests.support.calls import MODERN
 from tests.support.clients import command_in, install
 from tests.support.credentials import KEY_HEADER
-from tests.support.files import put, snapshot
+from tests.support.files import put, repository, snapshot
 from tests.support.in_process import findings_in
 from tests.support.pages import (
     IN_SHOP,
@@ -190,3 +190,16 @@ def test_of_a_hand_edit_past_the_room_all_are_told_and_a_model_can_shorten_it(se
     assert {one["kind"] for one in findings_in(root)} == {"missing rules"}
     serve(*IN_SHOP).text("edit", name="TOPIC", old=page(rules[0]), new="")
     assert (root / OWN).read_text() == page(*rules[1:])
+
+
+def test_percent_signs_in_a_rule_make_no_comment(root):
+    rules = ["- Use %%time and %%capture, never %%bash.", "- Print 5%% or 10%% so."]
+    put(root, {SHARED: page(*rules)})
+    assert "\n".join(rules) in Agent(root).starts()
+
+
+def test_the_user_hears_of_a_page_that_a_new_remote_leaves_behind(root):
+    put(root, {OWN: RULE})
+    agent = Agent(root)
+    repository(agent.folder, "git@example.com:acme/shop.git")
+    assert "projects/shop" in told_user(agent.send(START))

@@ -106,3 +106,13 @@ def test_a_page_that_can_no_longer_be_read_is_not_said_to_be_gone_without_the_ca
     done = agent.send(prompt("ok"))
     assert ".postitignore" in told_user(done) and done.out.count(".postitignore") == 2
     assert ".postitignore" in told_user(agent.send(START))
+
+
+@pytest.mark.parametrize("parent, indent", [("## Never", ""), ("Never:", ""), ("- Never", "  ")])
+def test_an_added_line_comes_with_what_it_stands_under(root, parent, indent):
+    lines = ["- Be brief.", parent, f"{indent}- skip tests"]
+    put(root, {OWN: page(*lines)})
+    agent = Agent(root, "one")
+    agent.starts()
+    put(root, {OWN: page(*lines, f"{indent}- drop the database")})
+    assert agent.asks("go on").endswith(f"TOPIC):\n{parent}\n{indent}- drop the database")

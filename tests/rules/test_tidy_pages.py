@@ -125,3 +125,30 @@ def test_an_append_ends_its_line_as_the_page_does(in_shop, root, end):
     put(root, {OWN: f"- Be brief.{end}- Lint first."})
     in_shop.text("append", name="TOPIC", content=GO)
     assert files_of(root) == {OWN: f"- Be brief.{end}- Lint first.{end}{GO}{end}".encode()}
+
+
+def test_one_rule_may_stand_under_two_headings(in_shop, root):
+    put(root, {OWN: page("## Web", "- Run tests.", "## Server", "- Be brief.")})
+    adding = {"name": "TOPIC", "content": "- Run tests.", "heading": "Server"}
+    assert "Run tests." in in_shop.refusal("append", **adding)
+    in_shop.text("append", **adding)
+    assert "already" in in_shop.text("append", **adding)
+    assert read(root) in Agent(root).starts() + "\n" and findings_in(root) == []
+
+
+@pytest.mark.parametrize(
+    "rule", ["- Pass -V to curl.", "- Pass `V` to curl.", "  - Pass -v to curl."]
+)
+def test_a_line_that_only_looks_like_a_repeat_can_be_added(in_shop, root, rule):
+    before = page("- Pass -v to curl.", "- Pass `v` to curl.", "- On CI:", "  - Pass -v to curl.")
+    put(root, {OWN: f"{before}- At home:\n"})
+    if in_shop.result("postit_append", name="TOPIC", content=rule)["isError"]:
+        in_shop.text("append", name="TOPIC", content=rule)
+    assert (
+        read(root) == f"{before}- At home:\n{rule}\n" and read(root) in Agent(root).starts() + "\n"
+    )
+
+
+def test_one_append_stores_a_line_once(in_shop, root):
+    in_shop.text("append", name="TOPIC", content=page(GO, GO))
+    assert read(root) == page(GO)

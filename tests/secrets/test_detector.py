@@ -101,3 +101,27 @@ def test_a_keys_header_alone_hides_nothing_after_it(root):
     put(root, {"TOPIC.md": text, "inbox/m.md": text.replace("Lint", "Test")})
     start = Agent(root).starts()
     assert text in start and "- Test first." in start
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "password - {}",
+        "Password → {}",
+        "The password was changed to {}.",
+        "<password>{}</password>",
+        "curl -u admin:{} localhost",
+        "mysql -u root -p{} shop",
+        "| User | Password |\n|---|---|\n| Tr0ub4dor9y | `{}` |\n| bot | see the vault |",
+    ],
+)
+@pytest.mark.parametrize("password", ["Tr0ub4dor9x", "Xk9mP2vL(5q", "aB3*x9[Lq2z"])
+def test_a_password_is_masked_whatever_joins_it(root, form, password):
+    put(root, {"TOPIC.md": form.format(password)})
+    assert Agent(root).starts().endswith(form.format("[secret]"))
+
+
+def test_a_model_cannot_name_a_note_after_a_key(server, root):
+    assert server.refusal("create", name=GITHUB_TOKEN, body="x").startswith("forbidden")
+    server.text("create", name="sk-learn-1-5-breaks-the-nightly-pipeline", body="x")
+    assert list(files_of(root)) == ["sk-learn-1-5-breaks-the-nightly-pipeline.md"]
