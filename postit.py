@@ -7010,6 +7010,10 @@ class Namer:
 
     def read(self, name: str, dir: str | None) -> Note:
         """The note that a name means, which may be in the mount."""
+        top, is_below, _ = join(dir or "", name).partition("/")
+        is_unmounted = not self.store.mount and is_below and top.startswith(REPOSITORY)
+        if is_unmounted and not look_at(self.store.prefix + top):
+            raise PostitError("not_found", "A repository's notes show only with --repo-notes.")
         locate = self.store.locate if self.store.mounts(dir or name) else self.note
         return self.require(locate(name, dir))
 
@@ -7084,8 +7088,8 @@ def not_found(namer: Namer, file: str) -> PostitError:
         advice = "If it is gone, postit_restore revives it."
     elif store.path(file) in near.dirs:
         advice = "It is a topic: postit_ls lists it."
-    elif f"/{REPOSITORY}" in f"/{file}":
-        advice = "" if store.mount else "A repository's notes show only with --repo-notes."
+    elif store.mounts(file):
+        advice = ""
     return PostitError("not_found", cause, advice)
 
 
@@ -16948,8 +16952,8 @@ def serve(line: Invocation, as_agent_postit: bool) -> int:
     log = None if target.lower() == "off" else CallLog(target)
     protocol = Protocol(session, log, line.switch("always-load"), line.switch("has-hook"))
     if over_http:
-        site = Site(protocol, read_gate(line), partial(statistics, session))
         port = line.number("port", 8000, 0, 65535)
+        site = Site(protocol, read_gate(line), partial(statistics, session))
         try_to_make_root(store)
         title = f"{name} {__version__}"
         serve_http(site, port, lambda url: tell(f"{title} is serving {url} from {store.root}"))

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.agent import RULE, START
 from tests.support.clients import HOOKS, command_in, configs, handlers_of, install, wiring
-from tests.support.files import SCRIPT, put
+from tests.support.files import SCRIPT, copy_of, put
 from tests.support.git import checkout, git, needs_git
 from tests.support.marks import posix_only, slow_except
 from tests.support.processes import PATIENCE
@@ -70,7 +70,7 @@ def test_a_clone_elsewhere_gets_the_rules_and_saves(team, tmp_path, home, spawn,
 def test_a_teammates_own_install_and_the_repositorys_speak_once(team, tmp_path, home):
     vendored(team, "install", "claude-code", "--full")
     install("claude-code", "--full")
-    clone = shutil.copytree(team, tmp_path / "clone")
+    clone = copy_of(team, tmp_path / "clone")
     for folder in team, clone:
         said = [context_from(start_hook(one, "claude-code", folder)) for one in (folder, home)]
         assert sum(RULE in (text or "") for text in said) == 1

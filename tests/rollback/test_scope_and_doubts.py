@@ -3,11 +3,10 @@
 import itertools
 import json
 import os
-import shutil
 
 import pytest
 
-from tests.support.files import PNG, files_of, now, put, snapshot, tree_of
+from tests.support.files import PNG, copy_of, files_of, now, put, snapshot, tree_of
 from tests.support.in_process import run, run_as_printed, run_json
 from tests.support.processes import crash_at, run_process
 
@@ -129,9 +128,9 @@ def test_work_that_was_killed_and_run_again_records_no_hand_edit(server, root, c
         words = ["rollback", now()]
         server.value("append", name="c", content="more")
         server.value("topic_move", dir="t", new_dir="u")
-    run("--root", shutil.copytree(root, "unkilled"), *words)
+    run("--root", copy_of(root, "unkilled"), *words)
     for step in itertools.count(1, thinning):
-        copy = shutil.copytree(root, root.with_name(f"copy{step}"))
+        copy = copy_of(root, root.with_name(f"copy{step}"))
         if run_process("--root", copy, *words, prelude=crash_at(step)).returncode == 0:
             break
         run("--root", copy, *words)

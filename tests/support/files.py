@@ -49,6 +49,15 @@ def reset(root, files):
     put(root, files)
 
 
+def copy_of(folder, target):
+    """Copy a folder with its files' times. `shutil`'s usual way needs a call that Wine lacks."""
+
+    def copy(source, file):
+        shutil.copystat(source, shutil.copyfile(source, file))
+
+    return shutil.copytree(folder, target, copy_function=copy)
+
+
 def snapshot(root, own_files=True):
     """Every file's bytes, and None for every folder. `own_files` are those in `.postit`."""
     found = {}

@@ -4,14 +4,13 @@ import base64
 import itertools
 import json
 import random
-import shutil
 import threading
 
 import pytest
 
 from tests.support.calls import versions_of
 from tests.support.credentials import VALUE, pieces_in
-from tests.support.files import files_of, logs, now, put, reset, snapshot, texts_in_history
+from tests.support.files import copy_of, files_of, logs, now, put, reset, snapshot, texts_in_history
 from tests.support.in_process import findings_in, run, run_json
 from tests.support.processes import crash_at, run_process
 
@@ -79,7 +78,7 @@ def test_a_random_history_reads_as_before_without_the_string(serve, tmp_path, th
         here = serve(root=root)
         work_at_random(rng, here, root)
         assert len({log.parent for log in logs(root)}) == 2
-        twin = shutil.copytree(root, tmp_path / f"twin{seed}")
+        twin = copy_of(root, tmp_path / f"twin{seed}")
         files, before = files_of(root), histories(here)
         assert purge(root, "--yes").returncode == 0, seed
         assert_is_nowhere(root)
