@@ -7874,9 +7874,11 @@ def rule_lines(page: str, keep_repeats: bool = False) -> list[str]:
     lines = []
     keys = set()
     is_code = False
-    for *parents, line in with_parents(filter(None, map(str.rstrip, split_lines(body)))):
+    filled = list(filter(None, map(str.rstrip, split_lines(body))))
+    for (*parents, line), below in zip(with_parents(filled), [*filled[1:], ""]):
         is_code ^= line.startswith(("```", "~~~"))
-        key = "" if is_code or keep_repeats or line.endswith(":") else rule_key(line)
+        has_details = line.endswith(":") or below[:1].isspace()
+        key = "" if is_code or has_details or keep_repeats else rule_key(line)
         is_repeat = key and (key, *parents) in keys
         keys.add((key, *parents))
         if not is_repeat and line.strip() not in ("-", "*"):
@@ -9537,12 +9539,12 @@ def new_rules(content: str, page: str, heading: str | None) -> list[str]:
         page = page[section.body : blocks.section_end(section)]
     present = rule_lines(page)
     lines = split_lines(content)
-    keys = list(map(rule_key, filter(str.strip, lines)))
-    if all(keys):
+    filled = list(filter(str.strip, lines))
+    if all(map(rule_key, filled)):
         known = set(map(rule_key, present)) - {""}
         return [line for line in unique(lines) if rule_key(line) not in known]
-    is_there = "\n".join(["", *filter(str.strip, lines), ""]) in "\n".join(["", *present, ""])
-    return [] if keys[0] and is_there else lines
+    is_there = "\n".join(["", *filled, ""]) in "\n".join(["", *present, ""])
+    return [] if is_there and not filled[0][0].isspace() else lines
 
 
 def add_rules(

@@ -152,3 +152,17 @@ def test_a_line_that_only_looks_like_a_repeat_can_be_added(in_shop, root, rule):
 def test_one_append_stores_a_line_once(in_shop, root):
     in_shop.text("append", name="TOPIC", content=page(GO, GO))
     assert read(root) == page(GO)
+
+
+def test_a_repeated_line_that_has_details_under_it_is_given_again(root):
+    text = page(
+        "- In Go", "  - use tabs", "- In YAML", "  - use spaces", "- In Go", "  - wrap at 100"
+    )
+    put(root, {OWN: text})
+    assert text in Agent(root).starts() + "\n"
+
+
+def test_a_heading_with_its_rule_is_stored_once(in_shop, root):
+    in_shop.text("append", name="TOPIC", content=f"## Go\n{GO}")
+    assert "already" in in_shop.text("append", name="TOPIC", content=f"## Go\n{GO}")
+    assert read(root) == page("## Go", GO)
