@@ -17515,14 +17515,19 @@ def purge(line: Invocation) -> int:
 
 def purge_secret(line: Invocation, session: Session) -> int:
     """Run `purge --text`."""
-    work = partial(purge_text, session, read_secret())
+    store = session.store
+    is_dry = line.switch("dry-run")
+    work = cache(partial(purge_text, session, read_secret()))  # so that one dry run serves all
+    # Taking the lock settles what a killed run has parked, which a dry run would not find.
+    with store.writing(is_dry or not store.lock.file.exists()):
+        pass
     beyond = "file names, attachments, dot folders, git, exports, backups or other machines"
     advice = f"This cannot reach {beyond}. Revoke the key."
-    if not any((report := work(True)).values()):
-        report["dry_run"] = line.switch("dry-run")
-        line.show(report, f"No note or version holds that text. {advice}")
-        return 0
-    return erase(line, work, erased_text, advice)
+    found = work(True)
+    if any(found.values()):
+        return erase(line, work, erased_text, advice)
+    line.show({**found, "dry_run": is_dry}, f"No note or version holds that text. {advice}")
+    return 0
 
 
 def erased_text(report: Json) -> str:

@@ -180,3 +180,14 @@ def test_a_running_server_loses_no_write_and_serves_no_old_text(leaky, stdio):
     served = [stdio.value("recall", query="zebra"), stdio.value("search", pattern=".")]
     assert not pieces_in(json.dumps([*served, versions_of(stdio, "moved")]))
     assert_is_nowhere(leaky)
+
+
+def test_a_second_run_clears_what_a_kill_left_of_a_note_that_has_no_history(root):
+    for step in itertools.count(1):
+        reset(root, {"n.md": VALUE})
+        killed = purge(root, "--yes", run=run_process, prelude=crash_at(step))
+        assert purge(root, "--yes").returncode == 0
+        assert_is_nowhere(root)
+        if killed.returncode == 0:
+            break
+    assert step > 5
