@@ -1405,7 +1405,7 @@ class Standing(NamedTuple):
         """A text's standing. Of a decision record, any status but "accepted" is a warning."""
         lower = text.lower()
         has_marks = text.startswith("---") or "::" in text[:200] or "]" in text or "<" in text
-        if not (has_marks or "status" in lower or (":" in text and "mem:" in text)):
+        if not (has_marks or "status" in lower or "mem:" in text):
             return ORDINARY  # a start reads every note, so most are passed by these quick tests
         properties = Properties(text)
         may_warn = "status" in lower and (is_record or re.search(WARNING_WORDS, lower))
@@ -3406,7 +3406,7 @@ class Recorder:
 
     def _lately(self, note: Note) -> list[Record]:
         """The records of a note's text among each machine's last few of that name."""
-        logs = (records_in(head.log) for head in self.history.heads(note.file))
+        logs = map(records_in, self.history.logs(note.file))
         recent = (record for log in logs for record in itertools.islice(log, 5))
         return [record for record in recent if record.version == note.version]
 
@@ -6517,9 +6517,7 @@ def choose_lines(chosen: list[Excerpt], most_lines: int, room: int) -> None:
 
 LIKENESS_PROBES = 10
 LIKELY_NOTES = 6
-
 MOST_HOLDERS = 200  # of one stem, that are looked at
-
 LONGER_PENALTY = 0.2
 CLOSE_SHARE = 1 / 8  # of a note's score for its own words, which a close one has
 SAME_WORDS = 0.7  # shared by two notes, of all that either has
@@ -8294,6 +8292,7 @@ class BriefText:
         self.pages = Rules(session, asked_for)
         self.problems = self.pages.problems()
         self.rules = "\n".join(filter(None, [self.pages.text(), *self.problems]))
+        self.lookalikes = lookalikes(session.store, session.namer.project)
         self.index = IndexText(session, brief, size)
 
     def render(self, budget: int, opening: str = "") -> Briefing:
@@ -8359,7 +8358,7 @@ class BriefText:
         text = f" This project: {own_topic}." if own_topic else ""
         if others := self.brief.view.other_projects:
             text += f" Not shown: {counted(others, 'other project')}."
-        if alike := lookalikes(self.session.store, self.session.namer.project):
+        if alike := self.lookalikes:
             text += f" Its earlier notes may be in {name_a_few(alike, 3)}, or those may be another"
             text += " repository's. Ask the user, who can run `postit doctor` here."
         return text
@@ -10990,7 +10989,7 @@ class Import:
     def _commit(self, batch: list[Change]) -> None:
         """Commit a batch. That is all or nothing, so after a failure each file is tried alone."""
         with suppress(OSError, PostitError):
-            if not self.dry_run:
+            if batch and not self.dry_run:
                 commit_guarded(self.session, batch.copy)
             self.added += [change.file for change in batch]
             return
@@ -12106,9 +12105,10 @@ def removed_by_hand(session: Session, since: float) -> list[str]:
     removed = []
     for file in sorted(filter(store.selection.allows, filter(is_addressable, files))):
         last = store.history.newest(file)
+        if not last or not last.version or last.moment >= since or store.has(file):
+            continue
         folder = next(filter(store.has_dir, [*dirs_upward(dir_of(file)), ""]))
-        is_recent = (store.root / folder).stat().st_mtime >= since
-        if last and last.version and last.moment < since and is_recent and not store.has(file):
+        if (store.root / folder).stat().st_mtime >= since:
             removed.append(file)
     return removed
 
@@ -15622,10 +15622,11 @@ def check_wiring() -> Iterator[Json]:
 
 def wiring_of(setup: Setup) -> Json:
     """The state of one setup's entry and hooks, and the command that mends them."""
-    states = {"entry": state_of(setup, setup.entry().command)}
+    command = setup.entry().command
+    states = {"entry": state_of(setup, command)}
     if setup.hooks:
         commands = setup.hook_commands()
-        by_kind = {OCCASIONS[occasion].kind: command for occasion, command in commands.items()}
+        by_kind = {OCCASIONS[occasion].kind: words for occasion, words in commands.items()}
         for kind in HOOK_KINDS:
             states[kind] = state_of(setup, by_kind.get(kind, []))
         for occasion in occasions_to_wire(setup, commands, ()):
@@ -15641,7 +15642,7 @@ def wiring_of(setup: Setup) -> Json:
     elif "missing" in states.values():
         fix = f"{reinstall} --full"
     script = None
-    if command := setup.entry().command:
+    if command:
         arguments = postit_arguments(command) or []
         script = expanded(setup.client, command[-1 - len(arguments)])
     version = re.search(r'(?m)^__version__ = "([\w.]+)"', text_in(Path(script or ".")))
@@ -16068,7 +16069,7 @@ class Conversation:
                 self._enter(message, is_quoted=True)
             count = f"postit gave {counted(named + len(whole_messages), 'note')}."
             told = sentences(count, *brief.problems, skipped_remark(self.view))
-            if alike := lookalikes(self.session.store, self.session.namer.project):
+            if alike := brief.lookalikes:
                 told += f" Not given, though they may be this project's: {name_a_few(alike, 3)}."
                 told += " See `postit doctor`."
         self.ledger.add("start")
