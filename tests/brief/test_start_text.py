@@ -7,9 +7,8 @@ import pytest
 
 from tests.support.agent import RULE, START, SUBAGENT, Agent
 from tests.support.files import put, put_old
+from tests.support.pages import IN_SHOP
 from tests.support.replies import indexed, rule_arguments
-
-IN_SHOP = ("--project", "shop")
 
 
 @pytest.fixture

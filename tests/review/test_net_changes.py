@@ -6,12 +6,11 @@ import time
 
 import pytest
 
+from tests.support.credentials import GITHUB_TOKEN
 from tests.support.files import PNG, files_of, logs, now, put, put_old
 from tests.support.in_process import run, run_json
 from tests.support.marks import posix_only
 from tests.support.processes import command_line, shown_on_terminal
-
-TOKEN = "gh" + "p_" + "q7Lm2Zx9" * 4 + "Ab3d"
 
 
 def reviewed(root, since="7d"):
@@ -166,9 +165,10 @@ def test_nothing_can_hide_in_a_rule_or_a_preview(root):
 
 
 def test_a_credential_is_masked_in_previews_rules_and_diffs(root):
-    put(root, {"TOPIC.md": f"- Push with {TOKEN}.\n", "n.md": f"{'x' * 40} {TOKEN}\n"})
+    put(root, {"TOPIC.md": f"- Push with {GITHUB_TOKEN}.\n"})
+    put(root, {"n.md": f"{'x' * 40} {GITHUB_TOKEN}\n"})
     shown = run("--root", root, "review", "--diff").out
-    assert "+ Push with [secret]." in shown and TOKEN[:10] not in shown
+    assert "+ Push with [secret]." in shown and GITHUB_TOKEN[:10] not in shown
 
 
 def test_it_keeps_to_the_selection(server, root):
