@@ -75,6 +75,14 @@ def save_and_edit_need_no_approval(machine):
     assert note.read_text() == "Deploy on Tuesday.", f"nothing was edited: {last.text[-600:]}"
 
 
+@check("claude-code", "codex")
+def late_server_is_waited_for(machine):
+    """Left to themselves these two wait a second or two, and other checks would race them."""
+    machine.install(parts=["--allow"])
+    machine.delay_python(seconds=4)
+    assert "postit_create" in machine.ask(GREETING)[0].tools, "the first request has no tools"
+
+
 @check(*CLIENTS)
 def question_brings_its_note(machine):
     install_with_notes(machine)

@@ -29,12 +29,14 @@ def configure_claude_code(url, home):
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_API_KEY": "dummy",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "30000",  # so that no check races the server's start
     }
 
 
 def configure_codex(url, home):
     write(
         home / ".codex/config.toml",
+        "mcp_optional_startup_grace_ms = 30000\n"  # so that no check races the server's start
         'model_provider = "mock"\n[analytics]\nenabled = false\n'
         "[features]\napps = false\nplugins = false\n"
         f'[model_providers.mock]\nname = "mock"\nbase_url = "{url}/v1"\n'

@@ -1,6 +1,7 @@
 """A user's machine in a scratch folder: a home, two repositories, a memory and one agent."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -71,6 +72,13 @@ class Machine:
     def install(self, *flags, parts=("--full",)):
         words = ["install", self.client_name, *parts, "--yes", "--root", self.root, *flags]
         self.run([self.python, self.script, *words], self.folder)
+
+    def delay_python(self, seconds):
+        """Make the installed Python start late, as on a busy machine."""
+        real = shlex.quote(str(self.python.resolve()))
+        self.python.unlink()
+        write(self.python, f'#!/bin/sh\nsleep {seconds}\nexec {real} "$@"\n')
+        self.python.chmod(0o755)
 
     def ask(self, prompt, calls=(), flags=(), repository="shop"):
         """The requests of a session in which the model makes these calls, one a turn."""
