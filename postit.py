@@ -1940,6 +1940,7 @@ class Claim(NamedTuple):
 
     folder: str
     identity: str  # see `checkout_identity`
+    origin: str  # its path then, as in `acme/shop`; "" if it had none
     name: str  # that the checkout had then, by its origin or its folder
     project: str
 
@@ -6751,15 +6752,15 @@ class Workplace:
             except PostitError as error:
                 raise invalid(f"In git's config, postit.project: {error.message}") from None
         url = repository.remote("origin") if repository else ""
-        origin = remote_path(url)
+        origin = origin_of(url)
         folder = project_name(self.main.name)
-        name = project_name("-".join(origin)) if origin else folder
+        name = self._name_for(origin) if origin else folder
         start = folder if repository else project_name(self.start.name)
         if name not in self._topics and start in self._topics and not repository:
             return Project(start, f"this folder's name has a topic, and {name} has none")
         used, reason = self._used_project(name, url)
-        claim = Claim(str(self.main), checkout_identity(self.main), name, used)
-        endings = (*map(project_name, origin[-1:]), folder, start)
+        claim = Claim(str(self.main), checkout_identity(self.main), origin, name, used)
+        endings = (project_name(base_of(origin) or folder), folder, start)
         return Project(used, reason, claim, endings=endings)
 
     def _used_project(self, name: str, origin: str) -> tuple[str, str]:
@@ -6781,10 +6782,19 @@ class Workplace:
             return name, f"{self.top} has {marker}"
         return name, "it has no origin, so its folder names it"
 
+    def _name_for(self, origin: str) -> str:
+        """The name for a remote's path: that path with dashes. As `a-b/c` and `a/b-c` would share
+        one, the second to save a note gets a hash after it."""
+        name = project_name(origin.replace("/", "-"))
+        distinct = f"{name}-{checksum(origin)[:6]}"
+        owners = {claim.origin for claim in self._claims if claim.name == claim.project == name}
+        is_anothers = any(owners) and origin not in owners and name in self._topics
+        return distinct if is_anothers or distinct in self._topics else name
+
     def _named_by(self, url: str) -> str:
-        """The project for a remote's path. Release 1.2 used its last two parts, so a topic of that
-        name still serves, unless another repository has claimed it."""
-        name = project_name("-".join(remote_path(url)))
+        """The project for a remote. Release 1.2 used the last two parts of its path, so a topic of
+        that name still serves, unless another repository has claimed it."""
+        name = self._name_for(origin_of(url))
         shorter = project_name("-".join(remote_path(url, as_written=True)[-2:]))
         if name in self._topics or shorter not in self._topics:
             return name
@@ -6886,6 +6896,11 @@ def remote_path(url: str, as_written: bool = False) -> list[str]:
         path = unquote(path)
     path = path if as_written else re.sub(URL_ROUTINE, "", path)
     return [part for part in re.split(r"[/\\]", path) if part.strip(".")]
+
+
+def origin_of(url: str) -> str:
+    """A git URL's path as repositories are told apart, such as `acme/shop`."""
+    return new_spelling("/".join(remote_path(url)))
 
 
 class Namer:

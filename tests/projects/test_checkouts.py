@@ -148,3 +148,28 @@ def test_notes_under_an_earlier_releases_name_stay_until_moved_as_the_doctor_say
     assert run_as_printed(move, cwd=north).returncode == 0
     assert project_of(north) == new
     assert (root / f"projects/{new}/TOPIC.md").read_bytes() == b"Use tabs."
+
+
+def test_origins_that_differ_only_in_where_a_dash_is_are_two_projects(
+    project_of, write_in, root, tmp_path
+):
+    origins = "https://example.com/acme-web/api.git", "https://example.com/acme/web-api.git"
+    first, second = (checkout(tmp_path / f"{n}", origin) for n, origin in enumerate(origins))
+    assert write_in(first) == "acme-web-api"
+    assert project_of(second).startswith("acme-web-api-")
+    projects = ["acme-web-api", write_in(second)]
+    by_ssh = "git@example.com:Acme-Web/api", "git@example.com:Acme/web-api"
+    clones = [checkout(tmp_path / f"again{n}", origin) for n, origin in enumerate(by_ssh)]
+    assert list(map(project_of, clones)) == projects
+    assert "topic-move" not in run("--root", root, "doctor", cwd=second).out
+    shutil.rmtree(root / ".postit/checkouts")  # as on a machine that has only the notes
+    assert list(map(project_of, clones)) == projects
+
+
+def test_a_repository_that_moves_to_such_an_origin_keeps_its_project(
+    project_of, write_in, tmp_path
+):
+    api = checkout(tmp_path / "api", "https://example.com/acme-web/api.git")
+    write_in(api)
+    git(api, "remote", "set-url", "origin", "https://example.com/acme/web-api.git")
+    assert project_of(api) == "acme-web-api"
