@@ -7750,22 +7750,29 @@ class Pager:
         facts = [*filter(None, details), *self.session.facts(Card.of(note, self.session.store))]
         return f"{self.session.typed_path(note.file)} ({', '.join(facts)})"
 
-    def note_passage(self, note: Note, span: range, detail: str = "", is_all: bool = True) -> str:
-        """Part of a note under its title. The version lets a model replace the note, so it comes
-        only with the last of a span that `is_all` there is to read."""
+    def note_passage(self, note: Note, span: range, version: str, detail: str = "") -> str:
+        """Part of a note under its title. A `version` lets a model replace text, so it comes only
+        with the last of the span. A model that has seen all of the note gets the note's."""
         self.is_by_name = True
         text = note.text
         title = self.title(note, detail)
-        with_version = f"{title[:-1]}, version {note.version})"
+        longest = f"{title}, version {note.version}"
         path = self.session.typed_path(note.file)
-        stop, footer = self.cut(with_version, text, span, "postit_read", name=path)
+        stop, footer = self.cut(longest, text, span, "postit_read", name=path)
         if seen := self.session.seen:
             line_start = text.rfind("\n", 0, span.start) + 1
             is_mid_line = seen.unseen(note.file, [text[line_start : span.start]])
             seen.add(note, text[span.start if is_mid_line else line_start : stop])
-            is_all = is_all or seen.has_all_of(note)
-        title = with_version if is_all and not footer else title
+            version = note.version if seen.has_all_of(note) else version
+        if version and not footer:
+            title = f"{title[:-1]}, version {version})"
         return f"{title}\n{text[span.start : stop]}{footer}"
+
+
+def section_version(version: str, heading: Heading) -> str:
+    """What stands for having read one section of a note's version. With no session to remember
+    that, a model that was given the note's own version could replace the rest unread."""
+    return checksum(version, heading.line_no)[:12]
 
 
 def address(store: Store, file: str) -> Json:
@@ -8862,7 +8869,7 @@ def read(session: Session, name: str, *, dir: str | None = None, offset: int = 0
         detail = "" if length else "empty"
         if offset:
             detail = f"from character {offset:,} of {length:,}"
-        return pager.note_passage(note, range(offset, length), detail)
+        return pager.note_passage(note, range(offset, length), note.version, detail)
 
     return Reply(note_value(session.store, note, offset), text)
 
@@ -8887,8 +8894,10 @@ def read_section(
     value.update(level=found.level, body=blocks.text[found.start : end])
     where = f"line {found.line_no}"
     span = range(found.start, end)
-    needs_version = not (session.seen and session.seen.lasts)  # to rewrite this section
-    return Reply(value, lambda pager: pager.note_passage(note, span, where, is_all=needs_version))
+    version = note.version
+    if session.seen:
+        version = "" if session.seen.lasts else section_version(version, found)
+    return Reply(value, lambda pager: pager.note_passage(note, span, version, where))
 
 
 @tool("postit.read_lines", READS, "Read a range of lines, such as those around a search hit.")
@@ -8909,8 +8918,8 @@ def read_lines(
     if start > total:
         which = f"only {counted(total, 'line')}"
     value = {**address(session.store, note.file), **span}
-    lines = range(first, last)
-    return Reply(value, lambda pager: pager.note_passage(note, lines, which, is_all=end == total))
+    version = note.version if end == total else ""
+    return Reply(value, lambda pager: pager.note_passage(note, range(first, last), version, which))
 
 
 # --- Reviewing and undoing -------------------------------------------------------------
@@ -9148,7 +9157,7 @@ def topic_read(session: Session, dir: str | None = None) -> Reply:
 
     def text(pager: Pager) -> str:
         if note:
-            return pager.note_passage(note, range(len(note.text)))
+            return pager.note_passage(note, range(len(note.text)), note.version)
         state = "has no description" if exists else "does not exist"
         return f"The topic {quoted(pager.as_typed(topic) or '/')} {state}."
 
@@ -9266,7 +9275,7 @@ def check_seen(session: Session, seen: Seen, change: Change) -> None:
     is refused only if someone else has changed the note since the model saw it.
     """
     old = change.old
-    if not old or session.arguments.keys() & {"if_version", "at"}:
+    if not old or "at" in session.arguments:
         return
     unseen = seen.unseen(old.file, change.dropped)
     is_stale = change.action in ("delete", "restore") and seen.has_changed(old)
@@ -9346,10 +9355,30 @@ def not_reserved(located: Located) -> Located:
     return located
 
 
+def text_for(version: str, data: bytes) -> str | None:
+    """What a version stands for in a note's bytes: all their text, or one section. None if it is
+    from other bytes."""
+    current = version_of(data)
+    if version == current:
+        return decode(data)
+    blocks = Blocks(decode(data))
+    for heading in blocks.headings:
+        if version == section_version(current, heading):
+            return blocks.text[heading.start : blocks.section_end(heading)]
+    return None
+
+
 def check_unchanged(session: Session, file: str, note: Note | None, version: str | None) -> None:
-    if version and version.strip().lower() != version_of(note.data if note else b""):
+    """Refuse if a version is given, and the note has changed since. The text that a right one
+    stands for counts as seen."""
+    if not version:
+        return
+    text = text_for(version.strip().lower(), note.data if note else b"")
+    if text is None:
         cause = f"{session.namer.quote(file)} has changed since version {quoted(version)}."
         raise PostitError("conflict", f"{cause} Read it again, then redo the change.")
+    if note:
+        session.shows(note, text)
 
 
 class Saved(NamedTuple):
@@ -9375,7 +9404,7 @@ class Saved(NamedTuple):
         path = self.session.typed_path(note.file)
         facts = size_text(len(note.data))
         seen = self.session.seen
-        if not seen or "if_version" in self.session.arguments or seen.has_all_of(note):
+        if not seen or seen.has_all_of(note):
             facts += f", version {note.version}"
         text = f"{verb} {path} ({facts})."
         if len(note.text) > self.session.menu.max_chars >= len(old.text if old else ""):

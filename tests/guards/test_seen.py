@@ -221,3 +221,18 @@ def test_no_reply_gives_a_version_that_would_replace_unseen_text(server, root):
     assert not version_in(server.text("write_section", name="n", heading="A", content="1"))
     assert version_in(server.text("read_section", name="n", heading="B"))
     assert version_in(server.text("append", name="n", content="four"))
+
+
+def test_over_http_a_sections_version_replaces_that_section_and_no_more(serve_http, root):
+    put(root, {"n.md": NOTE})
+    web = serve_http()
+    git = {"name": "n", "if_version": version_in(web.text("read_section", name="n", heading="Git"))}
+    assert "Run them all." in web.refusal("overwrite", **git, content="New.")
+    assert "Run them all." in web.refusal("write_section", **git, heading="Tests", content="New.")
+    assert (root / "n.md").read_bytes() == NOTE.encode()
+    assert not version_in(web.text("write_section", **git, heading="Git", content="Merge."))
+    assert (root / "n.md").read_bytes() == NOTE.replace("Rebase first", "Merge").encode()
+    assert "since version" in web.refusal("edit", **git, old="Merge", new="Squash")
+    git["if_version"] = version_in(web.text("read_section", name="n", heading="Git"))
+    web.text("edit", **git, old="Merge", new="Squash")
+    assert (root / "n.md").read_bytes() == NOTE.replace("Rebase first", "Squash").encode()
