@@ -440,12 +440,6 @@ def age(moment: float) -> str:
 # --- Values as text --------------------------------------------------------------------
 
 
-COMPACT_JSON = {  # kept, as making an encoder costs more than a short reply does
-    ascii_only: json.JSONEncoder(separators=(",", ":"), ensure_ascii=ascii_only)
-    for ascii_only in (True, False)
-}
-
-
 def refuse_constant(constant: str) -> None:
     """Refuse NaN and Infinity, which Python's parser would take for JSON."""
     raise ValueError(f"{constant} is not JSON")
@@ -456,7 +450,7 @@ STRICT_JSON = json.JSONDecoder(parse_constant=refuse_constant)
 
 def compact(value: Any, *, ascii_only: bool = True) -> str:
     """A value as JSON with no spaces."""
-    return COMPACT_JSON[ascii_only].encode(value)
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=ascii_only)
 
 
 def parse_json(text: str) -> Any:
@@ -499,9 +493,9 @@ def parse_time(text: str, what: str, takes_minutes: bool = True) -> float:
         if typed_unit == "m" and ("M" in text or not takes_minutes):
             choices = f"{count}minutes, or for months {float(count) * 30:g}d"
             raise invalid(f"{quoted(text)} may mean minutes or months. Write {choices}.")
-        for unit in "second", "minute", "hour", "day", "week", "month", "year":  # `m` is a minute
+        for unit, seconds in SECONDS_IN.items():  # in which `m` finds the minute first
             if typed_unit in (unit[0], unit, f"{unit}s"):
-                return time.time() - float(count) * SECONDS_IN[unit]
+                return time.time() - float(count) * seconds
     if re.fullmatch(r"[0-9]{10}(\.[0-9]+)?", typed):
         return round(float(typed), 6)
     try:
@@ -12751,24 +12745,14 @@ class Protocol:
         protocol.client = client_name({"name": user_agent.partition("/")[0]})
         return protocol
 
-    def answer(self, message: Any, headers: Headers | None = None) -> tuple[int, Any]:
-        """The HTTP status for one message, and its reply if one is due. A list is refused."""
-        if isinstance(message, RpcError):
-            return 400, message.reply()
-        if isinstance(message, list):
-            fault = RpcError(INVALID_REQUEST, f"A batch holds 1 to {MAX_BATCH} messages.")
-            return 400, fault.reply()
-        return self._answer_one(message, headers)
-
-    def answer_in_pieces(
-        self, message: Any, headers: Headers | None = None
-    ) -> tuple[int, Iterator[bytes]]:
-        """As `answer`, in ASCII. A batch is answered as it is read, since its replies together
-        may not fit in memory."""
-        if not (isinstance(message, list) and 0 < len(message) <= MAX_BATCH):
-            status, reply = self.answer(message, headers)
-            pieces = [] if reply is None else [compact(reply).encode()]
-            return status, iter(pieces)
+    def answer(self, message: Any, headers: Headers | None = None) -> tuple[int, Iterator[bytes]]:
+        """The HTTP status for a message or a batch, and the pieces of its reply, in ASCII. A batch
+        is answered as it is read, since its replies together may not fit in memory."""
+        if isinstance(message, list) and not 0 < len(message) <= MAX_BATCH:
+            message = RpcError(INVALID_REQUEST, f"A batch holds 1 to {MAX_BATCH} messages.")
+        if not isinstance(message, list):
+            status, reply = self._answer_one(message, headers)
+            return status, iter([compact(reply).encode()] if reply else [])
         answers = (self._answer_one(one, headers) for one in message)
         replies = (compact(reply).encode() for _, reply in answers if reply)
         first = next(replies, None)
@@ -12780,6 +12764,8 @@ class Protocol:
     def _answer_one(self, message: Any, headers: Headers | None) -> tuple[int, Json | None]:
         """The HTTP status and the reply for one message. Whatever goes wrong below, a request gets
         its reply."""
+        if isinstance(message, RpcError):
+            return 400, message.reply()
         envelope = dict(message) if isinstance(message, dict) else {}  # a cancellation may edit it
         if "method" not in envelope and envelope.keys() & {"result", "error"}:
             return 202, None  # a response, though this server asks nothing
@@ -13214,7 +13200,7 @@ class StdioServer:
         """Write the reply to a message, unless it is answered or cancelled already."""
         if not pending.claim.acquire(blocking=False):
             return
-        _, pieces = self.protocol.answer_in_pieces(pending.message)
+        _, pieces = self.protocol.answer(pending.message)
         start, rest = gathered(pieces)
         if not start:
             return
@@ -13526,7 +13512,7 @@ class Site:
             raise HttpError(503, "The server is stopping.", {"Retry-After": "1"})
         if path == "/mcp":
             protocol = self._protocol_for(query, headers, has_left)
-            status, pieces = protocol.answer_in_pieces(parse_message(body), headers)
+            status, pieces = protocol.answer(parse_message(body), headers)
             return status, JSON_TYPE, pieces
         if path == "/healthz":
             return 200, TEXT_TYPE, iter([b"ok"])
@@ -16685,7 +16671,7 @@ class Postit:
 
     def handle(self, message: Any) -> Any:
         """The reply to a parsed JSON-RPC message or batch; None where none is due."""
-        _, pieces = self._protocol.answer_in_pieces(message)
+        _, pieces = self._protocol.answer(message)
         return json.loads(b"".join(pieces) or b"null")
 
 
