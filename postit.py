@@ -17548,7 +17548,8 @@ def purge_secret(line: Invocation, session: Session) -> int:
     """Run `purge --text`."""
     store = session.store
     is_dry = line.switch("dry-run")
-    work = cache(partial(purge_text, session, read_secret()))  # so that one dry run serves all
+    secret = read_secret()
+    work = cache(partial(purge_text, session, secret))  # so that one dry run serves all
     # Taking the lock settles what a killed run has parked, which a dry run would not find.
     with store.writing(is_dry or not store.lock.file.exists()):
         pass
@@ -17557,6 +17558,8 @@ def purge_secret(line: Invocation, session: Session) -> int:
     found = work(True)
     if any(found.values()):
         return erase(line, work, erased_text, advice)
+    if secret != secret.strip():
+        raise invalid("Nothing holds that text, but it has white space at an end. Leave that out.")
     line.show({**found, "dry_run": is_dry}, f"No note or version holds that text. {advice}")
     return 0
 

@@ -1,6 +1,5 @@
 """What a rollback covers, what it leaves alone, and what it says that it cannot know."""
 
-import itertools
 import json
 import os
 
@@ -8,7 +7,7 @@ import pytest
 
 from tests.support.files import PNG, copy_of, files_of, now, put, snapshot, tree_of
 from tests.support.in_process import run, run_as_printed, run_json
-from tests.support.processes import crash_at, run_process
+from tests.support.processes import crash_at, run_process, steps
 
 
 def test_a_partial_rollback_names_the_links_that_it_strands(server, root):
@@ -129,7 +128,7 @@ def test_work_that_was_killed_and_run_again_records_no_hand_edit(server, root, c
         server.value("append", name="c", content="more")
         server.value("topic_move", dir="t", new_dir="u")
     run("--root", copy_of(root, "unkilled"), *words)
-    for step in itertools.count(1, thinning):
+    for step in steps(thinning):
         copy = copy_of(root, root.with_name(f"copy{step}"))
         if run_process("--root", copy, *words, prelude=crash_at(step)).returncode == 0:
             break

@@ -1,13 +1,11 @@
 """Every file-system call of every kind of write fails in turn, and crashes in turn."""
 
-import itertools
-
 import pytest
 
 from tests.support.calls import tool_call
 from tests.support.files import PNG, logs, notes_in, put, reset, snapshot, tree_of
 from tests.support.marks import linux_only, slow_except
-from tests.support.processes import FAULTS
+from tests.support.processes import FAULTS, steps
 
 WRITES = {
     "create": ("postit.create", {"name": "new/deep/m", "body": "fresh", "parents": True}),
@@ -62,7 +60,7 @@ def test_a_fault_at_any_call_loses_nothing(
     new = notes(root)
     reset(root, start)
     before = snapshot(root)
-    for count in itertools.count(1, thinning):
+    for count in steps(thinning):
         faulty = faulty or serve_process(*flags, "--log", "off", prelude=FAULTS)
         try:
             reply = faulty.ask(tool_call(tool, id=f"{mode} {count}", **arguments))

@@ -34,7 +34,7 @@ def faulty(name, real):
     return call
 
 
-def answer(self, message, headers=None, real=postit.Protocol.answer):
+def answer(self, message, headers=None, real=postit.Protocol._answer_one):
     if isinstance(message["id"], str):
         mode, count = message["id"].split()
         plan.update(mode=mode, left=int(count))
@@ -45,7 +45,7 @@ def answer(self, message, headers=None, real=postit.Protocol.answer):
     return status, reply
 
 
-postit.Protocol.answer = answer
+postit.Protocol._answer_one = answer
 for name in filter(vars(os).__contains__, CHANGES + LOOKS):
     setattr(os, name, faulty(name, getattr(os, name)))
     if hasattr(getattr(pathlib, "_normal_accessor", None), name):  # Python 3.9 binds them early

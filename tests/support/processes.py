@@ -14,6 +14,12 @@ PATIENCE = 120  # seconds; only ends a hung test
 FAULTS = "from tests.support import faults"  # a prelude
 
 
+def steps(stride=1):
+    """The steps at which to inject a fault. The caller stops once its work gets through."""
+    yield from range(1, 3000, stride)
+    raise AssertionError("the work never got through")
+
+
 def crash_at(step):
     """A prelude that ends a command at that call of those which change the disk."""
     return f"{FAULTS}\nfaults.plan.update(mode='crash', left={step})"

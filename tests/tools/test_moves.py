@@ -1,6 +1,5 @@
 """Moving notes, and moving and deleting topics."""
 
-import itertools
 import json
 
 import pytest
@@ -9,7 +8,7 @@ from tests.support.calls import tool_call, versions_of
 from tests.support.files import PNG, put, reset, snapshot, tree_of
 from tests.support.in_process import run
 from tests.support.marks import slow_except
-from tests.support.processes import FAULTS, run_process
+from tests.support.processes import FAULTS, run_process, steps
 
 VAULT = {
     "work/TOPIC.md": "Day job",
@@ -109,7 +108,7 @@ def test_a_move_that_is_hit_at_any_step_is_finished_by_repeating_it(
     start = snapshot(root)
     faulty = None
     whole = {*tree_of(root).values(), *MOVED.values()}
-    for count in itertools.count(1, thinning * (1 if mode == "crash" else 7)):
+    for count in steps(thinning * (1 if mode == "crash" else 7)):
         reset(root, start)
         faulty = faulty or serve_process("--log", "off", prelude=FAULTS)
         try:
@@ -141,7 +140,7 @@ def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(
     server.value("create", name="new", body="x")
     start = snapshot(root)
     words = "--root", root, "rollback", f"{moment:.6f}"
-    for count in itertools.count(1, thinning * (2 if mode == "crash" else 23)):
+    for count in steps(thinning * (2 if mode == "crash" else 23)):
         reset(root, start)
         arm = f"faults.plan.update(mode={mode!r}, left={count})"
         tell = "import atexit\natexit.register(lambda: faults.plan['left'] > 0 and os._exit(77))"

@@ -1,7 +1,6 @@
 """`purge --text` takes a string out of every note and version, and damages nothing else."""
 
 import base64
-import itertools
 import json
 import random
 import threading
@@ -12,7 +11,7 @@ from tests.support.calls import versions_of
 from tests.support.credentials import VALUE, pieces_in
 from tests.support.files import copy_of, files_of, logs, now, put, reset, snapshot, texts_in_history
 from tests.support.in_process import findings_in, run, run_json
-from tests.support.processes import crash_at, run_process
+from tests.support.processes import crash_at, run_process, steps
 
 NAMES = ["a", "b", "t/c", "t/d"]
 CODECS = ["utf-8", "utf-16-le", "utf-16-be"]
@@ -146,11 +145,17 @@ def test_a_refusal_changes_nothing(leaky, flags, text):
     assert purge(leaky, "--yes", *flags, text=text).returncode and snapshot(leaky) == before
 
 
+def test_a_space_that_was_pasted_with_the_text_gives_no_all_clear(root):
+    put(root, {"n.md": f"token: {VALUE}\n"})
+    done = purge(root, "--yes", text=f"{VALUE} ")
+    assert done.returncode == 1 and "white space" in done.err and not pieces_in(done.err)
+
+
 def test_a_kill_at_any_step_tears_nothing_and_a_second_run_finishes(leaky, server, thinning):
     start = snapshot(leaky)
     old = files_of(leaky)
     expected = {scrubbed(text) for text in texts_in_history(leaky)}
-    for step in itertools.count(1, thinning):
+    for step in steps(thinning):
         killed = purge(leaky, "--yes", run=run_process, prelude=crash_at(step))
         assert files_of(leaky).keys() == old.keys(), step
         assert all(
@@ -183,7 +188,7 @@ def test_a_running_server_loses_no_write_and_serves_no_old_text(leaky, stdio):
 
 
 def test_a_second_run_clears_what_a_kill_left_of_a_note_that_has_no_history(root):
-    for step in itertools.count(1):
+    for step in steps():
         reset(root, {"n.md": VALUE})
         killed = purge(root, "--yes", run=run_process, prelude=crash_at(step))
         assert purge(root, "--yes").returncode == 0
