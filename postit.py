@@ -515,12 +515,16 @@ def parse_time(text: str, what: str, takes_minutes: bool = True) -> float:
 
 MASK = "[secret]"
 BASE64 = "[A-Za-z0-9+/=]"
-LINE_GAP = r"(?:\s|>|\\n){1,40}"  # between a key's lines: in a quote, or in JSON
+LINE_GAP = (  # between a key's lines: in a quote, a comment, a list, JSON, source code or HTML
+    r"""(?:[\s>#*"',+-]|\\[rn]|//|<br ?/?>|[0-9]{1,4}(?=\s)){1,40}"""
+)
+# A rule may name the header, and the next one start with a path. So past such a gap, it takes more.
+KEY_OPENING = rf"(?:{LINE_GAP}(?={BASE64}{{40}})|(?:\s|>|\\[rn]){{0,40}})"
 CREDENTIALS = {  # known shapes, each after the signs without which it is not looked for
     "a private key": (
         "private key",
         rf"-----BEGIN [A-Z ]{{0,30}}PRIVATE KEY[A-Z ]{{0,9}}-----(?:\s+[\w-]+: .*){{0,3}}"
-        rf"(?:{LINE_GAP})?({BASE64}{{16,}}(?:{LINE_GAP}{BASE64}{{16,}})*"
+        rf"{KEY_OPENING}({BASE64}{{16,}}(?:{LINE_GAP}{BASE64}{{16,}})*"
         rf"(?:(?:{LINE_GAP}{BASE64}{{1,15}}){{1,2}}(?={LINE_GAP}-----END))?)",
     ),
     "an AWS key": ("akia|asia", r"A[KS]IA[0-9A-Z]{16}\b"),
@@ -536,22 +540,23 @@ CREDENTIALS = {  # known shapes, each after the signs without which it is not lo
     "a web token": ("eyj", r"eyJ(?<![\w-]eyJ)[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}"),
 }
 # What joins a name to its value: the rest of the name, perhaps whose it is, and a sign such as
-# `=`, or a word such as "is".
+# `=`, a word such as "is", or a line break if the value has a line to itself.
 JOINER = (
     r"""s?(?:[_-][a-z]{2,9})?[*_`"']{0,3}"""
-    r"(?: \([^()\n]{1,30}\)| (?:for|of|to|on)(?: [\w.-]{1,30}){1,3}?)?"
-    r"""(?:[*_ \t]{0,20}(?:[:=|]>?|-?>|[-–—→] )[\s*`"']{0,20}| [*`"']{1,3}"""
-    r"""|(?: is| was| now| has been| changed| set| reset| to){1,3}:? [*`"']{0,3})"""
+    r"(?: \([^()\n]{1,30}\)| (?:for|of|to|on)(?: [\w.@-]{1,30}){1,3}?)?"
+    r"""(?:[*_ \t]{0,20}(?::[:=] |[:=|：]>?|-?>|[-–—→] )[\s*`"']{0,20}| [*`"']{1,3}"""
+    r"""|(?: is| was| now| has been| changed| set| reset| to){1,3}:?\s{1,9}[*`"']{0,3}"""
+    r"""|[: |>-]{0,4}\r?\n[\s*`-]{0,20}(?:value: ["']?)?(?=\S{1,200}\r?(?:\n|\Z)))"""
 )
 NAMED_CREDENTIALS = {  # any value in these places that `looks_made_up`
-    "a password in a URL": ("://", r"://[^\s/:@]{0,99}:([^\s/@]{6,200})@"),
+    "a password in a URL": ("://", r"://[^\s/:@]{0,99}:([^\s/]{6,200})@"),
     "a password in a command": (
         " -u |mysql",
         r"""(?: -u [\w.@-]+:|mysql.{0,80}? -p)['"]?([^\s`"']{8,200})""",
     ),
     "a password": (
         "pass|pwd",
-        rf"(?i)(?:(?:passw(?:or)?d|passphrase|pwd|_pass){JOINER}|-password +)"
+        rf"(?i)(?:(?:passw(?:or)?d|passphrase|pwd|_pass){JOINER}|password +)"
         r"""((?:(?!</)[^\s`"'|]){7,200}[^\s`"'|*.,;:)<])""",
     ),
     "a token": (
@@ -565,7 +570,7 @@ NOT_A_SECRET = (  # a variable or a path; code; a placeholder; the name of an al
     r"^[$<{%*~.]|^/\w+/|://|^[A-Z0-9]+(?:_[A-Z0-9]+)+$|\.[a-z]{2,5}$"
     r"|^[\w.:]+[(\[](?![0-9]\w)"
     r"|(?i:example|placeholder|changeme|1password|your[_-]|xxxx|\.\.\.)"
-    r"|(?i:^(?:sha|base|utf|argon|pbkdf|aes|rsa|oauth|ed|es|hs|rs)-?[0-9]{1,5}(?:id)?(?:-\w+)?$)"
+    r"|(?i:^(?:sha|base|utf|argon|pbkdf|aes|rsa|oauth|ed|es|hs|rs)-?[0-9]{1,5}(?:id)?(?:-\w+)*$)"
 )
 
 

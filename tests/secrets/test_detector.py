@@ -27,6 +27,8 @@ FORMS = [
     '{{"client_secret": "{}"}}',
     "https://host/hook?token={}&page=2",
     "The API key for staging is `{}`.",
+    "api-key:: {}",
+    "TOKEN := {}",
 ]
 VALUES = [VALUE, "9f2c47d1b08e63a5c7d94f10be3a6852", "7c1e4b92-03fa-4d68-a5b7-92e0c6d41f38"]
 NO_SECRETS = [
@@ -37,6 +39,7 @@ NO_SECRETS = [
     "The key is in /etc/ssl/private/shop-2026-signing.pem",
     "api_key: YOUR_API_KEY_GOES_HERE_123",
     "The password is in 1Password.",
+    "The cache key is sha256-of-lockfile-v2",
     f"Never commit a file that starts with {KEY_HEADER}.",
 ]
 
@@ -103,6 +106,28 @@ def test_a_keys_header_alone_hides_nothing_after_it(root):
     assert text in start and "- Test first." in start
 
 
+def test_a_path_in_the_rule_after_a_keys_header_is_no_key(root):
+    text = f"- Never commit {KEY_HEADER}\n- src/main/resources/keys is off limits."
+    put(root, {"TOPIC.md": text})
+    assert Agent(root).starts().endswith(text)
+
+
+@pytest.mark.parametrize(
+    "form", ["{}\\r\\n", "# {}\n", "- {}\n", "// {}\n", "    12\t{}\n", "{}<br>", '"{}\\n" +\n']
+)
+def test_a_private_key_is_known_however_its_lines_are_framed(server, root, form):
+    text = "".join(map(form.format, PRIVATE_KEY.split("\n")))
+    assert server.refusal("create", name="n", body=text).startswith("forbidden")
+    put(root, {"n.md": text})
+    found = server.text("search", pattern=".")
+    assert "[secret]" in found and not pieces_in(found, "".join(KEY_LINES))
+
+
+def test_a_password_in_a_url_may_hold_an_at_sign(server):
+    server.text("create", name="n", body="postgres://app:p@ss9Wq7zz@localhost/x")
+    assert server.text("recent").endswith("postgres://app:[secret]@localhost/x")
+
+
 @pytest.mark.parametrize(
     "form",
     [
@@ -112,6 +137,15 @@ def test_a_keys_header_alone_hides_nothing_after_it(root):
         "<password>{}</password>",
         "curl -u admin:{} localhost",
         "mysql -u root -p{} shop",
+        "password:: {}",
+        "password：{}",
+        "Password for ops@example.com: {}",
+        "machine db login ops password {}",
+        "The password is\n{} for now.",
+        "## Password\n{}",
+        "- password\n  - {}",
+        "password: |\n  {}",
+        "- name: DB_PASSWORD\n  value: {}",
         "| User | Password |\n|---|---|\n| Tr0ub4dor9y | `{}` |\n| bot | see the vault |",
     ],
 )
