@@ -645,9 +645,11 @@ BOM = "\ufeff"
 
 
 def codec_of(data: bytes) -> str:
-    """The codec that a byte order mark names, or else UTF-8."""
+    """The codec that a byte order mark names. Without one it is UTF-8, unless the first letters all
+    have UTF-16's NUL beside them: the library would guess that from a single NUL."""
     codec = json.detect_encoding(data)
-    return "utf-8" if codec.endswith(("le", "be")) else codec  # which it guesses from a NUL
+    is_a_guess = codec.endswith(("le", "be")) and data.count(0, 0, 8) < 4
+    return "utf-8" if is_a_guess else codec
 
 
 def decode(data: bytes, errors: str = "backslashreplace") -> str:
@@ -4778,7 +4780,7 @@ class Reader:
                 card.fault = Skip.of(error)
             self.to_retry.add(card)
             return b""
-        if not data.isascii():
+        if not data.isascii() or 0 in data:
             card.is_text = is_text(data)
             data = decode(data).encode()
         if keep:

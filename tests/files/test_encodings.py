@@ -8,7 +8,7 @@ from tests.support.files import BOM, MIXED, put
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize(
     "mark, codec",
-    [(BOM, "utf-8"), (b"\xff\xfe", "utf-16-le"), (b"\xfe\xff", "utf-16-be")],
+    [(BOM, "utf-8"), (b"\xff\xfe", "utf-16-le"), (b"\xfe\xff", "utf-16-be"), (b"", "utf-16-le")],
 )
 def test_every_way_of_saving_gives_the_same_answers(server, root, mark, codec, ending):
     def saved(text, mark=mark, codec=codec):
@@ -33,6 +33,13 @@ def test_every_way_of_saving_gives_the_same_answers(server, root, mark, codec, e
     if codec == "utf-16-be":
         allowed.append(saved(edited, b"\xff\xfe", "utf-16-le"))
     assert (root / "odd/n.md").read_bytes() in allowed
+
+
+def test_without_a_mark_plain_utf_16_is_found_and_a_stray_nul_is_not_taken_for_it(server, root):
+    put(root, {"wide.md": "A needle.".encode("utf-16-le"), "stray.md": "A\0needle."})
+    assert server.paths("search", pattern="needle") == ["stray", "wide"]
+    server.value("append", name="stray", content="More.")
+    assert (root / "stray.md").read_bytes() == b"A\0needle.\nMore."
 
 
 def test_only_lf_ends_a_line(server, root):
