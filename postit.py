@@ -1126,9 +1126,12 @@ SCHEME_LINK = r"(?<!`)`mem:([^`\n]+)`(?!`)|(?<![\w`:/])(?:mem:|memory://)(\w[\w/
 QUOTE_ESCAPES = {"": "", "'": "''", '"': '\\"', "`": "`"}  # of a quote, inside such quotes
 YAML_ENTRY = r"(?m)^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t\]#]|-[ \t]|\r?$).*)*)"  # with lines that go on
 YAML_COMMENT = r"(?m)(?<!\S)#(?: .*|\r?$)|(?<=\n)#.*"  # but not a #tag
-BROKEN_PROPERTY = (  # a bare value that holds a colon, or a quoted one that goes on after its quote
-    r"""(?m)^[\w-]+: +(?:[^\s"'\[{|>#][^#\n]*:(?:[ \t].*|\r?$)"""
-    r"""|"(?:[^"\\\n]|\\.)*" *[^\s#].*|'(?:[^'\n]|'')*' *[^\s#'].*)"""
+CLOSED_VALUE = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\n]|'')*'(?!')|\[[^\[\]\n"']*\]"""
+BROKEN_PROPERTY = (
+    r"""(?m)^[\w-]+: +(?:[^\s"'\[{|>#][^#\n]*:(?:[ \t].*|\r?$)"""  # a bare value with a colon
+    r"|(?:[@`%*]|- ).*"  # or with a start that YAML reserves
+    rf"|(?:{CLOSED_VALUE}) *[^\s#].*"  # one that goes on after its quote or bracket
+    r"""|"[^"]*\Z|'[^']*\Z|\[[^\]]*\Z|\{[^}]*\Z)"""  # one that is never closed
 )
 LOGSEQ_ENTRY = r"(?m)^(?:- |  )?([\w-]+)::(.*)"
 LOGSEQ_ENTRIES = r"\s*(?:- )?(?:(?:  )?[\w-]+::(?:[ \t].*)?\r?(?:\n|\Z))+"
@@ -1665,7 +1668,7 @@ def refuse_broken_property(text: str, edited: str) -> None:
     before = re.findall(BROKEN_PROPERTY, text[: front_matter_end(text)])
     after = re.findall(BROKEN_PROPERTY, edited[: front_matter_end(edited)])
     if len(after) > len(before):
-        line = min(Counter(after) - Counter(before))
+        line, _, _ = min(Counter(after) - Counter(before)).partition("\n")
         cause = f"That would break the front matter, at {quoted(line.strip(), 200)}."
         raise invalid(f"{cause} Edit that line by itself, with its value in quotes.")
 
