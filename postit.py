@@ -6832,7 +6832,7 @@ class Repository:
             git = real_path(git / common)
             self.main = git.parent if git.name.startswith(".") else git  # as a bare one has none
         self.git = git
-        self.settings = git_settings(text_in(git / "config"))
+        self.settings = git_settings(git / "config")
 
     @property
     def branch(self) -> str:
@@ -6863,16 +6863,21 @@ class Repository:
         return has_its_files or f"submodule.{place}.url" in self.settings
 
 
-def git_settings(config: str) -> dict[str, list[str]]:
-    """The values of each key, as in `remote.origin.url`. A key with none is true."""
+def git_settings(file: Path, depth: int = 0) -> dict[str, list[str]]:
+    """The values of each key in a config and those that it includes, as in `remote.origin.url`. A
+    key with none is true."""
     settings = defaultdict(list)
     section = ""
-    for line in map(str.strip, split_lines(config)):
+    for line in map(str.strip, split_lines(text_in(file))):
         if header := re.match(r'\[([\w.-]*)(?:\s+"(.*)")?\]?', line):
             section = ".".join(filter(None, [header[1].lower(), header[2]]))
         elif setting := re.match(r'([\w-]+)\s*(=)?\s*(?:"([^"]*)"|([^;#]*))', line):
             value = (setting[3] or setting[4] or "").strip() if setting[2] else "true"
             settings[f"{section}.{setting[1].lower()}"].append(value)
+            if section == "include" and depth < 3:  # as a file may include itself
+                included = git_settings(file.parent / os.path.expanduser(value), depth + 1)
+                for key, values in included.items():
+                    settings[key] += values
     return dict(settings)
 
 
@@ -6880,7 +6885,7 @@ def are_hooks_off(repository: Repository | None) -> bool:
     """Whether git's `postit.hooks` is false: for this repository, or else for all of the user's."""
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     users = os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
-    configs = [git_settings(text_in(Path(file))) for file in (folder / "git/config", users)]
+    configs = [git_settings(Path(file)) for file in (folder / "git/config", users)]
     configs += [repository.settings] if repository else []
     values = [value for config in configs for value in config.get("postit.hooks", ())]
     return bool(values) and parse_boolean(values[-1] or "no") is False

@@ -146,3 +146,12 @@ def test_hooks_can_be_turned_off_for_all_of_a_users_repositories(
     assert agent.send(START).out == ""
     git(home, "config", "--file", shop / ".git/config", "postit.hooks", "true")
     assert agent.hears(START)
+
+
+def test_the_switch_for_hooks_may_be_in_an_included_config(root, shop, home):
+    include = "[include]\n\tpath = {}\n"
+    put(home, {".gitconfig": include.format("~/git/mine"), "git/mine": include.format("more")})
+    put(home, {"git/more": include.format("mine")})
+    assert Agent(root).hears(START)
+    put(home, {"git/more": "[postit]\n\thooks = false\n"})
+    assert Agent(root).send(START).out == ""
