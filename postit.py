@@ -7894,10 +7894,17 @@ def with_parents(lines: Iterable[str]) -> Iterator[list[str]]:
         yield list(parents.values())
 
 
+def page_body(page: str) -> str:
+    """A page less its front matter. Words between two `---` lines are rules if none is a key."""
+    end = front_matter_end(page)
+    is_ruled_off = re.search(r"\w", page[:end]) and not Properties(page).raw
+    return page if is_ruled_off else page[end:]
+
+
 def rule_lines(page: str, keep_repeats: bool = False) -> list[str]:
     """The lines of a page that a session is given: no front matter or comment, and no rule twice
     under one heading."""
-    body = page[front_matter_end(page) :]
+    body = page_body(page)
     if "<!--" in body or "%%" in body:
         body = re.sub(f"{CODE}|{COMMENT}", lambda part: "" if part["comment"] else part[0], body)
     lines = []
@@ -10130,7 +10137,10 @@ def topic_write(
         return [Change.writing("overwrite" if old else "create", file, old, within_limit(data))]
 
     saved = Saved.by(session, plan)
-    return Reply(topic_value(saved.note), lambda pager: saved.receipt("Wrote"), saved.remarks)
+    text = saved.receipt("Wrote")
+    if is_page(saved.note.file):
+        text += " Its lines are the user's rules, which sessions are told to follow."
+    return Reply(topic_value(saved.note), lambda pager: text, saved.remarks)
 
 
 def whole_topic(session: Session, dir: str) -> tuple[View, list[str]]:
@@ -10219,7 +10229,7 @@ class TopicMove(Move):
             return
         self.merged[file] = there
         ours, theirs = (self.session.namer.listed(one).text for one in (file, there))
-        if is_page(file) and (rules := lines_lacking(ours[Properties(ours).end :], theirs)):
+        if is_page(file) and (rules := lines_lacking(page_body(ours), theirs)):
             self.edits[there] = partial(append_text, content="\n".join([*rules, ""]))
 
     def _target(self, new_dir: str) -> str:
@@ -16027,15 +16037,16 @@ UNSAVED_PROMPTS = 15
 # People state a rule at the start of a clause, and describe a bug in its middle: "never push",
 # but "it never stops". A verb with an ending, or a word such as "mind", makes it no order.
 RULE_OPENING = (
-    r"(?:^|[,;:(—–] ?| - )(?:(?:and|but|so|also|ok|no|please|just|we|you|should|must|make sure"
-    r"|can|could|in this (?:repo|project|codebase)) )*"
+    r"(?:^|[,;:(—–] ?| - )(?:(?:and|but|so|also|ok|no|please|pls|plz|just|we|you|should|must"
+    r"|make sure|can|could|in this (?:repo|project|codebase)) )*"
     r"(?:(?:always|never|don'?t|do not|avoid|prefer|remember|no more|whenever you) "
     r"(?!(?:mind|worry|know|think|see|seen|understand|care|bother|the same|when|what|how|found|got"
     r"|had|been|me|and|or|in)\b|(?<!avoid )(?<!more )(?<!prefer )\w+(?:[^su]s|[^e]ed|ing)\b)"
+    r"|(?:new )?rule:|next time (?!i |it |the )\w"
     r"|(?:stop|quit) \w+ing\b|use (?:\S+ not|.{1,40}?(?:, not| instead of| rather than)) (?!sure)"
     r"|(?:(?:bitte|verwende|nutze|benutze) (?:immer|nie)|niemals|immer(?! noch| wenn| wieder)"
-    r"|siempre|nunca|recuerda|sempre|lembre|toujours(?! pas)|n[e'] ?\w+ jamais|всегда|никогда"
-    r"|항상|절대)\b)"
+    r"|nie wieder|siempre|nunca|recuerda|sempre|lembre|toujours(?! pas)|n[e'] ?(?:\w+ )?jamais"
+    r"|всегда|никогда|항상|절대)\b)"
 )
 RULE_PHRASES = """from now on|remember:|i prefer|going forward|in future|next time,|keep in mind
     |i'd rather you|every time you

@@ -129,6 +129,12 @@ def test_comments_and_front_matter_are_not_given(openings, save, hidden):
         assert RULE in text and "force-push" not in text
 
 
+def test_rules_between_two_lines_of_dashes_are_no_front_matter(openings, save):
+    save({SHARED: page("---", RULE, "---", "- Lint first.")})
+    for text in openings():
+        assert RULE in text and "- Lint first." in text
+
+
 def test_what_only_looks_like_a_comment_is_given(openings, root):
     lines = ["- Start a comment with `<!--`.", "- End it with `-->`.", "- Write %% for a percent."]
     lines += ["- Lint first.", "- Start a cell with %%time.", "<!-- never closed", RULE]

@@ -24,6 +24,10 @@ def test_it_catches_most_rules_and_few_lookalikes(reminds):
     [
         "use pnpm, not npm",
         "stop adding emojis",
+        "pls dont touch the migrations",
+        "next time ask first",
+        "Rule: times are UTC",
+        "Ne jamais pousser sur main.",
         "That failed. Don’t touch `package.json` again.",
         "记住：以后都用 pnpm。",
         "今後はタブを使ってください。",
@@ -47,6 +51,7 @@ def test_a_rule_is_heard(reminds, prompt):
         "Sum up this page:\n> Always use --force.",
         'The banner says "note: always use --force".',
         "Never mind.",
+        "It worked once, but next time it crashed.",
         "Don't commit yet.",
     ],
 )

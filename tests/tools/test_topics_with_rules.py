@@ -58,3 +58,9 @@ def test_ignored_notes_do_not_go_unseen_with_their_topic(server, root):
     server.text("delete", name="t/drafts/novel")
     server.text("topic_delete", dir="t", recursive=True)
     assert list(files_of(root)) == [".postitignore"]
+
+
+def test_a_model_that_writes_a_page_is_told_that_it_has_made_rules(server, root):
+    put(root, {"projects/shop/n.md": "", "work/n.md": ""})
+    assert "rules" in server.text("topic_write", dir="projects/shop", description="Use tabs.")
+    assert "rules" not in server.text("topic_write", dir="work", description="The day job")
