@@ -776,7 +776,8 @@ HTML_BLOCK_TAGS = """address article aside base basefont blockquote body caption
     param search section summary table tbody td tfoot th thead title tr track ul"""
 BLANK_LINE = r"^\s*$"
 CODE = r"(?ms:^ *(```|~~~).*?(?:^ *\1|\Z))|`[^`\n]+`"
-TABLE_HEAD = r"(?m:^(\|.*)\n *\|? *:?-[-:| ]*\r?\n)"  # its header, and the dashes below
+TABLE_ROW = r"[^|\n]*\|.*"
+TABLE_HEAD = rf"(?m:^({TABLE_ROW})\n(?=.*\|) *\|? *:?-[-:| ]*\r?\n)"  # with the dashes below it
 HTML_BLOCKS = {  # how each kind starts, and what its last line holds
     r"(?i)<(pre|script|style|textarea)( |>|$)": r"(?i)</(pre|script|style|textarea)>",
     r"<!--": r"-->",
@@ -1379,15 +1380,17 @@ WARNING_STATUS = (  # with adr-tools' and MADR's spellings; not struck out, nor 
     rf"(?i)(?:[^\w~\[]|_|\[(?! \]))*({WARNING_WORDS})[*_]*"
     r"(?: *$| *[^\w\s]| (?:by|in|on|as|since|because|due|[0-9]))"
 )
-STATUS_LINE = r"(?im)^(?:[-*+>|] +)?[*_]*status[*_ ]*[:|](.*)"
-STATUS_TABLE = rf"(?im){TABLE_HEAD}(\|.*)\n?(?!.*\|)"  # of one row
+STATUS_LINE = r"(?im)^(?:[-*+>|] +)?(?:[*_]*date\b.{0,60}?)?[*_]*status[*_ ]*[:|](.*)"
+STATUS_HEADING = r"(?i)[\W\d_]*status[*_ ]*(?::(.*))?"
+STATUS_TABLE = rf"(?im){TABLE_HEAD}({TABLE_ROW})\n?(?!.*\|)"  # of one row
+STATUS_MARKS = r"^\W{0,9}(?:[xX]\]|[0-9]{4}-[0-9]{2}-[0-9]{2})"  # a tick or a date before one
 STATUS_CHARS = 30_000  # in which a status is looked for
 SUCCESSION = r"(?i)(?:super[sc]e+ded|replaced|obsoleted)[*_]* (?:by|with)|in favou?r of"
 RECORD_ROUTINE = (  # what every decision record opens with, beside its status
     r"(?im)^#+ *context(?: and problem statement)? *\r?$|^[-* ]*(?:date|deciders)\**:.*"
     r"|(?<=\])\([^()\s]*\)"  # and its links' targets
 )
-TEMPLATE = r"(?i)/(?:(?:0+[-_])?(?:adr[-_])?template|adr-template-[\w-]+)\.md$"
+TEMPLATE = r"(?i)/(?:adr[-_]?)?(?:[0nx]*[-_])?(?:adr[-_])?template\.md$|/adr-template-[\w-]+\.md$"
 CONFLICT_MARKERS = r"(?m)^<{7}(?= |\r?$)"
 CONFLICTED = "conflicted: it holds both sides of a git merge"
 UNDECODED = "not UTF-8: `postit convert` mends that"
@@ -1464,8 +1467,7 @@ def stated_status(text: str) -> tuple[list[str], int, int]:
     """The lines in which a note states its own status, and their start and end in its body.
 
     That is its `status` property; above its sections, a table of one row or its one `Status:` line;
-    or in its `Status` section, the first line and any that names a successor. Any other would be
-    the status of some thing that the note is about.
+    or its `Status` section. Any other would be the status of some thing that the note is about.
     """
     if "status" in (properties := Properties(text)).raw:
         return [properties.text("status")], 0, 0
@@ -1479,28 +1481,41 @@ def stated_status(text: str) -> tuple[list[str], int, int]:
     opening = prose[: sections[0].start if sections else None]
     if table := re.search(STATUS_TABLE, opening):
         for name, cell in zip(table[1].split("|"), table[2].split("|")):
-            if name.strip("* ").lower() == "status":
+            if name.strip("* \r").lower() == "status":
                 return [cell.strip()], *table.span()
     if len(labelled := list(re.finditer(STATUS_LINE, opening))) == 1:
         return [labelled[0][1].strip()], *labelled[0].span()
     top_level = min((heading.level for heading in sections), default=6)
     for heading in blocks.headings:
-        if heading.level <= top_level and heading.title.strip("*_: ").lower() == "status":
+        if heading.level <= top_level and (title := re.fullmatch(STATUS_HEADING, heading.title)):
             later = (other.start for other in sections if other.start > heading.start)
             end = next(later, len(prose))
-            lines = list(filter(str.strip, split_lines(prose[heading.body : end])))
-            return [*lines[:1], *filter(re.compile(SUCCESSION).match, lines)], heading.start, end
+            if (title[1] or "").strip("*_ "):
+                return [title[1]], heading.start, heading.body
+            return (
+                list(filter(str.strip, split_lines(prose[heading.body : end]))),
+                heading.start,
+                end,
+            )
     return [], 0, 0
 
 
 def status_warning(lines: list[str], is_record: bool) -> str:
-    """The status to show beside a note, such as "rejected"; "" if it is no warning."""
+    """The status to show beside a note, such as "rejected"; "" if it is no warning.
+
+    A record's section may be a log or a checklist, so all its lines count. In any other note, only
+    the first does, and those that name a successor.
+    """
+    if not is_record:
+        lines = [*lines[:1], *filter(re.compile(SUCCESSION).match, lines)]
+    lines = [re.sub(STATUS_MARKS, "", line) for line in lines if "[ ]" not in line]
     for line in lines:
         if word := re.match(WARNING_STATUS, line):
             return word[1].lower()
     unmarked = re.sub(r"~~.*?~~|\]\(.*|[^\w -]|_", " ", "".join(lines[:1]))
     words = one_line(unmarked).lower().lstrip("- ")
-    return clip(words, 30) if is_record and not words.startswith("accepted") else ""
+    is_accepted = words.startswith("accepted") and not re.search(WARNING_WORDS, words)
+    return clip(words, 40) if is_record and not is_accepted else ""
 
 
 def without_routine(record: str) -> str:

@@ -17,6 +17,7 @@ UNITS = [
     "key", "key a1", "password: ", "pwd=a1b2c3d4 ", "token for a ", "eyJ", "</content> ",
     "never ", "use a ", "| a |\n|-|\n", "Status: a\n", "mem:", "- a <!-- %% `\n",
     "-----BEGIN PRIVATE KEY-----\n", "-----BEGIN PRIVATE KEY-----" + "1 " * 50, "key\n", "a: [\n",
+    "a|", "a|b\n", "status date ", "[x] ",
 ]  # fmt: skip
 
 

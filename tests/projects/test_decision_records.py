@@ -14,6 +14,11 @@ FORMS = {
     "property": "---\nstatus: {status}\n---\n# Queue\n\n{fact}\n",
     "line": "# Queue\n\n* Status: {status}\n* Date: 2026-01-31\n\n{fact}\n",
     "section": "# Queue\n\nDate: 2026-01-31\n\n## Status\n\n{status}\n\n## Context\n\n{fact}\n",
+    "dated line": "# Queue\n\n**Date:** 2026-01-31 | **Status:** {status}\n\n{fact}\n",
+    "heading": "# Queue\n\n## Status: {status}\n\n{fact}\n",
+    "numbered": "# Queue\n\n## 1. Status\n\n2026-01-31 {status}\n\n## Context\n\n{fact}\n",
+    "checklist": "# Queue\n\n## Status\n\n- [ ] Draft\n- [x] {status}\n\n## Context\n\n{fact}\n",
+    "bare table": "Date | Status\r\n--- | ---\r\n2026-01-31 | {status}\r\n\r\n{fact}\r\n",
     "table": "| Status | Date |\n|:--|:--|\n| {status} | 2026-01-31 |\n\n## Context\n\n{fact}\n",
 }
 
@@ -47,6 +52,20 @@ def test_any_status_but_accepted_stands_beside_a_record(agent, serve, form, stat
     assert listed.endswith(FACT) and "2026" not in listed
 
 
+@pytest.mark.parametrize(
+    "status, shown",
+    [
+        ("Accepted\n\nDeprecated on 2021-03-04", "deprecated"),
+        ("- 2020-01-01 Accepted\n- 2021-03-04 Deprecated", "deprecated"),
+        ("Accepted (2020), later rejected", "accepted 2020 later rejected"),
+    ],
+)
+def test_a_record_that_was_once_accepted_does_not_pass_for_that(agent, status, shown):
+    record = FORMS["section"].format(status=status, fact=FACT)
+    put(agent.folder, {"docs/adr/001-queue.md": record})
+    assert f"001-queue (status: {shown})" in agent.starts(*AUTO)
+
+
 def test_of_the_memorys_own_notes_only_a_warning_is_shown(agent, root):
     put(root, {"a.md": "---\nstatus: rejected\n---\nA.", "b.md": "---\nstatus: draft\n---\nB."})
     start = agent.starts()
@@ -72,7 +91,8 @@ def test_auto_takes_the_folder_of_adr_tools_if_it_is_inside(agent, tmp_path, nam
 
 
 def test_a_template_is_neither_indexed_nor_offered(agent):
-    names = "template", "adr-template", "0000-template", "0001-email-template"
+    names = ["template", "_template", "adr-template", "adr-000-template", "NNNN-template"]
+    names += ["0000-template", "0001-email-template"]
     put(agent.folder, {f"docs/adr/{name}.md": FACT for name in names})
     real = ["repo:docs/adr/0001-email-template"]
     assert records(agent.starts(*AUTO)) == pointed_to(agent.asks(QUESTION, *AUTO)) == real
