@@ -2735,6 +2735,7 @@ class Change(NamedTuple):
     origin: str = ""
     mtime_ns: int | None = None  # for a new file that is not to be dated now
     fingerprint: str = ""
+    is_mend: bool = False  # whether it only respells links, and so is no branch's work
 
     @property
     def text(self) -> str:
@@ -2771,7 +2772,7 @@ class Change(NamedTuple):
         """The steps that give a note a place and a text, of which either may be as it is."""
         steps = []
         if data != old.data:
-            steps.append(cls.writing(action, old.file, old, data))
+            steps.append(cls("replace", old.file, action, old, data, is_mend=action == "edit"))
         if file != old.file:
             steps.append(cls("move", file, "rename", old._replace(data=data), data, old.file))
         return steps
@@ -3382,6 +3383,8 @@ class Recorder:
         base = self._keep_old(change, old, heads, now) if old else None
         data = change.data
         fields = record_fields(change.action, change.file, data, now, self.clock) | self.author
+        if change.is_mend:
+            fields.pop("branch", None)
         if change.kind in ("add", "move"):
             fields["made"] = made
         if change.kind == "add" and change.action == "restore":
@@ -6857,7 +6860,8 @@ class Repository:
     def is_other_branch(self, name: str) -> bool:
         """Whether a branch exists, and is neither this checkout's nor the default one."""
         default = text_in(self.git / "refs/remotes/origin/HEAD").partition("/origin/")[2]
-        if name in (self.branch, *([default] if default else ["main", "master"])):
+        usual = ["main", "master", "trunk", users_setting(self, "init.defaultbranch")]
+        if name in (self.branch, *([default] if default else usual)):
             return False
         ref = f"refs/heads/{name}"
         return os.path.isfile(self.git / ref) or ref in text_in(self.git / "packed-refs").split()
@@ -6896,14 +6900,20 @@ def git_settings(file: Path, depth: int = 0) -> dict[str, list[str]]:
     return dict(settings)
 
 
-def are_hooks_off(repository: Repository | None) -> bool:
-    """Whether git's `postit.hooks` is false: for this repository, or else for all of the user's."""
+def users_setting(repository: Repository | None, key: str) -> str | None:
+    """The last value of a key in git's config: the repository's, or else the user's own."""
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     users = os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
     configs = [git_settings(Path(file)) for file in (folder / "git/config", users)]
     configs += [repository.settings] if repository else []
-    values = [value for config in configs for value in config.get("postit.hooks", ())]
-    return bool(values) and parse_boolean(values[-1] or "no") is False
+    values = [value for config in configs for value in config.get(key, ())]
+    return values[-1] if values else None
+
+
+def are_hooks_off(repository: Repository | None) -> bool:
+    """Whether git's `postit.hooks` is false, as an empty value is too."""
+    value = users_setting(repository, "postit.hooks")
+    return value is not None and parse_boolean(value or "no") is False
 
 
 def remote_path(url: str, as_written: bool = False) -> list[str]:
@@ -7666,13 +7676,17 @@ class Session(NamedTuple):
         return facts + card.standing.warnings
 
     def other_branch(self, card: Card) -> list[str]:
-        """As one more fact, the other branch on which a note of the project was last written."""
+        """As one more fact, the other branch on which a note of the project was last written. A
+        rename does not count, nor an edit with no branch, as the mending of a link is."""
         repository = self.namer.repository
         with suppress(OSError, PostitError):
             if repository and self.namer.is_own(card.file):
-                last = self.store.history.newest(card.file)
-                if last and last.branch and repository.is_other_branch(last.branch):
-                    return [f"on {last.branch}"]
+                past = (one for one in self.store.lineage(card.file) if one.action != "rename")
+                branch = next(
+                    (one.branch for one in past if one.branch or one.action != "edit"), ""
+                )
+                if branch and repository.is_other_branch(branch):
+                    return [f"on {branch}"]
         return []
 
     def run(self, tool: Tool, arguments: Any, as_text: bool) -> tuple[Reply, str]:
