@@ -15200,7 +15200,7 @@ def with_grant(grant: Grant, is_wanted: bool, text: str) -> str:
     if grant.members and isinstance(present, str):  # OpenCode's one word for all tools
         return text
     for key in grant.members:
-        if is_wanted and not any(fnmatch.fnmatch(key, pattern) for pattern in denials(present)):
+        if is_wanted and not denials(present, [key]):
             document.set([*grant.path, key], "allow")
         elif not is_wanted and isinstance(present, dict) and present.get(key) == "allow":
             document.remove_with_holders(*grant.path, key)
@@ -15215,11 +15215,15 @@ def with_grant(grant: Grant, is_wanted: bool, text: str) -> str:
     return text if document.text == before else document.text
 
 
-def denials(permission: object) -> list[str]:
-    """The keys of OpenCode's `permission` by which the user holds back tools of postit's."""
+def denials(permission: object, tools: Sequence[str]) -> list[str]:
+    """The keys of OpenCode's `permission` by which the user holds back some of these tools. Asking
+    for all tools is not one, as `--allow` is there to make an exception to that."""
     if not isinstance(permission, dict):
         return ["*"] if permission in ("ask", "deny") else []
-    return [key for key, word in permission.items() if key.startswith("postit") and word != "allow"]
+    held = (
+        key for key, word in permission.items() if word != "allow" and (key, word) != ("*", "ask")
+    )
+    return [key for key in held if fnmatch.filter(tools, key)]
 
 
 def occasions_to_wire(setup: Setup, present: Iterable[str], kinds: Iterable[str]) -> list[str]:
@@ -15671,7 +15675,7 @@ class Installation:
         if "allow" in self.parts and (grant := self.client.grant) and grant.members:
             with suppress(ValueError):  # which the edit reports
                 permission = JsonDocument(text_in(setup.file)).get(*grant.path)
-                if held_back := ", ".join(denials(permission)):
+                if held_back := ", ".join(denials(permission, grant.members)):
                     remarks.append(f"Note: Your own permission for {held_back} stays.")
         if setup.name == "claude-code" and claude_memories():
             remarks.append("To bring in Claude Code's own memory: postit import claude-code")

@@ -43,6 +43,18 @@ def test_what_the_user_denies_in_opencode_stays_denied(home, permission):
     assert load(home / OPENCODE) == {"permission": permission}
 
 
+@pytest.mark.parametrize(
+    "permission, allowed",
+    [({"*_delete": "deny"}, ["read"]), ({"*": "deny"}, []), ({"*": "ask"}, ["read", "delete"])],
+)
+def test_no_allowance_overrides_a_denial_by_a_pattern(home, permission, allowed):
+    put(home, {OPENCODE: json.dumps({"permission": permission})})
+    text = install("opencode", "--allow")
+    keys = load(home / OPENCODE)["permission"]
+    assert [tool for tool in ("read", "delete") if f"postit_postit_{tool}" in keys] == allowed
+    assert ("Your own permission" in text) == ("delete" not in allowed)
+
+
 @posix_only("a shell like Git Bash")
 def test_devins_hook_from_windows_runs_in_sh_and_can_block_no_prompt(home, root):
     put(root, {"TOPIC.md": RULE})
