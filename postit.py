@@ -10909,7 +10909,10 @@ class Import:
 
     def text(self) -> str:
         """What was imported, for a person. Agents will follow any page, so each is named."""
-        added = counted(len(self.added), "file") + (f" to {self.into}" if self.into else "")
+        places = unique(map(self._destination, self.added)) or [self.into]
+        added = counted(len(self.added), "file")
+        if self.into or any(places):
+            added += f" to {name_a_few([place or 'the shared notes' for place in places])}"
         lines = [f"{'Would add' if self.dry_run else 'Added'} {added}; {self.same:,} already here."]
         if not (self.added or self.same or self.differing):
             cause = "it has no Markdown, picture, sound or PDF outside dot folders"
@@ -10920,9 +10923,17 @@ class Import:
             lines.append(f"{page} is a page of rules, which agents will follow. Read it over.")
             lines += Rules(self.session, page).problems()
         lines += [f"Kept {path}: it differs from the one to import." for path in self.differing]
-        lines += ["To compare, import it again with --into old."] if self.differing else []
+        if self.differing:
+            again = self.session.menu.command("import", str(self.source), "--into", "old")
+            lines.append(f"To compare, import it beside them: {again}")
         lines += listed_lines("Renamed", self.renamed)
         return "\n".join(lines + listed_lines("Skipped", self.omitted.reasons))
+
+    def _destination(self, file: str) -> str:
+        """Where a file has gone: the topic that was meant, else its project's, else ""."""
+        if is_within(file, self.into):
+            return self.into
+        return project_of(file) and join(PROJECTS, project_of(file))
 
     def _take(self, source: Path) -> None:
         """Import a folder, an export, one Markdown file, or a memory server's JSON lines."""
@@ -10942,7 +10953,8 @@ class Import:
 
     def _in_file(self, path: Path, place: str) -> Iterator[Incoming]:
         """What one file of another tool's comes to, which mostly is itself."""
-        text = text_in(path) if path.name == "MEMORY.md" or path.suffix == ".mdc" else ""
+        is_cursors = path.suffix.lower() == ".mdc"
+        text = text_in(path) if path.name == "MEMORY.md" or is_cursors else ""
         properties = Properties(text)
         _, is_global, below = path.as_posix().partition("/.serena/memories/global/")
         if OPENCODE_MARK in text:
@@ -10951,7 +10963,7 @@ class Import:
                 move = self.session.menu.command("topic-move", topic, f"{PROJECTS}/NAME")
                 self.remarks.append(f"If `doctor` names another project in its repository: {move}")
             yield from opencode_notes(text, topic, path.stat().st_mtime_ns)
-        elif path.suffix == ".mdc" and properties.is_true("alwaysapply"):
+        elif is_cursors and properties.is_true("alwaysapply"):
             with self._skipping(place):
                 self._add_rules(place, text[properties.end :].strip())
         else:
@@ -10965,11 +10977,14 @@ class Import:
         project = project_of(f"{self.into}/") or project_of(f"{self.session.namer.own_topic()}/")
         page, _ = self.store.locate("TOPIC", project and join(PROJECTS, project))
         old = self.store.read_if_present(page)
-        if not lines_lacking(rules, old.text if old else ""):
+        page_text = old.text if old else ""
+        if not lines_lacking(rules, page_text):
             self.same += 1
             return
         if not self.dry_run:
-            change = partial(append_text, content=f"{rules}\n")
+            change = partial(
+                append_text, content="\n".join([*new_rules(rules, page_text, None), ""])
+            )
             revise(self.session, "append", partial(self.store.locate, page), change)
         self.added.append(page)
         self.remarks.append(f"{name} always applies, so it goes on {page_name(page)}.")
@@ -11379,9 +11394,10 @@ def opencode_notes(text: str, topic: str, mtime_ns: int) -> Iterator[Incoming]:
             properties["updated"] = facts.get("updated_at") or facts["created_at"]
         moment = stated_time(str(properties.get("updated")))
         yield note(title, front_matter(properties) + body, moment)
-    rest = re.sub(OPENCODE_ENTRY, "", text).strip()
-    if len(list(filter(str.strip, split_lines(rest)))) > 2:
-        yield note("unsorted", f"{rest}\n")
+    header, mark, entries = text.partition(OPENCODE_MARK)
+    rest = re.sub(OPENCODE_ENTRY, "", mark + entries).strip()
+    if rest or len(list(filter(str.strip, split_lines(header)))) > 2:
+        yield note("unsorted", f"{header}{rest}\n")
 
 
 # --- Convert, prune and purge ----------------------------------------------------------
@@ -17515,6 +17531,7 @@ def import_(line: Invocation) -> int:
     source = absolute(line.words[0])
     dry_run = line.switch("dry-run")
     if line.words == ["claude-code"] and not look_at(source):
+        line.expect(["dry-run", "yes", "json"], (), 1)  # each goes to its project, so no --into
         return import_claude_memories(line, session)
     into = "" if is_archive(source) else session.namer.own_topic()
     if "into" in line.flags:

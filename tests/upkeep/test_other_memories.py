@@ -91,6 +91,29 @@ def test_a_rule_that_cursor_always_applies_goes_on_the_projects_page(root, sourc
     assert "(projects/shop/TOPIC):\n- Use pnpm." in agent.starts()
 
 
+def test_a_second_import_adds_only_the_rules_that_are_new(root, tmp_path):
+    for rules in "- Use pnpm.\n", "- Use pnpm.\n- Lint first.\n":
+        put(tmp_path, {"style.MDC": f"---\nalwaysApply: true\n---\n{rules}"})
+        run("--root", root, "import", "style.MDC")
+        assert files_of(root) == {"TOPIC.md": rules.encode()}
+
+
+def test_what_was_typed_among_opencodes_entries_is_kept_and_its_place_named(root, tmp_path):
+    text = f"# Memory\n\n{opencode_entry(1, 'Tea', 'Green.')}No nuts."
+    put(tmp_path, {"old/global/MEMORY.md": text})
+    done = run("--root", root, "import", tmp_path / "old", "--project", "shop")
+    assert files_of(root)["unsorted.md"] == b"# Memory\n\nNo nuts.\n"
+    assert done.out.startswith("Added 2 files to the shared notes;")
+
+
+def test_a_memory_that_differs_can_be_imported_beside_the_note(claudes, root):
+    put(root, {"projects/bank/fact.md": "Mine."})
+    assert run("--root", root, "import", "claude-code", "--into", "old").returncode == 2
+    done = run("--root", root, "import", "claude-code")
+    run_as_printed(re.search(r"beside them: (.*)", done.out)[1])
+    assert files_of(root)["old/fact.md"] == b"About bank."
+
+
 def test_serenas_archive_is_retired_and_its_global_memories_shared(serve, root, home):
     agent = Agent(root)
     memories = {"build.md": "See mem:global/style, and mem:tests.", "tests.md": "Run make."}
