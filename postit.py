@@ -12225,6 +12225,8 @@ def review_lines(store: Store, change: NetChange) -> Iterator[str]:
     """A line for a change, with as much of a preview as fits; for a page, each rule that came or
     went."""
     facts = [f"from {store.path(change.origin)}"] if change.kind == "moved" else []
+    if facts and change.old != change.new:
+        facts.append("changed too")
     facts += [*change.by, *(f"on {branch}" for branch in change.branches)]
     path = page_name(change.file) if is_page(change.file) else store.path(change.file)
     line = f"{change.kind:7} {path}"
@@ -12248,7 +12250,8 @@ def review_text(session: Session, changes: list[NetChange], since: float, with_d
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(since))
     lines = [line for change in changes for line in review_lines(session.store, change)]
     if removed := sorted(removed_by_hand(session, since), key=is_page, reverse=True):
-        lines.append(f"Removed outside postit, perhaps earlier: {name_paths(session, removed)}.")
+        line = f"Removed outside postit, perhaps earlier: {name_paths(session, removed)}."
+        lines.insert(0 if is_page(removed[0]) else len(lines), line)
     if not lines:
         return f"Nothing has changed since {when}."
     diffs = "".join(change.diff for change in changes if with_diffs).rstrip("\n")
@@ -15826,14 +15829,14 @@ FOREIGN_GRAMMAR = """weiter
     une des et ou où est sont je tu il elle nous vous ils ce cet cette dans sur avec pas ne qui
     au aux mais merci oui
     um uma não é da das em na nos ao mas isso isto você obrigado obrigada
-    gli di della che è nel nella sono anche questo questa grazie
+    gli di della che è nel nella sono anche questo questa grazie continua
     и в во не на я с со что как а то по но это к у из за о от для мы вы он она же бы или спасибо
     пожалуйста"""
 
 
 def without_grammar(prompt: str) -> str:
     """A prompt less its hiragana and other languages' function words, which any note may share."""
-    words = {*FOREIGN_GRAMMAR.split(), "por favor"}
+    words = {*FOREIGN_GRAMMAR.split(), "por favor", "per favore"}
 
     def if_meaningful(word: re.Match[str]) -> str:
         is_grammar = word[0].lower() in words and not (word[0].isupper() and len(word[0]) > 1)
@@ -15841,7 +15844,7 @@ def without_grammar(prompt: str) -> str:
 
     if not prompt.isascii():
         prompt = re.sub(r"[\u3041-\u309f]+", " ", prompt)
-    return re.sub(r"(?i)por favor|(?<![\w./-])\w+(?![\w/-]|\.\w)", if_meaningful, prompt)
+    return re.sub(r"(?i)p[eo]r favore?|(?<![\w./-])\w+(?![\w/-]|\.\w)", if_meaningful, prompt)
 
 
 class Relevance:
@@ -17426,6 +17429,9 @@ def explain(line: Invocation) -> int:
     hooks = chosen_setup(line, line.value("client")).hooks if line.values("client") else None
     menu = line.session().menu._replace(prefix=hooks.tool_prefix if hooks else "")
     conversation = Conversation(line.shell_session()._replace(menu=menu), Ledger())
+    needed = TOOL_FOR[PROMPT_HOOK if line.words else START_HOOK]
+    if needed not in menu.tools:
+        raise PostitError("forbidden", f"The hook gives nothing, as --tools leaves out {needed}.")
     prompt = typed_by_user("".join(line.words))
     text = conversation.prompt(prompt) if line.words else conversation.start()
     candidates = list(conversation.candidates(prompt)) if line.words else []

@@ -133,6 +133,7 @@ SPANISH = ["factura", "despliegue", "copia", "alerta", "ruta", "cola", "clave", 
     [
         ("この{}を確認してください", JAPANESE, "この関数をリファクタリングしてください", "在庫は?"),
         ("Por favor, la {} sigue igual.", SPANISH, "Gracias, sigue por favor", "¿Y la factura?"),
+        ("Per favore, continua la {}.", SPANISH, "Grazie, per favore continua", "E la factura?"),
     ],
 )
 def test_grammar_brings_no_note(root, form, subjects, grammar, question):

@@ -145,3 +145,9 @@ def test_a_person_reads_the_text_and_then_the_reasons(explain, root, shop):
 def test_nothing_can_hide_in_what_it_prints(root, shop):
     put(root, {"TOPIC.md": "- Be kind.\u202e\u200b\U000e0041\n"})
     assert r"Be kind.\u202e\u200b\U000e0041" in run("--root", root, "explain", cwd=shop).out
+
+
+@pytest.mark.parametrize("words, tool", [([], "postit_brief"), ([QUESTION], "postit_recall")])
+def test_where_the_tools_silence_a_hook_it_says_so(root, shop, words, tool):
+    done = run("--root", root, "explain", *words, "--tools", "postit_read", cwd=shop)
+    assert (done.returncode, done.out) == (1, "") and tool in done.err

@@ -219,3 +219,21 @@ def test_a_note_that_was_removed_by_hand_is_named_while_its_folder_has_changed(s
     (root / "work/gone.md").unlink()
     assert "perhaps earlier: work/gone.\n" in run("--root", root, "review", before).out
     assert run("--root", root, "review", now()).out.startswith("Nothing has changed")
+
+
+def test_a_note_that_moved_and_changed_says_both(server, root):
+    server.value("create", name="draft", body="Old.")
+    moment = now()
+    run("--root", root, "rename", "draft", "plan")
+    run("--root", root, "overwrite", "plan", "New.")
+    listing = run("--root", root, "review", moment).out.split("\n\n")[1]
+    assert listing == "moved   plan (from draft, changed too, terminal): New."
+
+
+def test_a_page_that_was_removed_by_hand_comes_first(server, root):
+    server.value("topic_write", dir="/", description="- Never push.")
+    moment = now()
+    server.value("create", name="n", body="x")
+    (root / "TOPIC.md").unlink()
+    listing = run("--root", root, "review", moment).out.split("\n\n")[1]
+    assert listing.startswith("Removed outside postit, perhaps earlier: TOPIC.\nnew ")
