@@ -518,7 +518,7 @@ BASE64 = "[A-Za-z0-9+/=]"
 LINE_GAP = (  # between a key's lines: in a quote, a comment, a list, JSON, source code or HTML
     r"""(?:[\s>#*"',+-]|\\[rn]|//|<br ?/?>|[0-9]{1,4}(?=\s)){1,40}"""
 )
-# A rule may name the header, and the next one start with a path. So past such a gap, it takes more.
+# After the header, such a gap needs a long line to follow: it may be the next rule's bullet.
 KEY_OPENING = rf"(?:{LINE_GAP}(?={BASE64}{{40}})|(?:\s|>|\\[rn]){{0,40}})"
 CREDENTIALS = {  # known shapes, each after the signs without which it is not looked for
     "a private key": (
@@ -648,8 +648,8 @@ def codec_of(data: bytes) -> str:
     """The codec that a byte order mark names. Without one it is UTF-8, unless the first letters all
     have UTF-16's NUL beside them: the library would guess that from a single NUL."""
     codec = json.detect_encoding(data)
-    is_a_guess = codec.endswith(("le", "be")) and data.count(0, 0, 8) < 4
-    return "utf-8" if is_a_guess else codec
+    is_doubtful = codec.endswith(("le", "be")) and data.count(0, 0, 8) < 4
+    return "utf-8" if is_doubtful else codec
 
 
 def decode(data: bytes, errors: str = "backslashreplace") -> str:
@@ -1492,11 +1492,8 @@ def stated_status(text: str) -> tuple[list[str], int, int]:
             end = next(later, len(prose))
             if (title[1] or "").strip("*_ "):
                 return [title[1]], heading.start, heading.body
-            return (
-                list(filter(str.strip, split_lines(prose[heading.body : end]))),
-                heading.start,
-                end,
-            )
+            lines = split_lines(prose[heading.body : end])
+            return list(filter(str.strip, lines)), heading.start, end
     return [], 0, 0
 
 
@@ -1508,7 +1505,8 @@ def status_warning(lines: list[str], is_record: bool) -> str:
     """
     if not is_record:
         lines = [*lines[:1], *filter(re.compile(SUCCESSION).match, lines)]
-    lines = [re.sub(STATUS_MARKS, "", line) for line in lines if "[ ]" not in line]
+    chosen = [line for line in lines if "[ ]" not in line] or lines[:1]
+    lines = [re.sub(STATUS_MARKS, "", line) for line in chosen]
     for line in lines:
         if word := re.match(WARNING_STATUS, line):
             return word[1].lower()
@@ -2769,7 +2767,8 @@ class Change(NamedTuple):
 
     @classmethod
     def moving(cls, old: Note, file: str, data: bytes, action: str = "edit") -> list[Change]:
-        """The steps that give a note a place and a text, of which either may be as it is."""
+        """The steps that give a note a place and a text, of which either may be as it is. An edit
+        that goes with a move is a mend."""
         steps = []
         if data != old.data:
             steps.append(cls("replace", old.file, action, old, data, is_mend=action == "edit"))
@@ -7681,10 +7680,10 @@ class Session(NamedTuple):
         repository = self.namer.repository
         with suppress(OSError, PostitError):
             if repository and self.namer.is_own(card.file):
-                past = (one for one in self.store.lineage(card.file) if one.action != "rename")
-                branch = next(
-                    (one.branch for one in past if one.branch or one.action != "edit"), ""
-                )
+                recent = itertools.islice(self.store.lineage(card.file), 20)
+                writes = (one for one in recent if one.action != "rename")
+                branches = (one.branch for one in writes if one.branch or one.action != "edit")
+                branch = next(branches, None)
                 if branch and repository.is_other_branch(branch):
                     return [f"on {branch}"]
         return []
@@ -10982,9 +10981,8 @@ class Import:
             self.same += 1
             return
         if not self.dry_run:
-            change = partial(
-                append_text, content="\n".join([*new_rules(rules, page_text, None), ""])
-            )
+            lines = new_rules(rules, page_text, None)
+            change = partial(append_text, content="\n".join([*lines, ""]))
             revise(self.session, "append", partial(self.store.locate, page), change)
         self.added.append(page)
         self.remarks.append(f"{name} always applies, so it goes on {page_name(page)}.")
@@ -15239,10 +15237,10 @@ def denials(permission: object, tools: Sequence[str]) -> list[str]:
     for all tools is not one, as `--allow` is there to make an exception to that."""
     if not isinstance(permission, dict):
         return ["*"] if permission in ("ask", "deny") else []
-    held = (
-        key for key, word in permission.items() if word != "allow" and (key, word) != ("*", "ask")
-    )
-    return [key for key in held if fnmatch.filter(tools, key)]
+    matching = {key: word for key, word in permission.items() if fnmatch.filter(tools, key)}
+    return [
+        key for key, word in matching.items() if word != "allow" and (key, word) != ("*", "ask")
+    ]
 
 
 def occasions_to_wire(setup: Setup, present: Iterable[str], kinds: Iterable[str]) -> list[str]:

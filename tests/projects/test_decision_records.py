@@ -58,9 +58,10 @@ def test_any_status_but_accepted_stands_beside_a_record(agent, serve, form, stat
         ("Accepted\n\nDeprecated on 2021-03-04", "deprecated"),
         ("- 2020-01-01 Accepted\n- 2021-03-04 Deprecated", "deprecated"),
         ("Accepted (2020), later rejected", "accepted 2020 later rejected"),
+        ("- [ ] Proposed\n- [ ] Accepted", "proposed"),
     ],
 )
-def test_a_record_that_was_once_accepted_does_not_pass_for_that(agent, status, shown):
+def test_the_word_accepted_alone_does_not_make_a_record_so(agent, status, shown):
     record = FORMS["section"].format(status=status, fact=FACT)
     put(agent.folder, {"docs/adr/001-queue.md": record})
     assert f"001-queue (status: {shown})" in agent.starts(*AUTO)
