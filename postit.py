@@ -514,6 +514,7 @@ def parse_time(text: str, what: str, takes_minutes: bool = True) -> float:
 # ======================================================================================
 
 MASK = "[secret]"
+MOST_REPEATED = 100  # values of one text whose repeats are looked for, at a pass for each
 BASE64 = "[A-Za-z0-9+/=]"
 LINE_GAP = (  # between a key's lines: in a quote, a comment, a list, JSON, source code or HTML
     r"""(?:[\s>#*"',+-]|\\[rn]|//|<br ?/?>|[0-9]{1,4}(?=\s)){1,40}"""
@@ -620,14 +621,20 @@ def credential_in(text: str) -> str:
 
 
 def masked(text: str) -> str:
-    """A text with MASK for each credential. It keeps its lines, and all else in them."""
+    """A text with MASK for each credential, also where it is repeated with no name before it. It
+    keeps its lines, and all else in them."""
+    spans = sorted((start, end) for _, start, end in credentials_in(text))
     pieces = []
     done = 0
-    for start, end in sorted((start, end) for _, start, end in credentials_in(text)):
+    for start, end in spans:
         if start >= done:
             pieces += [text[done:start], MASK, f"\n{MASK}" * text.count("\n", start, end)]
         done = max(done, end)
-    return "".join(pieces) + text[done:]
+    values = unique(text[start:end] for start, end in spans)[:MOST_REPEATED]
+    text = "".join(pieces) + text[done:]
+    for value in sorted(values, key=len, reverse=True):  # as one may hold another
+        text = text.replace(value, MASK)
+    return text
 
 
 # ======================================================================================

@@ -155,6 +155,13 @@ def test_a_password_is_masked_whatever_joins_it(root, form, password):
     assert Agent(root).starts().endswith(form.format("[secret]"))
 
 
+def test_a_password_is_masked_where_it_is_repeated_with_no_name(server, root):
+    text = "The password is {0} here.\n\nFor staging, run `dbshell -W{0}`, or {1}.\n\npwd={1}"
+    put(root, {"db.md": text.format("Tr0ub4dor9x", "Tr0ub4dor9x-old77")})
+    found = server.text("search", pattern="staging")
+    assert "run `dbshell -W[secret]`, or [secret]." in found
+
+
 def test_a_model_cannot_name_a_note_after_a_key(server, root):
     assert server.refusal("create", name=GITHUB_TOKEN, body="x").startswith("forbidden")
     server.text("create", name="sk-learn-1-5-breaks-the-nightly-pipeline", body="x")
