@@ -6856,7 +6856,7 @@ class Repository:
             git = real_path(git / common)
             self.main = git.parent if git.name.startswith(".") else git  # as a bare one has none
         self.git = git
-        self.settings = git_settings(git / "config")
+        self.settings = git_settings(git / "config", git)
 
     @property
     def branch(self) -> str:
@@ -6888,9 +6888,24 @@ class Repository:
         return has_its_files or f"submodule.{place}.url" in self.settings
 
 
-def git_settings(file: Path, depth: int = 0) -> dict[str, list[str]]:
-    """The values of each key in a config and those that it includes, as in `remote.origin.url`. A
-    key with none is true."""
+def is_included(section: str, file: Path, git: Path | None) -> bool:
+    """Whether a section of a config names another that holds for a `.git` folder: an `include`, or
+    an `includeIf` whose `gitdir:` matches."""
+    kind, _, pattern = section.partition(":")
+    if not (git and kind.startswith("includeif.gitdir")):
+        return section == "include"
+    glob = Path("*", pattern)
+    if pattern.startswith(("~", "./")) or os.path.isabs(pattern):
+        glob = real_path(file.parent / os.path.expanduser(pattern))
+    if pattern.endswith("/"):
+        glob /= "*"
+    spell = fold if kind.endswith("/i") else str
+    return fnmatch.fnmatch(spell(str(git)), spell(str(glob)))
+
+
+def git_settings(file: Path, git: Path | None, depth: int = 0) -> dict[str, list[str]]:
+    """The values of each key in a config and those that it includes for a `.git` folder, as in
+    `remote.origin.url`. A key with none is true."""
     settings = defaultdict(list)
     section = ""
     for line in map(str.strip, split_lines(text_in(file))):
@@ -6899,8 +6914,8 @@ def git_settings(file: Path, depth: int = 0) -> dict[str, list[str]]:
         elif setting := re.match(r'([\w-]+)\s*(=)?\s*(?:"([^"]*)"|([^;#]*))', line):
             value = (setting[3] or setting[4] or "").strip() if setting[2] else "true"
             settings[f"{section}.{setting[1].lower()}"].append(value)
-            if section == "include" and depth < 3:  # as a file may include itself
-                included = git_settings(file.parent / os.path.expanduser(value), depth + 1)
+            if is_included(section, file, git) and depth < 3:  # as a file may include itself
+                included = git_settings(file.parent / os.path.expanduser(value), git, depth + 1)
                 for key, values in included.items():
                     settings[key] += values
     return dict(settings)
@@ -6910,7 +6925,8 @@ def users_setting(repository: Repository | None, key: str) -> str | None:
     """The last value of a key in git's config: the repository's, or else the user's own."""
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     users = os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
-    configs = [git_settings(Path(file)) for file in (folder / "git/config", users)]
+    git = repository.git if repository else None
+    configs = [git_settings(Path(file), git) for file in (folder / "git/config", users)]
     configs += [repository.settings] if repository else []
     values = [value for config in configs for value in config.get(key, ())]
     return values[-1] if values else None

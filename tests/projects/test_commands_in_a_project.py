@@ -155,3 +155,27 @@ def test_the_switch_for_hooks_may_be_in_an_included_config(root, shop, home):
     assert Agent(root).hears(START)
     put(home, {"git/more": "[postit]\n\thooks = false\n"})
     assert Agent(root).send(START).out == ""
+
+
+@needs_git
+@pytest.mark.parametrize(
+    "condition, holds",
+    [
+        ("gitdir:~/work/", True),
+        ("gitdir:./work/", True),
+        ("gitdir:work/", True),
+        ("gitdir:**/work/*/.git", True),
+        ("gitdir/i:~/WORK/", True),
+        ("gitdir:~/play/", False),
+        ("gitdir:~/work", False),
+        ("gitdir:ork/", False),
+    ],
+)
+def test_the_switch_for_hooks_may_be_included_for_some_folders(root, home, condition, holds):
+    put(home, {".gitconfig": f'[includeIf "{condition}"]\n\tpath = quiet\n'})
+    put(home, {"quiet": "[postit]\n\thooks = false\n", "work/api/README.md": ""})
+    put(root, {"TOPIC.md": "- Be brief."})
+    git(home / "work/api", "init")
+    assert ("postit.hooks" in git(home / "work/api", "config", "--list")) == holds
+    done = Agent(root).send({**START, "cwd": str(home / "work/api")})
+    assert ("Be brief." in done.out) != holds
