@@ -12225,8 +12225,8 @@ def net_changes(session: Session, since: float) -> list[NetChange]:
 
 
 def removed_by_hand(session: Session, since: float) -> list[str]:
-    """The notes that history has and the folder lacks. When they went is not known, but their
-    folder has changed since a moment."""
+    """The notes that history has and the folder lacks, pages first. When they went is not known,
+    but their folder has changed since a moment."""
     store = session.store
     present = set(map(History.log_name, session.view().texts))
     other_logs = [log for log in store.history.logs() if log.name not in present]
@@ -12239,7 +12239,21 @@ def removed_by_hand(session: Session, since: float) -> list[str]:
         folder = next(filter(store.has_dir, [*dirs_upward(dir_of(file)), ""]))
         if (store.root / folder).stat().st_mtime >= since:
             removed.append(file)
-    return removed
+    return sorted(removed, key=is_page, reverse=True)
+
+
+def wrapped(line: str) -> str:
+    """A line broken at spaces to fit the screen. No path is cut, so that it can be copied."""
+    from textwrap import wrap
+
+    parts = wrap(
+        line,
+        REVIEW_COLUMNS,
+        subsequent_indent=" " * 8,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+    return "\n".join(parts)
 
 
 def review_lines(store: Store, change: NetChange) -> Iterator[str]:
@@ -12256,9 +12270,9 @@ def review_lines(store: Store, change: NetChange) -> Iterator[str]:
     if not change.is_of_rules:
         added = "\n".join(lines_lacking(change.new, change.old))
         about = preview(added or change.new or change.old, REVIEW_COLUMNS - len(line) - 2)
-        yield f"{line}: {about}" if len(about) > 3 else line
+        yield f"{line}: {about}" if len(about) > 3 else wrapped(line)
         return
-    yield line
+    yield wrapped(line)
     old = rule_lines(change.old) if is_page(change.origin) else []
     new = rule_lines(change.new) if is_page(change.file) else []
     for marked in marked_lines(old, new):
@@ -12266,12 +12280,14 @@ def review_lines(store: Store, change: NetChange) -> Iterator[str]:
             yield f"{marked[0]} {re.sub(f'^{BULLET}', '', marked[1:])}"
 
 
-def review_text(session: Session, changes: list[NetChange], since: float, with_diffs: bool) -> str:
-    """The changes for a person, and how to undo them."""
+def review_text(
+    session: Session, changes: list[NetChange], removed: list[str], since: float, with_diffs: bool
+) -> str:
+    """The changes and the notes that were `removed_by_hand` for a person, and how to undo them."""
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(since))
     lines = [line for change in changes for line in review_lines(session.store, change)]
-    if removed := sorted(removed_by_hand(session, since), key=is_page, reverse=True):
-        line = f"Removed outside postit, perhaps earlier: {name_paths(session, removed)}."
+    if removed:
+        line = wrapped(f"Removed outside postit, perhaps earlier: {name_paths(session, removed)}.")
         lines.insert(0 if is_page(removed[0]) else len(lines), line)
     if not lines:
         return f"Nothing has changed since {when}."
@@ -17430,8 +17446,11 @@ def review(line: Invocation) -> int:
         since = parse_time("".join(line.words) or "7d", "SINCE")
     require_root(session.store)
     changes = net_changes(session, since)
+    removed = removed_by_hand(session, since)
     menu = session.menu._replace(flags=line.store_flags([]))
-    text = review_text(session._replace(menu=menu), changes, since, line.switch("diff"))
+    text = review_text(session._replace(menu=menu), changes, removed, since, line.switch("diff"))
+    for file in removed if line.switch("json") else ():
+        changes += filter(None, [net_change(session, file, since, is_ousted=False)])
     value = [
         {"path": session.store.path(one.file), "change": one.kind, "by": one.by, "diff": one.diff}
         for one in changes

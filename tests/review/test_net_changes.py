@@ -218,6 +218,9 @@ def test_a_note_that_was_removed_by_hand_is_named_while_its_folder_has_changed(s
     before = now()
     (root / "work/gone.md").unlink()
     assert "perhaps earlier: work/gone.\n" in run("--root", root, "review", before).out
+    [change] = run_json(root, "review", before)
+    assert (change["path"], change["change"], change["by"]) == ("work/gone", "deleted", ["outside"])
+    assert "\n-text" in change["diff"]
     assert run("--root", root, "review", now()).out.startswith("Nothing has changed")
 
 
@@ -228,6 +231,15 @@ def test_a_note_that_moved_and_changed_says_both(server, root):
     run("--root", root, "overwrite", "plan", "New.")
     listing = run("--root", root, "review", moment).out.split("\n\n")[1]
     assert listing == "moved   plan (from draft, changed too, terminal): New."
+
+
+def test_a_long_line_is_broken_between_its_paths(server, root):
+    old, new = "projects/acme-shop/notes-on-the-old-deploy", "projects/acme-shop/deploy-to-staging"
+    server.value("create", name=old, body="Text.", parents=True)
+    moment = now()
+    run("--root", root, "rename", old, "deploy-to-staging")
+    listing = run("--root", root, "review", moment).out.split("\n\n")[1]
+    assert listing == f"moved   {new} (from\n        {old}, terminal)"
 
 
 def test_a_page_that_was_removed_by_hand_comes_first(server, root):
