@@ -549,16 +549,17 @@ JOINER = (
     r"""|(?: is| was| now| has been| changed| set| reset| to){1,3}:?\s{1,9}[*`"']{0,3}"""
     r"""|[: |>-]{0,4}\r?\n[\s*`-]{0,20}(?:value: ["']?)?(?=\S{1,200}\r?(?:\n|\Z)))"""
 )
+INNER_QUOTE = r"""["'](?=\w)"""  # which is part of a password, and does not close it
 NAMED_CREDENTIALS = {  # any value in these places that `looks_made_up`
     "a password in a URL": ("://", r"://[^\s/:@]{0,99}:([^\s/]{6,200})@"),
     "a password in a command": (
         " -u |mysql",
-        r"""(?: -u [\w.@-]+:|mysql.{0,80}? -p)['"]?([^\s`"']{8,200})""",
+        rf"""(?: -u [\w.@-]+:|mysql.{{0,80}}? -p)['"]?((?:[^\s`"']|{INNER_QUOTE}){{8,200}})""",
     ),
     "a password": (
         "pass|pwd",
         rf"(?i)(?:(?:passw(?:or)?d|passphrase|pwd|_pass){JOINER}|password +)"
-        r"""((?:(?!</)[^\s`"'|]){7,200}[^\s`"'|*.,;:)<])""",
+        rf"""((?:(?!</)[^\s`"'|]|{INNER_QUOTE}){{7,200}}[^\s`"'|*.,;:)<])""",
     ),
     "a token": (
         "token|secret|key|bearer|credential|authorization",

@@ -149,7 +149,7 @@ def test_a_password_in_a_url_may_hold_an_at_sign(server):
         "| User | Password |\n|---|---|\n| Tr0ub4dor9y | `{}` |\n| bot | see the vault |",
     ],
 )
-@pytest.mark.parametrize("password", ["Tr0ub4dor9x", "Xk9mP2vL(5q", "aB3*x9[Lq2z"])
+@pytest.mark.parametrize("password", ["Tr0ub4dor9x", "Xk9mP2vL(5q", "aB3*x9[Lq2z", "Hq7'Lm2Zx9Rt"])
 def test_a_password_is_masked_whatever_joins_it(root, form, password):
     put(root, {"TOPIC.md": form.format(password)})
     assert Agent(root).starts().endswith(form.format("[secret]"))
