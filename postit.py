@@ -650,6 +650,7 @@ def masked(text: str) -> str:
 # --- Bytes and text --------------------------------------------------------------------
 
 BOM = "\ufeff"
+UTF16_LINE_END = "\r\0\n\0"  # as read in a UTF-8 file that PowerShell's `>>` has added to
 
 
 def codec_of(data: bytes) -> str:
@@ -666,12 +667,11 @@ def decode(data: bytes, errors: str = "backslashreplace") -> str:
 
 
 def is_text(data: bytes) -> bool:
-    """Whether all of some bytes decode."""
+    """Whether all of some bytes decode, and are in one encoding."""
     try:
-        decode(data, "strict")
+        return UTF16_LINE_END not in decode(data, "strict")
     except UnicodeDecodeError:
         return False
-    return True
 
 
 def rewrite(data: bytes, edit: Callable[[str], str]) -> bytes:
@@ -11425,8 +11425,9 @@ def opencode_notes(text: str, topic: str, mtime_ns: int) -> Iterator[Incoming]:
 # --- Convert, prune and purge ----------------------------------------------------------
 
 
-def conversions(session: Session, path: str, codec: str) -> list[Change]:
-    """The changes that make UTF-8 of a note, or of the notes in a topic, from `codec`."""
+def conversions(session: Session, path: str, codec: str, left: set[str]) -> list[Change]:
+    """The changes that make UTF-8 of a note, or of the notes in a topic, from `codec`. The names of
+    those that are UTF-16 in part are added to `left`, as no codec reads them."""
     topic, is_a_topic = session.namer.topic(path)
     files = session.view(topic).texts if is_a_topic else [session.namer.note(path, None).place]
     changes = []
@@ -11434,8 +11435,9 @@ def conversions(session: Session, path: str, codec: str) -> list[Change]:
         if is_text(old.data):
             continue
         name = session.namer.quote(old.file)
-        if not codec_of(old.data).startswith("utf-8"):
-            raise PostitError("unreadable", f"{name} is damaged UTF-16. Save it anew in an editor.")
+        if not codec_of(old.data).startswith("utf-8") or UTF16_LINE_END in old.text:
+            left.add(name)
+            continue
         try:
             changes.append(Change.writing("edit", old.file, old, recoded(old.data, codec)))
         except UnicodeError:
@@ -17714,7 +17716,8 @@ def convert(line: Invocation) -> int:
     if "from" not in line.flags:
         raise UsageError("Name the notes' encoding, as in --from cp1252.")
     session = line.shell_session(is_for_all=not line.words)
-    plan = partial(conversions, session, "".join(line.words), line.value("from"))
+    left: set[str] = set()
+    plan = partial(conversions, session, "".join(line.words), line.value("from"), left)
     is_dry = line.switch("dry-run")
     samples = {}
     for change in plan() if is_dry else commit_guarded(session, plan).changes:
@@ -17722,7 +17725,11 @@ def convert(line: Invocation) -> int:
         sample = next(itertools.filterfalse(str.isascii, texts), "")
         samples[session.store.path(change.file)] = clip(sample, 60)
     lines = listed_lines("Would convert" if is_dry else "Converted", samples)
-    line.show(list(samples), "\n".join(lines) or "All is UTF-8 or UTF-16 already.")
+    if samples or not left:
+        line.show(list(samples), "\n".join(lines) or "All is UTF-8 or UTF-16 already.")
+    if left:
+        cause = f"Not converted, as only a part is sound UTF-16: {name_a_few(sorted(left))}."
+        raise PostitError("unreadable", f"{cause} Mend that in an editor, and save it as UTF-8.")
     return 0
 
 

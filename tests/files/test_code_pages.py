@@ -179,3 +179,20 @@ def test_stdin_and_imports_are_decoded_as_notes_are(root, tmp_path):
     put(tmp_path, {"vault/c.md": b"caf\xe9"})
     run_json(root, "import", tmp_path / "vault")
     assert files_of(root) == {"a.md": "東京".encode(), "c.md": b"caf\xe9"}
+
+
+@pytest.mark.parametrize(
+    "mixed",
+    [
+        "Hello.\r\n".encode("utf-16") + b"From bash.\n",
+        b"Hello, there.\r\n" + "From PowerShell.\r\n".encode("utf-16-le"),
+    ],
+    ids=["first", "last"],
+)
+def test_a_note_that_is_utf_16_in_part_is_marked_and_holds_up_no_other(server, root, mixed):
+    put(root, {"mixed.md": mixed, "western.md": b"caf\xe9\n"})
+    assert MARK in server.text("read", name="mixed")
+    assert server.code("append", name="mixed", content="More.") == "unreadable"
+    done = run("--root", root, "convert", "--from", "cp1252")
+    assert done.returncode == 1 and "'mixed'" in done.err and "editor" in done.err
+    assert files_of(root) == {"mixed.md": mixed, "western.md": "café\n".encode()}
