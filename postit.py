@@ -7813,7 +7813,8 @@ class Pager:
 
     def note_passage(self, note: Note, span: range, version: str, detail: str = "") -> str:
         """Part of a note under its title. A `version` lets a model replace text, so it comes only
-        with the last of the span. A model that has seen all of the note gets the note's."""
+        with the last of the span. A model gets the note's once it has seen all of the note, and
+        where that can be known, only then."""
         self.is_by_name = True
         text = note.text
         title = self.title(note, detail)
@@ -7824,7 +7825,10 @@ class Pager:
             line_start = text.rfind("\n", 0, span.start) + 1
             is_mid_line = seen.unseen(note.file, [text[line_start : span.start]])
             seen.add(note, text[span.start if is_mid_line else line_start : stop])
-            version = note.version if seen.has_all_of(note) else version
+            if seen.has_all_of(note):
+                version = note.version
+            elif version == note.version and (seen.lasts or not span):
+                version = ""
         if version and not footer:
             title = f"{title[:-1]}, version {version})"
         return f"{title}\n{text[span.start : stop]}{footer}"
@@ -8986,7 +8990,7 @@ def read_lines(
     if start > total:
         which = f"only {counted(total, 'line')}"
     value = {**address(session.store, note.file), **span}
-    version = note.version if end == total else ""
+    version = note.version if (start, end) == (1, total) else ""
     return Reply(value, lambda pager: pager.note_passage(note, range(first, last), version, which))
 
 

@@ -236,3 +236,12 @@ def test_over_http_a_sections_version_replaces_that_section_and_no_more(serve_ht
     git["if_version"] = version_in(web.text("read_section", name="n", heading="Git"))
     web.text("edit", **git, old="Merge", new="Squash")
     assert (root / "n.md").read_bytes() == NOTE.replace("Rebase first", "Squash").encode()
+
+
+def test_the_end_of_a_note_alone_gives_no_version(server, root):
+    put(root, {"n.md": LONG})
+    version = version_of(LONG.encode())
+    assert version not in server.text("read_lines", name="n", start=599, end=600)
+    for offset in len(LONG) - 100, len(LONG):
+        assert version not in server.text("read", name="n", offset=offset)
+    assert version in read_on(server, server.text("read", name="n"))[-1]
