@@ -9044,6 +9044,16 @@ def damage_remarks(damaged: int) -> list[str]:
     return [f"Left out {counted(damaged, 'damaged record')}; run `postit doctor`."]
 
 
+def is_unrecorded_since(store: Store, past: Lineage, moment: float) -> bool:
+    """Whether a note has stood since a moment as a hand edit left it, of which history knows
+    nothing yet."""
+    note = store.read_if_present(past.file)
+    newest = next(iter(past), None)
+    if not (note and newest) or note.version == newest.version:
+        return False
+    return max(note.info.st_mtime, newest.moment) <= moment
+
+
 def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, bytes]:
     """The record and the bytes that a note had at a version or a time. Refuses if it had none."""
     path = session.namer.quote(past.file)
@@ -9056,6 +9066,9 @@ def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, byt
         records: Iterable[Record] = (record for record in past if record.version == version)
         cause = f"{path} has no version {quoted(at)}. A time is like 2026-03-01T14:30, or 2h."
     else:
+        if is_unrecorded_since(session.store, past, moment):
+            cause = f"{path} had its present text at {quoted(at)}, from an edit outside postit."
+            raise PostitError("no_op", cause, "postit_read shows it.")
         state = State.at(past, moment)
         records = [state.record] if state.record and not state.doubt else []
         cause = f"{path} has no text at {quoted(at)}: {state.doubt or 'this note did not exist'}."

@@ -146,3 +146,15 @@ def test_restore_goes_to_a_time_and_says_how_to_go_further(server):
         receipt = server.text("restore", **json.loads(receipt.partition("postit_restore ")[2]))
     assert visited == "4231"
     assert "did not exist" in server.error("restore", name="n", at=before)
+
+
+def test_a_time_after_an_unrecorded_hand_edit_gives_no_older_text(server, root):
+    server.value("create", name="n", body="port 1111")
+    before = now()
+    put(root, {"n.md": "port 2222"})
+    after = now()
+    for tool in "history", "restore":
+        assert "present text" in server.refusal(tool, name="n", at=after)
+    assert (root / "n.md").read_bytes() == b"port 2222"
+    assert server.value("restore", name="n", at=before)["body"] == "port 1111"
+    assert server.value("restore", name="n", at=after)["body"] == "port 2222"
