@@ -3649,6 +3649,9 @@ class Lineage:
             yield record
 
 
+PRUNED = "its history from that time is pruned or damaged"
+
+
 class State(NamedTuple):
     """What a file held at some moment, as far as history can tell."""
 
@@ -3688,7 +3691,7 @@ class State(NamedTuple):
             return cls(after, "it was written by hand since; this is its oldest known text")
         if after.is_new or after.origin:
             return cls(None)
-        return cls(None, "its history from that time is pruned or damaged", is_known=False)
+        return cls(None, PRUNED, is_known=False)
 
 
 # --- Diffs -----------------------------------------------------------------------------
@@ -11890,12 +11893,13 @@ class FormerTree:
         state = State.at(records, self.moment)
         data = rebuild(state.record) if state.record else None
         last_version = records[0].version if records else ""
+        starts_with_a_restore = later and later == records and later[-1].action == "restore"
         obstacles = {
             "it was made by hand after postit last used that name": (
                 now and last_version is None and not self._is_recorded(now)
             ),
             "it is read-only": now and now.is_locked and now.data != data,
-            state.doubt: not state.is_known,
+            PRUNED: not state.is_known or starts_with_a_restore,
             "its history from that time is damaged": state.record and data is None,
             IN_THE_WAY: (data is not None and not now and self.is_blocked(file)),
         }
@@ -12136,13 +12140,16 @@ class Rollback:
             time.sleep(0.01 if len(batch) == COMMIT_BATCH else 0)
         return clocks[0]
 
-    @property
-    def stays_in_scope(self) -> bool:
-        """Whether all that it changes is in the topic and the project asked for. A note that has
-        moved in or out is not, and the undo must then cover more."""
+    def undo_scope(self, project: Project | None) -> tuple[Project | None, str]:
+        """The project and the topic for its undo: those asked for, widened just enough for the
+        notes that have moved in or out."""
         steps = [change for change in self._shown if change.kind not in ("mkdir", "rmdir")]
         places = [place for change in steps for place in (change.file, change.origin) if place]
-        return all(map(self.former.covers, places))
+        dir = self.former.dir
+        while not all(is_within(place, dir) for place in places):
+            dir = dir_of(dir)
+        is_kept = project and set(map(project_of, places)) <= {"", fold(project.name)}
+        return project if is_kept else None, dir
 
     def _name_linkers(self, view: View) -> None:
         """Put in doubt each note that is not rolled back, and links to one that moves back."""
@@ -17531,7 +17538,7 @@ def rollback(line: Invocation) -> int:
     else:
         line.confirm("\n".join(rollback_lines(plan)), is_needed=False)
         undo = iso_time(plan.make(session) - RECORD_STEP)  # before its first record
-        project, dir = (session.namer.project, dir) if plan.stays_in_scope else (None, "")
+        project, dir = plan.undo_scope(session.namer.project)
         menu = session.menu._replace(flags=line.store_flags([project.name] if project else []))
         again = menu.command("rollback", undo, *([f"/{dir}"] if dir else []))
         ending = f"Made {counted(len(plan.steps()), 'change')}. To undo: {again}"

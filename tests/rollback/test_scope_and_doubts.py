@@ -136,3 +136,25 @@ def test_work_that_was_killed_and_run_again_records_no_hand_edit(server, root, c
         assert files_of(copy) == files_of(root.with_name("unkilled")), step
         assert "external" not in {one["action"] for one in run_json(copy, "history")}, step
     assert step > 15
+
+
+def test_the_undo_of_a_moved_topic_spares_later_work_elsewhere(server, root):
+    server.value("create", name="projects/shop/t/n", body="text", parents=True)
+    moment = now()
+    server.value("topic_move", dir="projects/shop/t", new_dir="projects/shop/u")
+    done = run("--root", root, "--project", "shop", "rollback", moment, "t")
+    for name in "projects/blog/later", "later":
+        server.value("create", name=name, body="new", parents=True)
+    assert run_as_printed(done.out.partition("To undo: ")[2]).returncode == 0
+    later = {"projects/blog/later.md": b"new", "later.md": b"new"}
+    assert files_of(root) == {"projects/shop/u/n.md": b"text", **later}
+
+
+def test_a_revived_note_is_left_once_its_earlier_history_is_pruned(server, root):
+    server.value("create", name="n", body="text")
+    moment = now()
+    server.value("delete", name="n")
+    server.value("restore", name="n")
+    run("--root", root, "prune", "--yes", "--keep", 1)
+    assert "unsure of n: its history" in run("--root", root, "rollback", moment).out
+    assert files_of(root) == {"n.md": b"text"}
