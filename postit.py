@@ -3232,9 +3232,9 @@ class History:
         stems = tuple(self.log_name(file).removesuffix(".jsonl") for file in files)
         return [log for log in self.logs() if log.name.startswith(stems)]
 
-    def files(self) -> set[str]:
-        """Every name that has records."""
-        return {record.file for log in self.logs() for record in records_in(log)}
+    def records(self) -> Iterator[Record]:
+        """Every record, log by log."""
+        return (record for log in self.logs() for record in records_in(log))
 
     def extents(self) -> list[Extent]:
         """Every log, with its size now."""
@@ -11614,7 +11614,7 @@ def prune_history(session: Session, keep: int, older_than: float, is_dry: bool) 
     session's project, or if it has none, of all."""
     store = session.store
     pruning = Pruning(keep, older_than)
-    files = store.history.files()
+    files = {record.file for record in store.history.records()}
     logs = store.history.logs()
     if session.namer.project:
         files = set(filter(session.namer.is_own, files))
@@ -11637,8 +11637,13 @@ def purge_note(session: Session, name: str, dir: str | None, is_dry: bool) -> Js
         records = list(store.lineage(file))
         logs = store.history.logs_and_copies({file, *(record.file for record in records)})
         leaving = file if store.has(file) else ""
-        report = erase_records(session, logs, among(records), is_dry, leaving)
-    return {"path": store.path(file), **report}
+        versions = {record.version for record in records if record.size}
+        is_doomed = among(records)
+        report = erase_records(session, logs, is_doomed, is_dry, leaving)
+    # A copy has the same text, and so may a note that a rollback has parted from this one.
+    others = itertools.filterfalse(is_doomed, store.history.records())
+    left = {store.path(one.file) for one in others if one.version in versions}
+    return {"path": store.path(file), **report, "left": sorted(left)}
 
 
 REMOVED = "[removed]"
@@ -17670,7 +17675,11 @@ def erased_records(report: Json) -> str:
     parts = [report["path"]] if "path" in report else []
     parts.append(counted(report["versions"], "version"))
     parts += [counted(report["damaged"], "damaged line")] if report["damaged"] else []
-    return f"{', '.join(parts)} and {counted(len(report['attachments']), 'attachment')}."
+    text = f"{', '.join(parts)} and {counted(len(report['attachments']), 'attachment')}."
+    if report.get("left"):
+        text += f" The same text stays in the history of {name_a_few(report['left'])}."
+        text += " To remove it everywhere, use `purge --text`."
+    return text
 
 
 @command(

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.support.calls import versions_of
-from tests.support.files import PNG, logs, put, snapshot
+from tests.support.files import PNG, logs, now, put, snapshot
 from tests.support.in_process import run
 
 
@@ -110,3 +110,16 @@ def test_prune_refuses_an_age_that_may_mean_minutes_or_months(server, root):
         assert "month" in refused.err.lower() and "180d" in refused.err
     assert run("--root", root, "prune", "--yes", "--older-than", "6minutes").returncode == 0
     assert [text for _, _, text in versions_of(server, "n")] == ["newest", "recent"]
+
+
+def test_a_purge_names_other_history_that_has_the_same_text(server, root):
+    for name in "x", "other":
+        server.value("create", name=name, body=f"private to {name}")
+    moment = now()
+    server.value("rename", name="x", new_name="y")
+    server.value("delete", name="y")
+    run("--root", root, "rollback", moment)
+    assert "stays" not in run("--root", root, "purge", "--yes", "other").out
+    assert "stays in the history of x, y." in run("--root", root, "purge", "--yes", "x").out
+    assert "stays" not in run("--root", root, "purge", "--yes", "y").out
+    assert not any(b"private" in log.read_bytes() for log in logs(root))
