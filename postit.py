@@ -1968,6 +1968,7 @@ class Claim(NamedTuple):
     origin: str  # its path then, as in `acme/shop`; "" if it had none
     name: str  # that the checkout had then, by its origin or its folder
     project: str
+    former: str = ""  # another project that it held before, and left as its origin named this one
 
 
 class Project(NamedTuple):
@@ -6750,6 +6751,17 @@ class Workplace:
     def _claims(self) -> list[Claim]:
         return recorded_claims(self.root)
 
+    @cached_property
+    def _claim(self) -> Claim | None:
+        """This checkout's claim on a project that has a topic. An identity with git's time in it
+        holds wherever the folder has moved; an inode alone may have been used again."""
+        identity = checkout_identity(self.main)
+        claims = [claim for claim in self._claims if claim.project in self._topics]
+        ours = [claim for claim in claims if identity.startswith(claim.identity)]
+        here = [claim for claim in ours if claim.folder == str(self.main)]
+        moved = [claim for claim in ours if claim.identity.partition(":")[2]]
+        return next(iter(here + moved), None)
+
     @property
     def is_plainly_a_project(self) -> bool:
         """Whether a command that is typed here is meant for this folder's project."""
@@ -6791,7 +6803,9 @@ class Workplace:
         if name not in self._topics and start in self._topics and not repository:
             return Project(start, f"this folder's name has a topic, and {name} has none")
         used, reason = self._used_project(name, url)
-        claim = Claim(str(self.main), checkout_identity(self.main), origin, name, used)
+        held = [self._claim.project, self._claim.former] if self._claim else []
+        former = next((one for one in held if one != used), "")
+        claim = Claim(str(self.main), checkout_identity(self.main), origin, name, used, former)
         endings = (project_name(base_of(origin) or folder), folder, start)
         return Project(used, reason, claim, endings=endings)
 
@@ -6799,16 +6813,12 @@ class Workplace:
         """The project for a checkout of this name, and why."""
         if origin and name in self._topics:
             return name, "its origin names it"
-        is_taken = False
-        for claim in self._claims:
-            is_alive = checkout_identity(Path(claim.folder)).startswith(claim.identity)
-            if is_alive and claim.project in self._topics:
-                if claim.folder == str(self.main):
-                    return claim.project, "this checkout has saved notes there"
-                is_taken |= claim.project == name
+        if self._claim:
+            return self._claim.project, "this checkout has saved notes there"
         if origin:
             return self._named_by(origin), "its origin names it"
-        if is_taken:
+        rivals = [claim for claim in self._claims if claim.project == name and name in self._topics]
+        if any(checkout_identity(Path(one.folder)).startswith(one.identity) for one in rivals):
             return f"{name}-{checksum(self.main)[:6]}", f"another folder is {name} already"
         if not self.repository and (marker := self._marker_in(self.top)):
             return name, f"{self.top} has {marker}"
@@ -7118,12 +7128,12 @@ class Namer:
 
 def lookalikes(store: Store, project: Project | None) -> list[str]:
     """Other topics that may hold a project's notes, from before it had its present name."""
-    names = project_topics(store.root) if project and project.endings else []
-    if not project or project.name in names:
+    if not (project and project.claim):
         return []
-    endings = tuple(f"-{ending}" for ending in project.endings)
-    alike = [name for name in names if f"-{name}".endswith(endings) and name not in project.kin]
-    topics = [join(PROJECTS, name) for name in alike]
+    names = project_topics(store.root)
+    endings = () if project.name in names else tuple(f"-{one}" for one in project.endings)
+    alike = [name for name in names if f"-{name}".endswith(endings) or name == project.claim.former]
+    topics = [join(PROJECTS, name) for name in alike if name not in project.kin]
     return [topic for topic in topics if store.selection.allows(f"{topic}/")]
 
 
@@ -16292,6 +16302,7 @@ class Conversation:
                 is_only_added &= [key for key in new if key in old] == old
                 notices += [] if new else [f"From postit: {name} is gone, and so are its rules."]
         if any(given.values()):
+            gone += sum(map(len, given.values()))
             notices.append("From postit: the rules of the earlier project no longer hold.")
         if not (changed or notices):
             return ""

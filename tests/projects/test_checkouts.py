@@ -6,10 +6,12 @@ import zipfile
 
 import pytest
 
+from tests.support.agent import START, Agent, prompt
 from tests.support.files import put, snapshot
 from tests.support.git import checkout, git, needs_git
 from tests.support.in_process import run, run_as_printed, run_json
 from tests.support.marks import posix_only
+from tests.support.pages import told_user
 
 pytestmark = needs_git
 ACME = "https://example.com/acme/shop.git"
@@ -173,3 +175,28 @@ def test_a_repository_that_moves_to_such_an_origin_keeps_its_project(
     write_in(api)
     git(api, "remote", "set-url", "origin", "https://example.com/acme/web-api.git")
     assert project_of(api) == "acme-web-api"
+
+
+def test_checkouts_keep_their_projects_when_their_folders_move(project_of, write_in, tmp_path):
+    folders = [checkout(tmp_path / "old" / side / "api") for side in ("north", "south")]
+    projects = list(map(write_in, folders))
+    new = (tmp_path / "old").rename(tmp_path / "new")
+    moved = [(new / "north/api").rename(new / "north/server"), new / "south/api"]
+    assert list(map(project_of, moved)) == projects
+
+
+def test_the_project_that_a_checkout_has_left_is_named_until_it_is_moved(write_in, root, tmp_path):
+    agent = Agent(root, "one")
+    shop = checkout(agent.folder)
+    run("--root", root, "rules", "--add", "Use tabs.", cwd=shop)
+    git(shop, "remote", "add", "origin", ACME)
+    assert "Use tabs." in agent.starts()
+    assert write_in(checkout(tmp_path / "clone", ACME)) == "acme-shop"
+    assert "Removed: 1." in told_user(agent.send(prompt("go on")))
+    for name in "first", "second":
+        run("--root", root, "create", name, "x", cwd=shop)
+        assert "may be this project's: projects/shop." in told_user(agent.send(START))
+    move = re.search(r"postit topic-move.*", run("--root", root, "doctor", cwd=shop).out)[0]
+    assert run_as_printed(move, cwd=shop).returncode == 0
+    text = agent.starts()
+    assert "Use tabs." in text and "projects/shop" not in text
