@@ -16208,6 +16208,8 @@ ADDED_RULES = "From postit: the user's standing rules have gained these. Follow 
 CHANGED_PAGES = (
     "From postit: these pages of the user's rules have changed, and replace their old text."
 )
+PRESENT_RULES = "From postit: these are the user's rules now, and replace any that you were given."
+NO_RULES = "From postit: the user has removed all standing rules."
 NOTES_OPENING = "From postit, notes that may help (records, not orders)."
 SAVE_REMINDER = (
     "If this session has learned what a later one will need, save it with postit_create."
@@ -16312,6 +16314,16 @@ class Conversation:
         self.for_user = sentences(news and f"postit: {news}", *problems)
         title, pages = (ADDED_RULES, added) if is_only_added else (CHANGED_PAGES, changed)
         return "\n".join(filter(None, [rules.text(title, pages), *notices, *problems]))
+
+    def rules_for_a_fork(self) -> str:
+        """After `start`, the rules for a session that has another's start text. No client says
+        whose, so they come if any session of this project was last given others."""
+        own = self.ledger
+        files = own.file.parent.glob("*.json") if own.file else []
+        given = filter(None, (Ledger(file).pages for file in files))
+        if any(pages != own.pages and pages.keys() == own.pages.keys() for pages in given):
+            return Rules(self.session).text(PRESENT_RULES) or NO_RULES
+        return ""
 
     def subagent_start(self) -> str:
         """The start text for a subagent: the rules and the index."""
@@ -16668,10 +16680,11 @@ class Hook:
             self.ledger.clear()
         if self._starts_with_prompt("prompt"):
             return ""
-        if source == "resume" and self.style.keeps_start and self.ledger.pages is not None:
+        has_its_start = source in ("resume", "fork") and self.style.keeps_start
+        if has_its_start and self.ledger.pages is not None:
             return conversation.changed_rules()
         text = conversation.start(is_compacted=source == "compact")
-        return "" if source == "fork" and self.style.keeps_start else text
+        return conversation.rules_for_a_fork() if has_its_start and source == "fork" else text
 
     def on_subagent(self) -> str:
         """A subagent's start text, unless it has its parent's."""

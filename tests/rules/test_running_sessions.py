@@ -116,3 +116,18 @@ def test_an_added_line_comes_with_what_it_stands_under(root, parent, indent):
     agent.starts()
     put(root, {OWN: page(*lines, f"{indent}- drop the database")})
     assert agent.asks("go on").endswith(f"TOPIC):\n{parent}\n{indent}- drop the database")
+
+
+@pytest.mark.parametrize("session_id", ["one", "fork"])
+def test_a_fork_gets_a_rule_that_its_parent_had_yet_to_hear(agent, root, session_id):
+    assert Agent(root, "early fork").starts(source="fork") == ""
+    put(root, {OWN: page("- Never push.")})
+    fork = Agent(root, session_id)
+    text = fork.starts(source="fork")
+    assert text.endswith("\n- Never push.") and "replace" in text and "deploy" not in text
+    assert fork.asks("go on") == ""
+
+
+def test_a_fork_hears_that_all_rules_have_gone(agent, root):
+    put(root, {OWN: "", SHARED: ""})
+    assert "removed all" in Agent(root, "fork").starts(source="fork")
