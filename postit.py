@@ -7936,6 +7936,7 @@ COMMENT = (  # one that starts a line may go on past it; one that is never close
     r"|<!--(?:(?!<!--).)*?-->|(?<!\S)%%(?:(?!%%).)*%%(?!\w))"
 )
 BULLET = r"\s*(?:[-*+]|[0-9]+[.)])(?: +|$)"
+LABEL = r":\**$|^\*\*[^*.!]+\*\*$"  # a line that serves as a heading: `Never:`, `**Backend**`
 RULE_WORDS = "always never don dont avoid prefer"  # which say how a rule holds, and not of what
 
 
@@ -7954,7 +7955,7 @@ def with_parents(lines: Iterable[str]) -> Iterator[list[str]]:
     and items that are indented less."""
     parents: dict[int, str] = {}  # by depth, at which the six levels of headings come first
     for line in lines:
-        is_label = line.rstrip("*").endswith(":") and not re.match(BULLET, line)
+        is_label = re.search(LABEL, line) and not re.match(BULLET, line)
         hashes = len(line) - len(line.lstrip("#"))
         indent = len(line) - len(line.lstrip())
         depth = min(hashes or (7 if is_label else 8 + indent), MAX_NESTING)
@@ -7970,12 +7971,19 @@ def page_body(page: str) -> str:
     return page if is_ruled_off else page[end:]
 
 
+def without_comments(text: str) -> str:
+    """A text less its comments, whose line ends stay."""
+
+    def shown(part: re.Match[str]) -> str:
+        return "\n" * part[0].count("\n") if part["comment"] else part[0]
+
+    return re.sub(f"{CODE}|{COMMENT}", shown, text) if "<!--" in text or "%%" in text else text
+
+
 def rule_lines(page: str, keep_repeats: bool = False) -> list[str]:
     """The lines of a page that a session is given: no front matter or comment, and no rule twice
     under one heading."""
-    body = page_body(page)
-    if "<!--" in body or "%%" in body:
-        body = re.sub(f"{CODE}|{COMMENT}", lambda part: "" if part["comment"] else part[0], body)
+    body = without_comments(page_body(page))
     lines = []
     keys = set()
     is_code = False
@@ -9714,9 +9722,22 @@ def add_rules(
     change = partial(append_text, content="\n".join([*new, ""]), heading=heading)
     locate = partial(session.store.locate, page_name(page))
     saved = revise(session, "append", locate, change, session.arguments.get("if_version"))
-    repeats = count_lines(content) - len(new)
-    remark = f" It had {counted(repeats, 'line')} of that already." if repeats else ""
-    return saved.reply("Appended to", lambda: remark)
+    return saved.reply("Appended to", partial(rule_remarks, saved.note, content, new, heading))
+
+
+def rule_remarks(page: Note, content: str, new: list[str], heading: str | None) -> str:
+    """Sentences on how a page now gives less or other than the content that was appended. `new` are
+    the lines of it that were written."""
+    remarks = ""
+    if repeats := count_lines(content) - len(new):
+        remarks += f" It had {counted(repeats, 'line')} of that already."
+    if without_comments(content) != content:
+        remarks += " No session is given its comment. If that is part of the rule, use `backticks`."
+    paths = list(with_parents(rule_lines(masked(page.text))))
+    parents = paths[-1][:-1] if paths and not heading else []
+    if parents and parents[-1] not in new:
+        remarks += f" It stands under {quoted(parents[-1])}. If that misleads, move it."
+    return remarks
 
 
 @tool(
@@ -17469,9 +17490,12 @@ def show_rules(line: Invocation) -> int:
 
 def marked_rules(page: Note, given: Counter[str]) -> Iterator[str]:
     """A page's lines, with a mark on each that is not among those `given` to a session."""
-    left = given & Counter(rule_lines(masked(page.text)))
-    for line in map(str.rstrip, split_lines(masked(page.text))):
-        rule = line if left[line] else "".join(rule_lines(line))
+    text = masked(page.text)
+    body = page_body(text)
+    blanked = "\n" * count_lines(text.removesuffix(body)) + without_comments(body)
+    left = given & Counter(rule_lines(text))
+    for pair in itertools.zip_longest(split_lines(text), split_lines(blanked), fillvalue=""):
+        line, rule = map(str.rstrip, pair)
         mark = "" if rule == line else "  [its comment is not given]"
         yield line + (mark if left[rule] > 0 or not line else "  [not given]")
         left[rule] = max(left[rule] - 1, 0)

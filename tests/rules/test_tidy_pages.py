@@ -166,3 +166,24 @@ def test_a_heading_with_its_rule_is_stored_once(in_shop, root):
     in_shop.text("append", name="TOPIC", content=f"## Go\n{GO}")
     assert "already" in in_shop.text("append", name="TOPIC", content=f"## Go\n{GO}")
     assert read(root) == page("## Go", GO)
+
+
+def test_the_receipt_says_when_a_comment_is_taken_out_of_a_rule(in_shop, root):
+    bare = in_shop.text("append", name="TOPIC", content="- Keep <!-- prettier-ignore --> lines.")
+    in_code = in_shop.text("append", name="TOPIC", content="- End a summary with `<!-- more -->`.")
+    assert "No session is given its comment" in bare and "comment" not in in_code
+    assert "- End a summary with `<!-- more -->`." in Agent(root).starts()
+
+
+def test_the_receipt_names_a_heading_that_a_rule_has_landed_under(in_shop, root):
+    put(root, {OWN: page("## Never", "- Force push")})
+    receipt = in_shop.text("append", name="TOPIC", content="- Write a changelog.")
+    assert "under '## Never'" in receipt
+    assert "under" not in in_shop.text("append", name="TOPIC", content="## Always\n- Lint first.")
+
+
+def test_a_rule_may_stand_under_each_of_two_bold_labels(root):
+    text = page("**Frontend**", "- Pin versions.", "**Backend**", "- Use uv.", "- Pin versions.")
+    put(root, {OWN: text})
+    assert Agent(root).starts().endswith(text.strip())
+    assert findings_in(root) == []
