@@ -15827,6 +15827,16 @@ def check_wiring() -> Iterator[Json]:
             yield wiring_of(setup)
 
 
+def clients_without_a_project() -> Iterator[str]:
+    """A sentence for each client here whose entry has no project, and so gets no project's page."""
+    for users in Setup.found():
+        setups = [Setup(users.name, "project"), users] if users.client.project else []
+        setup = next((one for one in setups if one.entry().command), None)
+        if setup and "project" not in flags_from(setup.entry().variables) | setup.arguments().flags:
+            fix = f"postit install {setup.name} --scope {setup.scope} --project auto"
+            yield f"{setup.name} has no project, so it gets only /TOPIC. To change that: {fix}"
+
+
 def wiring_of(setup: Setup) -> Json:
     """The state of one setup's entry and hooks, and the command that mends them."""
     command = setup.entry().command
@@ -17483,6 +17493,7 @@ def show_rules(line: Invocation) -> int:
             value[name] = {"path": session.store.path(page.file), "file": file, "text": page.text}
             parts.setdefault(name, "\n  ".join([f"{name} ({file})", *marked_rules(page, given)]))
     problems = unique(problem for pages in in_view for problem in pages.problems())
+    problems += clients_without_a_project() if parts.keys() - {"/TOPIC"} else []
     text = paragraphs(*parts.values(), *problems) or 'No rules yet. Add one: postit rules --add "…"'
     line.show(list(value.values()), printable(text, INVISIBLE))
     return 0
@@ -17510,7 +17521,8 @@ def add_rule(line: Invocation, session: Session) -> int:
     session = session._replace(arguments={"content": content})
     reply = add_rules(session, page, content, insists=line.switch("yes"))
     receipt = Pager(session, TOOLS["postit_append"], reply).render()
-    line.show(reply.value, sentences(receipt, *Rules(session, page).problems()))
+    text = sentences(receipt, *Rules(session, page).problems())
+    line.show(reply.value, "\n".join([text, *(clients_without_a_project() if project else [])]))
     return 0
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.agent import RULE
+from tests.support.clients import install
 from tests.support.credentials import VALUE
 from tests.support.files import files_of, put, repository, snapshot
 from tests.support.in_process import run, run_json
@@ -107,3 +108,17 @@ def test_add_warns_if_the_rule_will_not_be_given_or_holds_a_credential(rules, ro
 )
 def test_a_wrong_or_barred_add_writes_nothing(rules, root, words):
     assert rules(*words).returncode != 0 and files_of(root) == {}
+
+
+def test_a_rule_that_is_also_commented_out_is_marked_only_there(rules, root):
+    put(root, {OWN: page("---", "a: b", "---", "<!--", "- Use pnpm.", "-->", "- Use pnpm.")})
+    assert rules().out.endswith("- Use pnpm.  [not given]\n  -->  [not given]\n  - Use pnpm.\n")
+
+
+def test_it_names_a_client_that_gets_no_projects_page(rules, root):
+    install("codex", "--no-project", "--root", root)
+    assert "codex" not in rules("--add", "--shared", "Be brief.").out + rules().out
+    for text in rules("--add", "Use pnpm.").out, rules().out:
+        assert "codex has no project" in text
+    install(*text.partition("postit install ")[2].split())
+    assert "codex" not in rules().out
