@@ -14904,6 +14904,13 @@ class Setup:
         return self.hooks_in(decode(data))
 
     @property
+    def are_hooks_disabled(self) -> bool:
+        """Whether the file of the hooks also tells the client to run none."""
+        with suppress(ValueError):
+            return JsonDocument(text_in(self.hooks_file)).get("disableAllHooks") is True
+        return False
+
+    @property
     def _voucher(self) -> Path:
         """Where this machine keeps a project's hooks as `install` left them."""
         return users_folder("state") / "hooks" / checksum(real_path(self.hooks_file))
@@ -15290,8 +15297,11 @@ def entry_command(client: Client, document: JsonDocument | TomlDocument) -> list
     return words
 
 
-def with_entry(client: Client, command: list[str] | None, text: str, allow: bool = False) -> str:
-    """A config with our entry set, or with no `command`, removed. Its other keys stay."""
+def with_entry(
+    client: Client, command: list[str] | None, text: str, allow: bool | None = None
+) -> str:
+    """A config with our entry set, or with no `command`, removed. Its other keys stay, and so do
+    those for `--allow` if that is None."""
     document = open_config(client, text)
     has_entry = bool(entry_command(client, document))
     if command is None:
@@ -15308,6 +15318,9 @@ def with_entry(client: Client, command: list[str] | None, text: str, allow: bool
         entry.update(client.allowing)
     for key, value in entry.items():
         document.set([client.key, ENTRY_NAME, key], value)
+    for key in client.allowing if allow is False else ():
+        if key in (document.get(client.key, ENTRY_NAME) or ()):
+            document.remove_with_holders(client.key, ENTRY_NAME, key)
     return document.text
 
 
@@ -15385,19 +15398,18 @@ class HookLists:
             occasion: words for occasion in occasions for words in self._ours(occasion).values()
         }
 
-    def edited(self, command: list[str] | None, kinds: Collection[str]) -> str:
-        """The config with one handler of postit's, up to date, at each occasion; for no command,
-        with none."""
+    def edited(self, command: list[str], wanted: Collection[str]) -> str:
+        """The config with one handler of postit's, up to date, at each of these occasions, and none
+        at any other."""
         before = self.document.text
-        wanted = occasions_to_wire(self.setup, self.commands(), kinds) if command else []
         for occasion in self.setup.events:
             ours = list(self._ours(occasion))
             kept = ours[:1] if occasion in wanted else []
             for path in reversed(ours[len(kept) :]):  # so that a removal shifts none still to come
                 self._remove(path)
-            if command and kept:
+            if kept:
                 self._update(kept[0], hook_handler(self.setup, command))
-            elif command and occasion in wanted:
+            elif occasion in wanted:
                 self._add(occasion, hook_handler(self.setup, command))
         return self.text if self.document.text == before else self.document.text
 
@@ -15548,15 +15560,12 @@ class Plugin:
             occasion: command for occasion in events if events[occasion] in self.wired["events"]
         }
 
-    def edited(self, command: list[str] | None, kinds: Collection[str]) -> str:
-        """The plugin's text for a command; for no command, ""."""
-        occasions = occasions_to_wire(self.setup, self.commands(), kinds)
-        if not command or not occasions:
-            return self.text if command else ""
-        setup = {
-            "command": command,
-            "events": [self.setup.events[occasion] for occasion in occasions],
-        }
+    def edited(self, command: list[str], wanted: Collection[str]) -> str:
+        """The plugin's text for a command at these occasions. For none it is "", but an install
+        leaves one whose command a person has changed."""
+        if not wanted:
+            return self.text if command and not self.commands() else ""
+        setup = {"command": command, "events": [self.setup.events[one] for one in wanted]}
         return PLUGIN_START + json.dumps(setup) + PLUGIN_END
 
 
@@ -15579,18 +15588,20 @@ class ConfigPlan:
         if is_needed:
             self._needed.add(file)
 
-    def set_entry(self, file: Path, client: Client, command: list[str] | None, allow: bool) -> None:
+    def set_entry(
+        self, file: Path, client: Client, command: list[str] | None, allow: bool | None = None
+    ) -> None:
         """Plan to set a file's entry, or for no command, to remove it."""
         self._add(file, partial(with_entry, client, command, allow=allow), is_needed=True)
 
-    def set_hooks(self, command: list[str] | None, kinds: Collection[str]) -> None:
-        """Plan to wire these kinds of hook and renew the rest, or for no command, to remove all."""
+    def set_hooks(self, command: list[str], occasions: Collection[str]) -> None:
+        """Plan to have postit's hook at just these occasions."""
 
         def step(text: str) -> str:
-            return self.setup.hooks_in(text).edited(command, kinds)
+            return self.setup.hooks_in(text).edited(command, occasions)
 
         if self.setup.hooks:
-            self._add(self.setup.hooks_file, step, is_needed=bool(kinds))
+            self._add(self.setup.hooks_file, step, is_needed=bool(occasions))
 
     def set_grant(self, is_wanted: bool) -> None:
         """Plan to add the permission, or to remove it."""
@@ -15699,6 +15710,9 @@ class Installation:
         if self.hook_flags.get("project") == [setup.auto]:
             self.hook_flags["project"] = ["auto"]
         self.parts = list(filter(self._can_do, wanted))
+        self.unwanted = typed.keys() - wanted  # such as a part that `--no-hook` takes off
+        wired = occasions_to_wire(setup, setup.hook_commands(), self.parts)
+        self.occasions = [one for one in wired if OCCASIONS[one].kind not in self.unwanted]
 
     def _merged(self, setup: Setup, earlier: Flags) -> Flags:
         """An entry's flags: what is typed beats what it has, which beats what is only implied."""
@@ -15723,11 +15737,18 @@ class Installation:
         """The command for the entry in one file."""
         earlier = setup.arguments(file)
         flags = self._merged(setup, earlier.flags or self.earlier.flags)
-        if START_HOOK in self.parts or "start" in self.setup.hook_commands():
-            flags["has-hook"] = ["true"]
-        else:
-            flags.pop("has-hook", None)
+        flags["has-hook"] = [str(self._has_start_hook(file))]
         return self._command(setup, *flag_words(flags), *earlier.strays)
+
+    def _has_start_hook(self, file: Path) -> bool:
+        """Whether a hook gives the rules to every client that reads an entry. Copilot shares a
+        project's entry with Claude Code and runs its hooks, but not the reverse."""
+        has_own = "start" in self.occasions and not self.setup.are_hooks_disabled
+        claude = Setup("claude-code", self.setup.scope)
+        if file != claude.file or self.setup.name == claude.name:
+            return has_own
+        is_claude_here = Setup(claude.name, "user").file.exists()
+        return "start" in claude.hook_commands() or (has_own and not is_claude_here)
 
     def _can_do(self, part: str) -> bool:
         """Whether the client and the flags allow a part."""
@@ -15747,15 +15768,16 @@ class Installation:
         """The edits to the entry, the hooks and the permission."""
         setup = self.setup
         configs = ConfigPlan(setup)
-        is_allowed = "allow" in self.parts
+        is_decided = "allow" in {*self.parts, *self.unwanted}
+        allow = "allow" in self.parts if is_decided else None
         for owner, file in setup.entry_files():
-            configs.set_entry(file, owner.client, self.entry_command(owner, file), is_allowed)
+            configs.set_entry(file, owner.client, self.entry_command(owner, file), allow)
         hook = self._command(setup, "hook", *flag_words(self.hook_flags), "--client", setup.name)
         if setup.scope == "project":
             hook += ["--scope", "project"]
-        configs.set_hooks(hook, [kind for kind in HOOK_KINDS if kind in self.parts])
-        if is_allowed:
-            configs.set_grant(True)
+        configs.set_hooks(hook, self.occasions)
+        if allow is not None:
+            configs.set_grant(allow)
         return configs
 
     def make_root(self) -> None:
@@ -15796,6 +15818,8 @@ class Installation:
                 permission = JsonDocument(text_in(setup.file)).get(*grant.path)
                 if held_back := ", ".join(denials(permission, grant.members)):
                     remarks.append(f"Note: Your own permission for {held_back} stays.")
+        if self.occasions and setup.are_hooks_disabled:
+            remarks.append(f"Note: No hook runs while {setup.hooks_file} has disableAllHooks.")
         if setup.name == "claude-code" and claude_memories():
             remarks.append("To bring in Claude Code's own memory: postit import claude-code")
         notes = filter(None, map(to_know.get, ["entry", *self.parts]))
@@ -17402,8 +17426,8 @@ def uninstall(line: Invocation) -> int:
         if others := setup.sharing(file):
             remarks.append(f"Kept the entry in {file}, which {' and '.join(others)} uses too.")
         else:
-            configs.set_entry(file, owner.client, None, allow=False)
-    configs.set_hooks(None, kinds=())
+            configs.set_entry(file, owner.client, None)
+    configs.set_hooks([], occasions=())
     configs.set_grant(False)
     if earlier:
         remarks.append("Your notes stay where they are.")

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import postit
-from tests.support.clients import install
-from tests.support.files import files_of, put
+from tests.support.clients import command_in, configs, install, load
+from tests.support.files import files_of, put, repository
 from tests.support.git import checkout, git, needs_git
 from tests.support.marks import WINDOWS, slow_except
 
@@ -84,3 +84,39 @@ def test_the_folder_for_backups_can_be_chosen(home, tmp_path):
     [backup] = report_of("cursor", env=env)["backups"]
     assert Path(backup).parent == tmp_path / "state/postit/backups"
     assert list(files_of(home)) == [".cursor/mcp.json"]
+
+
+@pytest.mark.parametrize("client", slow_except(postit.CLIENTS, "codex"))
+def test_hooks_and_the_permission_can_be_taken_off(client, home):
+    install(client, "--always-load")
+    plain = configs(home)
+    install(client, "--full")
+    install(client, "--no-hook", "--no-recall-hook", "--no-allow")
+    assert configs(home) == plain
+
+
+def test_one_kind_of_hook_is_taken_off_and_the_other_stays(home):
+    install("claude-code", "--full")
+    assert "has-hook" not in flags_of("claude-code", "--no-hook")
+    settings = load(home / ".claude/settings.json")
+    assert list(settings["hooks"]) == ["UserPromptSubmit", "PostToolUseFailure"]
+    assert settings["permissions"] == {"allow": ["mcp__postit"]}
+
+
+def test_rules_stay_in_the_instructions_where_no_hook_may_run(home):
+    put(home, {".claude/settings.json": '{"disableAllHooks": true}'})
+    assert "No hook runs" in install("claude-code", "--full")
+    assert "has-hook" not in flags_of("claude-code")
+
+
+def test_a_shared_entry_drops_the_rules_only_if_claude_code_has_a_hook_too(home, tmp_path):
+    put(home, {".claude.json": "{}"})
+    scope = ["--scope", "project"]
+    shop = repository(tmp_path / "shop")
+    for client, parts, has_hook in [
+        ("copilot", ["--full"], False),
+        ("claude-code", ["--full"], True),
+        ("copilot", ["--no-hook"], True),
+    ]:
+        install(client, *scope, *parts, cwd=shop)
+        assert ("--has-hook" in command_in(shop / ".mcp.json")) == has_hook
