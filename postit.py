@@ -549,7 +549,7 @@ JOINER = (
     r"""|(?: is| was| now| has been| changed| set| reset| to){1,3}:?\s{1,9}[*`"']{0,3}"""
     r"""|[: |>-]{0,4}\r?\n[\s*`-]{0,20}(?:value: ["']?)?(?=\S{1,200}\r?(?:\n|\Z)))"""
 )
-INNER_QUOTE = r"""["'](?=\w)"""  # which is part of a password, and does not close it
+INNER_QUOTE = r"""["'](?=[\w!@#$%^&])"""  # which is part of a password, and does not close it
 NAMED_CREDENTIALS = {  # any value in these places that `looks_made_up`
     "a password in a URL": ("://", r"://[^\s/:@]{0,99}:([^\s/]{6,200})@"),
     "a password in a command": (
@@ -574,8 +574,9 @@ NOT_A_SECRET = (  # a variable or a path; code; a placeholder; the name of an al
     r"|(?i:example|placeholder|changeme|1password|your[_-]|xxxx|\.\.\.)"
     r"|(?i:^(?:sha|base|utf|argon|pbkdf|aes|rsa|oauth|ed|es|hs|rs)-?[0-9]{1,5}(?:id)?(?:-\w+)*$)"
 )
-
-
+NAME_PART = r"(?:[a-z]{1,12}(?:[0-9]{1,8}[a-z]?)?|[0-9]{1,8}[a-z]?)"
+# Words and numbers, as in `id_ed25519_deploy_2024`. No part of a real token is so orderly.
+NAME_OF_A_THING = rf"(?=.*[g-z][a-z]{{3}}){NAME_PART}(?:[-_./]{NAME_PART}){{3,}}"
 JUMBLE = r"[A-Za-z][0-9]|[0-9][a-z]|[b-df-hj-np-tv-xz]{3}(?<!ght)(?<!str)"  # rare in words
 
 
@@ -587,7 +588,8 @@ def looks_made_up(value: str, is_password: bool) -> bool:
         return False
     in_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{3,}|[-_./]", sample)))
     is_jumbled = len(re.findall(JUMBLE, sample)) > 2 or in_words < 0.6 * len(sample)
-    return (is_password or is_jumbled) and not re.search(NOT_A_SECRET, sample)
+    is_token = is_jumbled and not re.fullmatch(NAME_OF_A_THING, sample)
+    return (is_password or is_token) and not re.search(NOT_A_SECRET, sample)
 
 
 def credentials_in(text: str) -> Iterator[tuple[str, int, int]]:
@@ -621,9 +623,12 @@ def credential_in(text: str) -> str:
     return next((kind for kind, _, _ in credentials_in(text)), "")
 
 
-def masked(text: str) -> str:
-    """A text with MASK for each credential, also where it is repeated with no name before it. It
-    keeps its lines, and all else in them."""
+def masked(text: str, beside: str = "") -> str:
+    """A text with MASK for each credential. It keeps its lines, and all else in them.
+
+    A value that is named in it, or in a text `beside` it, is masked where it is repeated too. Not
+    so a short and wordy one, as `postgres16` may well be the name of something else.
+    """
     spans = sorted((start, end) for _, start, end in credentials_in(text))
     pieces = []
     done = 0
@@ -631,10 +636,13 @@ def masked(text: str) -> str:
         if start >= done:
             pieces += [text[done:start], MASK, f"\n{MASK}" * text.count("\n", start, end)]
         done = max(done, end)
-    values = unique(text[start:end] for start, end in spans)[:MOST_REPEATED]
+    values = [text[start:end] for start, end in spans]
+    values += [beside[start:end] for _, start, end in credentials_in(beside)] if beside else []
     text = "".join(pieces) + text[done:]
+    values = unique(values)[:MOST_REPEATED]
     for value in sorted(values, key=len, reverse=True):  # as one may hold another
-        text = text.replace(value, MASK)
+        if looks_made_up(value, is_password=len(value) >= 12):
+            text = text.replace(value, MASK)
     return text
 
 
@@ -7678,9 +7686,9 @@ class Session(NamedTuple):
         """A file's path as a reply shows it, so that typing it leads back there."""
         return self.namer.as_typed(self.store.path(file))
 
-    def censor(self, text: str) -> str:
-        """A note's text as this caller may be shown it unasked."""
-        return text if self.is_exact else masked(text)
+    def censor(self, text: str, beside: str = "") -> str:
+        """A note's text as this caller may be shown it unasked, perhaps `beside` another."""
+        return text if self.is_exact else masked(text, beside)
 
     def shows(self, note: Note | Card, text: str) -> None:
         """Note that a model is being shown these lines of a note."""
@@ -9179,8 +9187,9 @@ class HistoryReport:
         if old is None or new is None:
             self.damaged += 1
             return ""
-        censor = self.session.censor
-        diff = unified_diff(censor(decode(old)), censor(decode(new)), old_name, new_name)
+        texts = decode(old), decode(new)
+        before, after = map(self.session.censor, texts, reversed(texts))
+        diff = unified_diff(before, after, old_name, new_name)
         if not diff and old_name != new_name:  # it has only moved, or is empty
             return f"--- {old_name}\n+++ {new_name}\n"
         return diff
@@ -9669,8 +9678,9 @@ def append(
     saved = revise(session, "append", locate, change, if_version)
 
     def near_repeat() -> str:
-        earlier = split_lines(session.censor(saved.old.text[-READ_CHARS:] if saved.old else ""))
-        longest = max(content.split("\n"), key=len)[:READ_CHARS]
+        old = saved.old.text[-READ_CHARS:] if saved.old else ""
+        earlier = split_lines(session.censor(old))
+        longest = session.censor(max(content.split("\n"), key=len)[:READ_CHARS], beside=old)
         repeat = len(longest.split()) > 3 and closest_line(longest, earlier, REPEAT_SHARE, max)
         if not repeat:
             return ""
@@ -12263,8 +12273,8 @@ def net_change(session: Session, file: str, since: float, is_ousted: bool) -> Ne
     by = [record.by for record in reversed(recent) if record.by]
     if is_unrecorded or any(one.action == "external" and one.mtime >= since for one in recent):
         by.append(OUTSIDE)
-    old = session.censor(decode(then and rebuild(then) or b""))
-    new = session.censor(now.text if now else "")
+    texts = decode(then and rebuild(then) or b""), now.text if now else ""
+    old, new = map(session.censor, texts, reversed(texts))
     kinds = {"deleted": not now, "new": not origin, "moved": origin != file, "changed": True}
     kind = first_true(kinds)
     names = (store.path(origin) or "/dev/null", store.path(file) if now else "/dev/null")

@@ -40,6 +40,8 @@ NO_SECRETS = [
     "api_key: YOUR_API_KEY_GOES_HERE_123",
     "The password is in 1Password.",
     "The cache key is sha256-of-lockfile-v2",
+    "The cache key is v2-deps-linux-x86_64-py311.",
+    "Use the model key gpt-4o-mini-2024-07-18, and the SSH key id_ed25519_deploy_2024.",
     f"Never commit a file that starts with {KEY_HEADER}.",
 ]
 
@@ -149,7 +151,7 @@ def test_a_password_in_a_url_may_hold_an_at_sign(server):
         "| User | Password |\n|---|---|\n| Tr0ub4dor9y | `{}` |\n| bot | see the vault |",
     ],
 )
-@pytest.mark.parametrize("password", ["Tr0ub4dor9x", "Xk9mP2vL(5q", "aB3*x9[Lq2z", "Hq7'Lm2Zx9Rt"])
+@pytest.mark.parametrize("password", ["Tr0ub4dor9x", "Xk9mP2vL(5q", "aB3*x9[Lq2z", "Hq7'Lm2'!x9Rt"])
 def test_a_password_is_masked_whatever_joins_it(root, form, password):
     put(root, {"TOPIC.md": form.format(password)})
     assert Agent(root).starts().endswith(form.format("[secret]"))
@@ -160,6 +162,21 @@ def test_a_password_is_masked_where_it_is_repeated_with_no_name(server, root):
     put(root, {"db.md": text.format("Tr0ub4dor9x", "Tr0ub4dor9x-old77")})
     found = server.text("search", pattern="staging")
     assert "run `dbshell -W[secret]`, or [secret]." in found
+
+
+def test_a_wordy_password_stays_where_it_names_something_else(root):
+    put(root, {"TOPIC.md": "- Use postgres://app:postgres16@db.\n- Test in postgres16-test."})
+    assert Agent(root).starts().endswith("app:[secret]@db.\n- Test in postgres16-test.")
+
+
+def test_a_repeated_password_is_masked_on_both_sides_of_a_comparison(server, root):
+    line = "Enter Xk29fjq7Lm at the kiosk screen in the lobby."
+    server.value("create", name="n", body=f"Password: Xk29fjq7Lm\n{line}\n")
+    receipt = server.text("append", name="n", content=line.replace("lobby", "main lobby"))
+    assert "had this already" in receipt and "Xk29" not in receipt
+    server.value("edit", name="n", old="Password: Xk29fjq7Lm", new="Ask for it.")
+    diff = server.text("history", name="n", diff=True, limit=1)
+    assert "\n+Ask for it.\n Enter [secret] at" in diff and "Xk29" not in diff
 
 
 def test_a_model_cannot_name_a_note_after_a_key(server, root):
