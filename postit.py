@@ -8007,6 +8007,18 @@ def rule_lines(page: str, keep_repeats: bool = False) -> list[str]:
     return lines
 
 
+def rules_to_merge(page: str, target: str, topic: str) -> list[str]:
+    """The lines to append to a target page, so that it gives the rules of a topic's page too. If
+    either is more than a plain list, all go under a heading, as a rule's place is part of it."""
+    body = page_body(page)
+    paths = [*with_parents(rule_lines(page)), *with_parents(rule_lines(target))]
+    if all(len(path) == 1 and rule_key(path[0]) for path in paths):
+        return lines_lacking(body, target)
+    lines = split_lines(body.strip("\r\n"))
+    is_there = "\n".join(lines) in "\n".join(split_lines(target)).partition(f"# From {topic}")[2]
+    return [] if is_there or page == target else ["", f"# From {topic}", *lines]
+
+
 def closest_line(line: str, others: Iterable[str], share: float, of: Callable[..., int]) -> str:
     """The other line that shares most words with one, if that is a `share` `of` their lengths: of
     the `min` to find a reversal, and of the `max` to find a repeat. "" if there is none."""
@@ -10342,7 +10354,7 @@ class TopicMove(Move):
             return
         self.merged[file] = there
         ours, theirs = (self.session.namer.listed(one).text for one in (file, there))
-        if is_page(file) and (rules := lines_lacking(page_body(ours), theirs)):
+        if is_page(file) and (rules := rules_to_merge(ours, theirs, dir_of(file))):
             self.edits[there] = partial(append_text, content="\n".join([*rules, ""]))
 
     def _target(self, new_dir: str) -> str:

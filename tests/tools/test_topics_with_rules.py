@@ -64,3 +64,18 @@ def test_a_model_that_writes_a_page_is_told_that_it_has_made_rules(server, root)
     put(root, {"projects/shop/n.md": "", "work/n.md": ""})
     assert "rules" in server.text("topic_write", dir="projects/shop", description="Use tabs.")
     assert "rules" not in server.text("topic_write", dir="work", description="The day job")
+
+
+@pytest.mark.parametrize(
+    "moved",
+    ["- Sign commits.\n", "## Always\n- Push on Fridays.\n", "Run:\n```\nmake test\n```\n"],
+)
+def test_merged_rules_come_under_no_heading_of_the_other_page(server, root, moved):
+    target = "## Always\n```\nmake lint\n```\n## Never\n- Push on Fridays.\n"
+    for _ in range(2):  # as after a move that was cut short
+        put(root, {"projects/old/TOPIC.md": moved})
+        if not (root / "projects/new").exists():
+            put(root, {"projects/new/TOPIC.md": target})
+        server.value("topic_move", dir="projects/old", new_dir="projects/new")
+        merged = f"{target}\n# From projects/old\n{moved}"
+        assert files_of(root) == {"projects/new/TOPIC.md": merged.encode()}
