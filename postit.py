@@ -11019,9 +11019,12 @@ class Import:
             lines.append(f"{page} is a page of rules, which agents will follow. Read it over.")
             lines += Rules(self.session, page).problems()
         lines += [f"Kept {path}: it differs from the one to import." for path in self.differing]
-        if self.differing:
-            again = self.session.menu.command("import", str(self.source), "--into", "old")
+        if self.differing and self.into:
+            beside = f"/{self.into}/old"
+            again = self.session.menu.command("import", str(self.source), "--into", beside)
             lines.append(f"To compare, import it beside them: {again}")
+        elif self.differing:  # under another topic, the notes of its projects would be shared
+            lines.append(f"To compare, open the originals in {self.source}.")
         lines += listed_lines("Renamed", self.renamed)
         return "\n".join(lines + listed_lines("Skipped", self.omitted.reasons))
 

@@ -96,3 +96,11 @@ def test_a_vaults_pictures_come_through_a_backup(root, tmp_path):
     run_json(root, "export", tmp_path / "e.zip")
     run_json(tmp_path / "copy", "import", tmp_path / "e.zip")
     assert files_of(tmp_path / "copy") == files_of(root) == vault
+
+
+def test_no_import_that_would_share_a_projects_notes_is_advised(root, tmp_path):
+    put(root, {"projects/bank/n.md": "Old."})
+    run("--root", root, "export", tmp_path / "e.zip")
+    put(root, {"projects/bank/n.md": "New."})
+    report = run("--root", root, "import", tmp_path / "e.zip").out
+    assert "open the originals" in report and "--into" not in report

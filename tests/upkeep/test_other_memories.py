@@ -111,7 +111,7 @@ def test_a_memory_that_differs_can_be_imported_beside_the_note(claudes, root):
     assert run("--root", root, "import", "claude-code", "--into", "old").returncode == 2
     done = run("--root", root, "import", "claude-code")
     run_as_printed(re.search(r"beside them: (.*)", done.out)[1])
-    assert files_of(root)["old/fact.md"] == b"About bank."
+    assert files_of(root)["projects/bank/old/fact.md"] == b"About bank."
 
 
 def test_serenas_archive_is_retired_and_its_global_memories_shared(serve, root, home):
