@@ -14882,12 +14882,15 @@ class Setup:
             files += Setup(self.client.runs_on, "user").entry_files()
         return files
 
+    def neighbours(self) -> list[Setup]:
+        """Every client's setup of this scope."""
+        names = (name for name in CLIENTS if self.scope == "user" or CLIENTS[name].project)
+        return [Setup(name, self.scope, self.folder) for name in names]
+
     def sharing(self, file: Path) -> list[str]:
         """Other clients that read this file, and are set up with hooks of their own."""
-        names = (name for name in CLIENTS if self.scope == "user" or CLIENTS[name].project)
-        others = (Setup(name, self.scope, self.folder) for name in names)
-        readers = (one for one in others if one.file == file and one.hooks_file != self.hooks_file)
-        return [reader.name for reader in readers if reader.hook_commands()]
+        others = (one for one in self.neighbours() if one.hooks_file != self.hooks_file)
+        return [other.name for other in others if other.file == file and other.hook_commands()]
 
     def entry(self, file: Path | None = None) -> Launch:
         """How a file's entry starts a local postit; empty if it has no such entry."""
@@ -14930,9 +14933,11 @@ class Setup:
 
     @property
     def are_hooks_disabled(self) -> bool:
-        """Whether the file of the hooks also tells the client to run none."""
-        with suppress(ValueError):
-            return JsonDocument(text_in(self.hooks_file)).get("disableAllHooks") is True
+        """Whether the file of the hooks, or else the user's, tells the client to run none."""
+        for file in self.hooks_file, Setup(self.name, "user").hooks_file:
+            with suppress(ValueError):
+                if (value := JsonDocument(text_in(file)).get("disableAllHooks")) is not None:
+                    return value is True
         return False
 
     @property
@@ -15343,8 +15348,8 @@ def with_entry(
         entry.update(client.allowing)
     for key, value in entry.items():
         document.set([client.key, ENTRY_NAME, key], value)
-    for key in client.allowing if allow is False else ():
-        if key in (document.get(client.key, ENTRY_NAME) or ()):
+    for key, value in client.allowing.items() if allow is False else ():
+        if (document.get(client.key, ENTRY_NAME) or {}).get(key) == value:
             document.remove_with_holders(client.key, ENTRY_NAME, key)
     return document.text
 
@@ -15627,6 +15632,18 @@ class ConfigPlan:
 
         if self.setup.hooks:
             self._add(self.setup.hooks_file, step, is_needed=bool(occasions))
+        if "start" not in occasions and "start" in self.setup.hook_commands():
+            self._give_rules_back()
+
+    def _give_rules_back(self) -> None:
+        """Plan to take --has-hook off the entries of other clients that have these same hooks."""
+        setup = self.setup
+        sharers = (one for one in setup.neighbours() if one.hooks_file == setup.hooks_file)
+        for owner, file in (pair for sharer in sharers for pair in sharer.entry_files()):
+            command = owner.entry(file).command
+            if "--has-hook" in command and file not in self._steps and not setup.sharing(file):
+                command.remove("--has-hook")
+                self.set_entry(file, owner.client, command)
 
     def set_grant(self, is_wanted: bool) -> None:
         """Plan to add the permission, or to remove it."""
@@ -15773,7 +15790,8 @@ class Installation:
         if file != claude.file or self.setup.name == claude.name:
             return has_own
         is_claude_here = Setup(claude.name, "user").file.exists()
-        return "start" in claude.hook_commands() or (has_own and not is_claude_here)
+        has_claudes = "start" in claude.hook_commands() and not claude.are_hooks_disabled
+        return has_claudes or (has_own and not is_claude_here)
 
     def _can_do(self, part: str) -> bool:
         """Whether the client and the flags allow a part."""
@@ -15844,7 +15862,9 @@ class Installation:
                 if held_back := ", ".join(denials(permission, grant.members)):
                     remarks.append(f"Note: Your own permission for {held_back} stays.")
         if self.occasions and setup.are_hooks_disabled:
-            remarks.append(f"Note: No hook runs while {setup.hooks_file} has disableAllHooks.")
+            remarks.append(
+                f"Note: No hook runs while {setup.name}'s settings have disableAllHooks."
+            )
         if setup.name == "claude-code" and claude_memories():
             remarks.append("To bring in Claude Code's own memory: postit import claude-code")
         notes = filter(None, map(to_know.get, ["entry", *self.parts]))

@@ -11,6 +11,7 @@ from tests.support.clients import command_in, configs, install, load
 from tests.support.files import files_of, put, repository
 from tests.support.git import checkout, git, needs_git
 from tests.support.marks import WINDOWS, slow_except
+from tests.support.processes import run_process
 
 IN_A_PROJECT = [name for name, client in postit.CLIENTS.items() if client.project]
 
@@ -120,3 +121,28 @@ def test_a_shared_entry_drops_the_rules_only_if_claude_code_has_a_hook_too(home,
     ]:
         install(client, *scope, *parts, cwd=shop)
         assert ("--has-hook" in command_in(shop / ".mcp.json")) == has_hook
+
+
+@pytest.mark.parametrize("words", [["install", "copilot", "--no-hook"], ["uninstall", "copilot"]])
+def test_an_entry_gets_the_rules_back_when_another_client_drops_their_hook(words):
+    assert "has-hook" in flags_of("vscode", "--full")
+    assert run_process(*words, "--yes").returncode == 0
+    assert "--has-hook" not in report_of("vscode", "--dry-run")["earlier_flags"]
+
+
+def test_taking_the_permission_off_leaves_the_users_own_setting(home):
+    install("codex")
+    config = home / ".codex/config.toml"
+    stricter = config.read_bytes() + b'default_tools_approval_mode = "prompt"\n'
+    config.write_bytes(stricter)
+    install("codex", "--no-allow")
+    assert config.read_bytes() == stricter
+
+
+@pytest.mark.parametrize("where", ["home", "project"])
+def test_no_projects_entry_leaves_the_rules_to_a_disabled_hook(home, tmp_path, where):
+    shop = repository(tmp_path / "shop")
+    put(home if where == "home" else shop, {".claude/settings.json": '{"disableAllHooks": true}'})
+    for words in ["claude-code", "--full"], ["copilot"]:
+        install(*words, "--scope", "project", cwd=shop)
+        assert "--has-hook" not in command_in(shop / ".mcp.json")
