@@ -6682,8 +6682,9 @@ URL_ROUTINE = r"^v3/(?=.+/.+/)|^scm/(?=.+/)|/(?:_git|DefaultCollection)(?=/)"
 
 def project_topics(root: Path) -> list[str]:
     """The projects that have a topic, as their names would be spelled."""
+    spellings = (root / name for name in (PROJECTS, PROJECTS.title(), PROJECTS.upper()))
     with suppress(OSError):
-        folder = root / PROJECTS
+        folder = next(filter(Path.exists, spellings), root / PROJECTS)
         return [new_spelling(name) for name in filenames_in(folder) if (folder / name).is_dir()]
     return []
 
@@ -6821,16 +6822,21 @@ class Workplace:
         """The project for a checkout of this name, and why."""
         if origin and name in self._topics:
             return name, "its origin names it"
-        if self._claim:
-            return self._claim.project, "this checkout has saved notes there"
+        claim = self._claim
+        if claim and (claim.folder == str(self.main) or not self._is_held(claim.project)):
+            return claim.project, "this checkout has saved notes there"
         if origin:
             return self._named_by(origin), "its origin names it"
-        rivals = [claim for claim in self._claims if claim.project == name and name in self._topics]
-        if any(checkout_identity(Path(one.folder)).startswith(one.identity) for one in rivals):
+        if name in self._topics and self._is_held(name):
             return f"{name}-{checksum(self.main)[:6]}", f"another folder is {name} already"
         if not self.repository and (marker := self._marker_in(self.top)):
             return name, f"{self.top} has {marker}"
         return name, "it has no origin, so its folder names it"
+
+    def _is_held(self, project: str) -> bool:
+        """Whether a checkout that has claimed a project is still where it was then."""
+        claims = (claim for claim in self._claims if claim.project == project)
+        return any(checkout_identity(Path(one.folder)).startswith(one.identity) for one in claims)
 
     def _name_for(self, origin: str) -> str:
         """The name for a remote's path: that path with dashes. As `a-b/c` and `a/b-c` would share
@@ -6916,13 +6922,15 @@ def is_included(section: str, file: Path, git: Path | None) -> bool:
     kind, _, pattern = section.partition(":")
     if not (git and kind.startswith("includeif.gitdir")):
         return section == "include"
-    glob = Path("*", pattern)
+    glob = Path("**", pattern)
     if pattern.startswith(("~", "./")) or os.path.isabs(pattern):
         glob = real_path(file.parent / os.path.expanduser(pattern))
     if pattern.endswith("/"):
-        glob /= "*"
-    spell = fold if kind.endswith("/i") else str
-    return fnmatch.fnmatch(spell(str(git)), spell(str(glob)))
+        glob /= "**"
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    parts = re.findall(r"\*\*/?|.", glob.as_posix())
+    regex = "".join(wildcards.get(part) or re.escape(part) for part in parts)
+    return bool(re.fullmatch(f"(?i){regex}" if kind.endswith("/i") else regex, git.as_posix()))
 
 
 def git_settings(file: Path, git: Path | None, depth: int = 0) -> dict[str, list[str]]:

@@ -200,3 +200,18 @@ def test_the_project_that_a_checkout_has_left_is_named_until_it_is_moved(write_i
     assert run_as_printed(move, cwd=shop).returncode == 0
     text = agent.starts()
     assert "Use tabs." in text and "projects/shop" not in text
+
+
+def test_a_moved_checkout_shares_nothing_with_a_namesake_that_has_written_since(
+    project_of, write_in, root, tmp_path
+):
+    run("--root", root, "create", "first", "x", cwd=checkout(tmp_path / "app"))
+    moved = (tmp_path / "app").rename(tmp_path / "app-old")
+    assert (write_in(checkout(tmp_path / "app")), project_of(moved)) == ("app", "app-old")
+    assert "projects/app may be this project's" in run("--root", root, "doctor", cwd=moved).out
+
+
+def test_projects_are_kept_apart_in_a_folder_with_a_capital(project_of, write_in, root, tmp_path):
+    put(root, {"Projects/Ideas.md": ""})
+    first = write_in(checkout(tmp_path / "north/api"))
+    assert project_of(checkout(tmp_path / "south/api")).startswith(f"{first}-")

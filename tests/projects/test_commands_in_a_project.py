@@ -166,6 +166,8 @@ def test_the_switch_for_hooks_may_be_in_an_included_config(root, shop, home):
         ("gitdir:work/", True),
         ("gitdir:**/work/*/.git", True),
         ("gitdir/i:~/WORK/", True),
+        ("gitdir:~/work/**/api/", True),
+        ("gitdir:~/work/*", False),
         ("gitdir:~/play/", False),
         ("gitdir:~/work", False),
         ("gitdir:ork/", False),
