@@ -682,6 +682,11 @@ def is_text(data: bytes) -> bool:
         return False
 
 
+def has_utf16(data: bytes) -> bool:
+    """Whether some bytes are UTF-16, wholly or in part."""
+    return not codec_of(data).startswith("utf-8") or UTF16_LINE_END.encode() in data
+
+
 def rewrite(data: bytes, edit: Callable[[str], str]) -> bytes:
     """Edit the text of `data`, and encode it as it was. A ValueError if it is not all text."""
     codec = codec_of(data)
@@ -1693,7 +1698,9 @@ def replace_literal(text: str, old: str, new: str, everywhere: bool) -> str:
 
 
 def refuse_broken_property(text: str, edited: str) -> None:
-    """Refuse an edit that makes a line of front matter which YAML cannot read."""
+    """Refuse an edit that leaves front matter open, or with a line that YAML cannot read."""
+    if front_matter_end(text) and edited.startswith("---") and not front_matter_end(edited):
+        raise invalid("That would break the front matter. Keep both of its `---` lines.")
     before = re.findall(BROKEN_PROPERTY, text[: front_matter_end(text)])
     after = re.findall(BROKEN_PROPERTY, edited[: front_matter_end(edited)])
     if len(after) > len(before):
@@ -9563,8 +9570,13 @@ class Saved(NamedTuple):
         return Reply(note_value(self.session.store, self.note), text, self.remarks)
 
 
+MIXED_ADVICE = "Mend the UTF-16 in an editor: it is cut short, or mixed with other text."
+
+
 def conversion_advice(session: Session, file: str) -> str:
     """How to cure a note that is not UTF-8."""
+    if (note := session.store.read_if_present(file)) and has_utf16(note.data):
+        return MIXED_ADVICE
     cure = session.menu.command("convert", f"/{file}", "--from", "ENCODING")
     return f"Run `{cure}`, naming its encoding, such as cp1252, cp1251, gbk or shift_jis."
 
@@ -11519,7 +11531,7 @@ def conversions(session: Session, path: str, codec: str, left: set[str]) -> list
         if is_text(old.data):
             continue
         name = session.namer.quote(old.file)
-        if not codec_of(old.data).startswith("utf-8") or UTF16_LINE_END in old.text:
+        if has_utf16(old.data):
             left.add(name)
             continue
         try:
@@ -17898,8 +17910,8 @@ def convert(line: Invocation) -> int:
     if samples or not left:
         line.show(list(samples), "\n".join(lines) or "All is UTF-8 or UTF-16 already.")
     if left:
-        cause = f"Not converted, as only a part is sound UTF-16: {name_a_few(sorted(left))}."
-        raise PostitError("unreadable", f"{cause} Mend that in an editor, and save it as UTF-8.")
+        cause = f"Not converted: {name_a_few(sorted(left))}."
+        raise PostitError("unreadable", f"{cause} {MIXED_ADVICE}")
     return 0
 
 

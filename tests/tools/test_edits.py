@@ -99,10 +99,11 @@ REFUSALS = [
     (MIXED, "edit", {"old": "caf", "new": "th"}, "unreadable", "convert"),
     (BOM + MIXED, "overwrite", {"content": "café\n"}, "unreadable", "convert"),
     ("a", "overwrite", {"content": "\ud83d"}, "invalid_argument", "surrogate"),
-    (b"\xff\xfe\x3d\xd8", "append", {"content": "x"}, "unreadable", "convert"),
+    (b"\xff\xfe\x3d\xd8", "append", {"content": "x"}, "unreadable", "editor"),
     (MIXED, "edit", {"old": "é", "new": "è", "all": True}, "unreadable", "convert"),
     (b"\xe9\n\xc3\xa9\nx", "edit", {"old": "é\nx", "new": ""}, "unreadable", "convert"),
     (b"caf\xe9\n", "append", {"content": "Ã©"}, "unreadable", "convert"),
+    ("---\na: 1\n---\nText", "edit", {"old": "1\n---", "new": "2"}, "invalid_argument", "both"),
     ("a", "rename", {}, "invalid_argument", "new_dir"),
     ("a", "rename", {"new_dir": "nope"}, "dir_missing", "topic_create"),
 ]
