@@ -17690,7 +17690,7 @@ def rollback(line: Invocation) -> int:
     elif line.switch("dry-run"):
         ending = f"Would make {counted(len(plan.steps()), 'change')}."
     else:
-        line.confirm("\n".join(rollback_lines(plan)), is_needed=False)
+        line.confirm("\n".join(rollback_lines(plan, session.namer)), is_needed=False)
         undo = iso_time(plan.make(session) - RECORD_STEP)  # before its first record
         project, dir = plan.undo_scope(session.namer.project)
         menu = session.menu._replace(flags=line.store_flags([project.name] if project else []))
@@ -17702,22 +17702,22 @@ def rollback(line: Invocation) -> int:
         "dry_run": line.switch("dry-run"),
         "undo": undo,
     }
-    line.show(report, "\n".join([*rollback_lines(plan), ending]))
+    line.show(report, "\n".join([*rollback_lines(plan, session.namer), ending]))
     return 0
 
 
-def rollback_lines(plan: Rollback) -> list[str]:
+def rollback_lines(plan: Rollback, namer: Namer) -> list[str]:
     """A rollback's steps and doubts, a line each."""
     lines = []
     for step in plan.steps():
-        text = f"{step['action']} {step['path']}"
+        text = f"{step['action']} {namer.as_typed(step['path'])}"
         if "to" in step:
-            text += f" to {step['to']}"
+            text += f" to {namer.as_typed(step['to'])}"
         if "undoes_hand_edit" in step:
             text += " (and a hand edit, which stays in history)"
         lines.append(text)
     for file, why in plan.doubts.items():
-        lines.append(f"unsure of {plan.store.path(file)}: {why}")
+        lines.append(f"unsure of {namer.as_typed(plan.store.path(file))}: {why}")
     return lines
 
 

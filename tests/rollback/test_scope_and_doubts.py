@@ -158,3 +158,9 @@ def test_a_revived_note_is_left_once_its_earlier_history_is_pruned(server, root)
     run("--root", root, "prune", "--yes", "--keep", 1)
     assert "unsure of n: its history" in run("--root", root, "rollback", moment).out
     assert files_of(root) == {"n.md": b"text"}
+
+
+def test_in_a_project_a_shared_note_is_listed_with_its_slash(server, root):
+    server.value("append", name="/TOPIC", content="- Be brief.")
+    listing = run("--root", root, "--project", "shop", "rollback", "1h", "--dry-run").out
+    assert listing.startswith("delete /TOPIC\n")
