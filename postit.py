@@ -1758,8 +1758,9 @@ ALWAYS_IGNORED = ("node_modules/", "logseq/bak/", "logseq/version-files/")
 LEADS_OUT = r"^[/\\]|(^|[/\\])\.\.([/\\]|$)"  # on some system
 HASHED_NAME = r"[0-9a-f]{32}\.[a-z0-9]{3,4}"
 ATTACHMENT = f"(?i:attachments)/({HASHED_NAME})"
-CONFLICT_COPY = (  # Dropbox, Nextcloud, Syncthing
-    r"(?i)conflicted copy|[(\[ _-]conflict(ed)?[)\] _-]*\d{4}|\(conflict|\.sync-conflict"
+CONFLICT_COPY = (  # Dropbox, Nextcloud, Seafile, Syncthing, rclone
+    r"(?i)conflicted copy|[(\[ _-]conflict(ed)?[)\] _-]*\d{4}|\((sf)?conflict|\.sync-conflict"
+    r"|\.conflict[0-9]"
 )
 # iCloud, Google Drive, OneDrive. People give such names too, so the original must be there.
 COPY_MARK = r"(?: [2-9]| ?\([1-9][0-9]?\)|-[A-Z][A-Z0-9]{2,}(?:-[A-Z0-9]+)*)$"
@@ -7965,10 +7966,10 @@ RULE_WORDS = "always never don dont avoid prefer"  # which say how a rule holds,
 
 def rule_key(line: str) -> str:
     """The form in which two rules are compared; "" for a line that may well stand twice, such as
-    a heading or an indented one. Case counts only in code and in flags."""
+    a heading or an indented one. Case counts only in code, flags and identifiers."""
     if not re.match(r"[^\s#`~|].*\w|\w", line):
         return ""
-    parts = re.split(r"(`[^`]*`| --?\w+)", one_line(re.sub(f"^{BULLET}", "", line)))
+    parts = re.split(r"(`[^`]*`| --?\w+|\b[^\W_]+_\w+)", one_line(re.sub(f"^{BULLET}", "", line)))
     parts[::2] = map(fold, parts[::2])
     return "".join(parts).rstrip(".")
 
@@ -8139,7 +8140,9 @@ class Rules:
         if self.is_cut:
             names = " and ".join(filter(self.lines.get, self.lines))
             problem = f"The rules in {names} are too long, so some are left out."
-            problems.append(f"{problem} Merge or drop rules, and move facts into notes.")
+            is_cramped = self.session.menu.start_room < START_BYTES
+            cure = "or raise --max-chars" if is_cramped else "and move facts into notes"
+            problems.append(f"{problem} Merge or drop rules, {cure}.")
         for name, lines in self.lines.items():
             for copy in self._conflict_copies(dir_of(name)):
                 if set(rule_lines(masked(copy.text))) - set(lines):
@@ -9492,8 +9495,9 @@ def not_reserved(located: Located) -> Located:
     """A located note, if it is not a TOPIC.md."""
     if is_description(located.place):
         cause = "TOPIC is the name of a topic's description, and cannot be written as a note."
-        advice = "Add a rule with postit_append." if is_page(located.place) else ""
-        raise PostitError("reserved_name", cause, advice or "Use topic_write for that.")
+        advice = "Add a rule with postit_append. Change or remove one with postit_edit."
+        advice = advice if is_page(located.place) else "Use topic_write for that."
+        raise PostitError("reserved_name", cause, advice)
     return located
 
 
@@ -15917,7 +15921,8 @@ def check_wiring() -> Iterator[Json]:
 
 
 def clients_without_a_project() -> Iterator[str]:
-    """A sentence for each client here whose entry has no project, and so gets no project's page."""
+    """A sentence for each client here that works in repositories, but whose entry has no project,
+    and so gets no project's page."""
     for users in Setup.found():
         setups = [Setup(users.name, "project"), users] if users.client.project else []
         setup = next((one for one in setups if one.entry().command), None)
@@ -16312,11 +16317,11 @@ QUOTATION = r"""(?m)^ *>.*|"[^"\n]*"|“[^“”\n]*”|「[^「」\n]*」"""
 def sounds_like_a_rule(prompt: str) -> bool:
     """Whether the user seems to state a lasting rule. Code and quotations are not their wish."""
     text = prompt_gist(re.sub(CODE, "it", prompt))
-    own_words = re.sub(QUOTATION, "it", text).lower().replace("’", "'")
+    own_words = re.sub(QUOTATION, "it", text).lower().replace("’", "'").replace("*", "")
     phrases = list(map(str.strip, RULE_PHRASES.split("|")))
     for sentence in re.split(r"(?<=[.!?])\s+|\n", own_words):
         has_a_phrase = any(map(sentence.__contains__, phrases))
-        is_like = has_a_phrase or re.search(RULE_OPENING, sentence.lstrip("-* "))
+        is_like = has_a_phrase or re.search(RULE_OPENING, sentence.lstrip("- "))
         if is_like and not re.search(PASSING_WISH, sentence):
             return True
     return False
@@ -16439,9 +16444,10 @@ class Conversation:
         """After `start`, the rules for a session that has another's start text. No client says
         whose, so they come if any session of this project was last given others."""
         own = self.ledger
+        *_, project = own.pages  # whose page comes last
         files = own.file.parent.glob("*.json") if own.file else []
         given = filter(None, (Ledger(file).pages for file in files))
-        if any(pages != own.pages and pages.keys() == own.pages.keys() for pages in given):
+        if any(pages != own.pages and list(pages)[-1] == project for pages in given):
             return Rules(self.session).text(PRESENT_RULES) or NO_RULES
         return ""
 

@@ -24,6 +24,7 @@ def test_it_catches_most_rules_and_few_lookalikes(reminds):
     [
         "use pnpm, not npm",
         "stop adding emojis",
+        "**Never** push to main",
         "pls dont touch the migrations",
         "next time ask first",
         "Rule: times are UTC",

@@ -131,3 +131,10 @@ def test_a_fork_gets_a_rule_that_its_parent_had_yet_to_hear(agent, root, session
 def test_a_fork_hears_that_all_rules_have_gone(agent, root):
     put(root, {OWN: "", SHARED: ""})
     assert "removed all" in Agent(root, "fork").starts(source="fork")
+
+
+def test_a_fork_gets_the_page_of_an_upstream_that_was_added_meanwhile(agent, root):
+    put(root, {"projects/big-shop/TOPIC.md": "- Sign commits."})
+    put(agent.folder, {".git/config": '[remote "upstream"]\nurl = git@example.com:big/shop.git\n'})
+    agent.session_id = "fork"
+    assert "- Sign commits." in agent.starts(source="fork")

@@ -187,3 +187,17 @@ def test_a_rule_may_stand_under_each_of_two_bold_labels(root):
     put(root, {OWN: text})
     assert Agent(root).starts().endswith(text.strip())
     assert findings_in(root) == []
+
+
+def test_a_rule_that_differs_in_the_case_of_an_identifier_is_no_repeat(in_shop):
+    in_shop.text("append", name="TOPIC", content="- Name limits like MAX_SIZE.")
+    refusal = in_shop.refusal("append", name="TOPIC", content="- Name limits like max_size.")
+    assert "has a rule close to this" in refusal
+
+
+@pytest.mark.parametrize(
+    "copy", ["TOPIC.md.conflict1", "TOPIC (SFConflict 2026-03-01-10-00-00).md"]
+)
+def test_rclones_and_seafiles_copies_of_a_page_are_told_of(root, copy):
+    put(root, {SHARED: GO, copy: NEWER_GO})
+    assert "is a sync tool's copy of /TOPIC" in Agent(root).starts()
