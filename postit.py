@@ -575,8 +575,10 @@ NOT_A_SECRET = (  # a variable or a path; code; a placeholder; the name of an al
     r"|(?i:^(?:sha|base|utf|argon|pbkdf|aes|rsa|oauth|ed|es|hs|rs)-?[0-9]{1,5}(?:id)?(?:-\w+)*$)"
 )
 NAME_PART = r"(?:[a-z]{1,12}(?:[0-9]{1,8}[a-z]?)?|[0-9]{1,8}[a-z]?)"
-# Words and numbers, as in `id_ed25519_deploy_2024`. No part of a real token is so orderly.
-NAME_OF_A_THING = rf"(?=.*[g-z][a-z]{{3}}){NAME_PART}(?:[-_./]{NAME_PART}){{3,}}"
+NAME_OF_A_THING = (  # words and numbers, as in `id_ed25519_deploy_2024`, but not in even groups
+    r"(?!(?:\w{4}-){3}|(?:\w{5}-){3})(?=.*[g-z][a-z]{3})"
+    rf"{NAME_PART}(?:[-_./]{NAME_PART}){{3,}}"
+)
 JUMBLE = r"[A-Za-z][0-9]|[0-9][a-z]|[b-df-hj-np-tv-xz]{3}(?<!ght)(?<!str)"  # rare in words
 
 

@@ -164,6 +164,11 @@ def test_a_password_is_masked_where_it_is_repeated_with_no_name(server, root):
     assert "run `dbshell -W[secret]`, or [secret]." in found
 
 
+def test_a_token_in_even_groups_is_no_name(root):
+    put(root, {"TOPIC.md": "The token is kqzt-x71b-mw48-930r-pd52"})
+    assert Agent(root).starts().endswith("The token is [secret]")
+
+
 def test_a_wordy_password_stays_where_it_names_something_else(root):
     put(root, {"TOPIC.md": "- Use postgres://app:postgres16@db.\n- Test in postgres16-test."})
     assert Agent(root).starts().endswith("app:[secret]@db.\n- Test in postgres16-test.")
