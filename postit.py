@@ -16446,10 +16446,10 @@ class Conversation:
         """After `start`, the rules for a session that has another's start text. No client says
         whose, so they come if any session of this project was last given others."""
         own = self.ledger
-        *_, project = own.pages  # whose page comes last
+        project = list(own.pages)[-1:]  # whose page comes last, unless `--only` hides all
         files = own.file.parent.glob("*.json") if own.file else []
         given = filter(None, (Ledger(file).pages for file in files))
-        if any(pages != own.pages and list(pages)[-1] == project for pages in given):
+        if any(pages != own.pages and list(pages)[-1:] == project for pages in given):
             return Rules(self.session).text(PRESENT_RULES) or NO_RULES
         return ""
 

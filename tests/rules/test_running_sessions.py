@@ -138,3 +138,7 @@ def test_a_fork_gets_the_page_of_an_upstream_that_was_added_meanwhile(agent, roo
     put(agent.folder, {".git/config": '[remote "upstream"]\nurl = git@example.com:big/shop.git\n'})
     agent.session_id = "fork"
     assert "- Sign commits." in agent.starts(source="fork")
+
+
+def test_a_fork_with_no_page_in_reach_is_told_nothing(agent, root):
+    assert Agent(root, "fork").starts("--only", "work", source="fork") == ""
