@@ -1695,16 +1695,18 @@ def replace_literal(text: str, old: str, new: str, everywhere: bool) -> str:
         done = in_text(start + len(old))
     kept.append(text[done:])
     edited = in_style_of(text, new).join(kept)
-    refuse_broken_property(text, edited)
+    refuse_broken_front_matter(text, edited)
     return edited
 
 
-def refuse_broken_property(text: str, edited: str) -> None:
+def refuse_broken_front_matter(text: str, edited: str) -> None:
     """Refuse an edit that leaves front matter open, or with a line that YAML cannot read."""
-    if front_matter_end(text) and edited.startswith("---") and not front_matter_end(edited):
+    old = text[: front_matter_end(text)]
+    new = edited[: front_matter_end(edited)]
+    if old and not new and edited.startswith("---"):
         raise invalid("That would break the front matter. Keep both of its `---` lines.")
-    before = re.findall(BROKEN_PROPERTY, text[: front_matter_end(text)])
-    after = re.findall(BROKEN_PROPERTY, edited[: front_matter_end(edited)])
+    before = re.findall(BROKEN_PROPERTY, old)
+    after = re.findall(BROKEN_PROPERTY, new)
     if len(after) > len(before):
         line, _, _ = min(Counter(after) - Counter(before)).partition("\n")
         cause = f"That would break the front matter, at {quoted(line.strip(), 200)}."
@@ -1986,7 +1988,7 @@ class Claim(NamedTuple):
     origin: str  # its path then, as in `acme/shop`; "" if it had none
     name: str  # that the checkout had then, by its origin or its folder
     project: str
-    former: str = ""  # another project that it held before, and left as its origin named this one
+    former: str = ""  # another project that it held before, whose notes may still be its own
 
 
 class Project(NamedTuple):
@@ -6771,12 +6773,15 @@ class Workplace:
         return recorded_claims(self.root)
 
     @cached_property
+    def _identity(self) -> str:
+        return checkout_identity(self.main)
+
+    @cached_property
     def _claim(self) -> Claim | None:
         """This checkout's claim on a project that has a topic. An identity with git's time in it
         holds wherever the folder has moved; an inode alone may have been used again."""
-        identity = checkout_identity(self.main)
         claims = [claim for claim in self._claims if claim.project in self._topics]
-        ours = [claim for claim in claims if identity.startswith(claim.identity)]
+        ours = [claim for claim in claims if self._identity.startswith(claim.identity)]
         here = [claim for claim in ours if claim.folder == str(self.main)]
         moved = [claim for claim in ours if claim.identity.partition(":")[2]]
         return next(iter(here + moved), None)
@@ -6824,7 +6829,7 @@ class Workplace:
         used, reason = self._used_project(name, url)
         held = [self._claim.project, self._claim.former] if self._claim else []
         former = next((one for one in held if one != used), "")
-        claim = Claim(str(self.main), checkout_identity(self.main), origin, name, used, former)
+        claim = Claim(str(self.main), self._identity, origin, name, used, former)
         endings = (project_name(base_of(origin) or folder), folder, start)
         return Project(used, reason, claim, endings=endings)
 
@@ -11719,10 +11724,10 @@ def purge_note(session: Session, name: str, dir: str | None, is_dry: bool) -> Js
         records = list(store.lineage(file))
         logs = store.history.logs_and_copies({file, *(record.file for record in records)})
         leaving = file if store.has(file) else ""
-        versions = {record.version for record in records if record.size}
         is_doomed = among(records)
         report = erase_records(session, logs, is_doomed, is_dry, leaving)
     # A copy has the same text, and so may a note that a rollback has parted from this one.
+    versions = {record.version for record in records if record.size}
     others = itertools.filterfalse(is_doomed, store.history.records())
     left = {store.path(one.file) for one in others if one.version in versions}
     return {"path": store.path(file), **report, "left": sorted(left)}
@@ -14957,10 +14962,10 @@ class Setup:
         data, _ = read_file(real_path(self.hooks_file), MIB if self.scope == "user" else MIB // 4)
         return self.hooks_in(decode(data))
 
-    @property
+    @cached_property
     def are_hooks_disabled(self) -> bool:
         """Whether the file of the hooks, or else the user's, tells the client to run none."""
-        for file in self.hooks_file, Setup(self.name, "user").hooks_file:
+        for file in unique([self.hooks_file, Setup(self.name, "user").hooks_file]):
             with suppress(ValueError):
                 if (value := JsonDocument(text_in(file)).get("disableAllHooks")) is not None:
                     return value is True
@@ -15778,7 +15783,7 @@ class Installation:
         if self.hook_flags.get("project") == [setup.auto]:
             self.hook_flags["project"] = ["auto"]
         self.parts = list(filter(self._can_do, wanted))
-        self.unwanted = typed.keys() - wanted  # such as a part that `--no-hook` takes off
+        self.unwanted = (typed.keys() & PARTS.keys()) - set(wanted)  # as by `--no-hook`
         wired = occasions_to_wire(setup, setup.hook_commands(), self.parts)
         self.occasions = [one for one in wired if OCCASIONS[one].kind not in self.unwanted]
 
@@ -15926,9 +15931,14 @@ def clients_without_a_project() -> Iterator[str]:
     """A sentence for each client here that works in repositories, but whose entry has no project,
     and so gets no project's page."""
     for users in Setup.found():
-        setups = [Setup(users.name, "project"), users] if users.client.project else []
-        setup = next((one for one in setups if one.entry().command), None)
-        if setup and "project" not in flags_from(setup.entry().variables) | setup.arguments().flags:
+        if not users.client.project:
+            continue
+        for setup in Setup(users.name, "project"), users:
+            command, variables = setup.entry()
+            if command:
+                break
+        flags = flags_from(variables) | Arguments(postit_arguments(command) or []).flags
+        if command and "project" not in flags:
             fix = f"postit install {setup.name} --scope {setup.scope} --project auto"
             yield f"{setup.name} has no project, so it gets only /TOPIC. To change that: {fix}"
 
