@@ -7,6 +7,7 @@ Everything in data/release-VERSION was written by that release:
     before-moves.json   a moment in it, and the files then, with bytes as Latin-1 (from 1.1.0),
                         and the folders (from 1.2.0)
     moved-twice         a folder in which the topic `a` became `r`, and then `d` (1.1.0)
+    checkouts           a folder with its records of the checkouts in checkouts.json (1.3.0)
 """
 
 import codecs
@@ -18,13 +19,17 @@ import pytest
 from tests.support.files import DATA, data_set, put, snapshot, texts_in_history, version_of
 from tests.support.in_process import findings_in, run
 
-RELEASES = ["1.0.0", "1.1.0", "1.2.0"]
-EMPTY_FOLDERS = {"1.2.0": ["team/bare", "team/ops/empty"]}  # which git cannot keep
+RELEASES = ["1.0.0", "1.1.0", "1.2.0", "1.3.0"]
+EMPTY_FOLDERS = {  # which git cannot keep
+    "1.2.0": ["team/bare", "team/ops/empty"],
+    "1.3.0": ["team/ops/empty"],
+}
 NOT_EXPORTED = {"team/ops/racks.png"}  # of pictures, an export holds only the attachments
 EARLIER_MENU = {
     "1.0.0": b"caf\xe9\r\n",
     "1.1.0": b"caf\xe9\r\n",
     "1.2.0": b"caf\xe9\r\nth\xe9 5 \x80\r\n",
+    "1.3.0": b"caf\xe9\r\n",
 }
 
 
@@ -99,7 +104,7 @@ def test_every_version_of_every_note_restores_byte_for_byte(opened, root, versio
     assert restored == texts_in_history(DATA / f"release-{version}/notes") - {b""}
 
 
-@pytest.mark.parametrize("version", ["1.1.0", "1.2.0"])
+@pytest.mark.parametrize("version", RELEASES[1:])
 def test_the_moves_and_the_rollback_of_a_release_can_be_rolled_back(root, version):
     put_stored_folder(root, version)
     before = data_set(f"release-{version}/before-moves.json")
