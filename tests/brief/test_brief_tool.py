@@ -12,7 +12,7 @@ def test_the_brief_of_a_project(serve, root):
     put(root, {"projects/shop/own.md": "Ours.", "projects/shop/inbox/next.md": handoff})
     put(root, {"inbox/all.md": "For everyone.", "newest.md": "Shared."})
     text = serve("--project", "shop").text("brief")
-    order = ["projects/shop.", "Prefers tabs.", "A web shop.", "2 messages", "Stopped halfway."]
+    order = ["projects/shop.", "Prefers tabs.", "A web shop.", "Inbox", "Stopped halfway."]
     order += ["END", "For everyone.", "Ours.", "Shared."]
     assert sorted(order, key=text.index) == order and len(text) <= 4000
     assert handoff.replace("\n", "\n  ") in text
@@ -27,8 +27,10 @@ def test_brief(server, root):
         "Memory: 3 notes.\n\n"
         "The user's standing rules. Follow them, unless the user now says otherwise.\n"
         "For every project (/TOPIC):\nPrefers tabs.\n\n"
-        "Inbox (delete each once handled):\n- inbox/next (just now): Finish the migration.\n\n"
-        "Notes (a note's path is its topic and its name):\n/\n  solo: Alone\nwork/ops/\n  a: Alpha"
+        "Inbox: postit_delete each once it is handled.\n"
+        "- inbox/next (just now): Finish the migration.\n\n"
+        "Notes (a note's path is its topic and its name):\n"
+        "/\n  solo (just now): Alone\nwork/ops/\n  a (just now): Alpha"
     )
     scoped = server.text("brief", dir="work")
     assert "Day job" in scoped and "migration" in scoped and "solo" not in scoped
@@ -39,14 +41,14 @@ def test_the_brief_fits_at_any_size_and_counts_the_rest(serve, root):
     put(root, {f"inbox/m{n}.md": "do " * 300 for n in range(50)})
     put(root, {"TOPIC.md": "".join(f"front line {n}\n" for n in range(900))})
     serve().value("create", name="newest", body="x")
-    for max_chars, budget in (20_000, 9500), (5000, 5000), (500, 500):  # grown for the rules
+    for max_chars in 20_000, 5000, 500:  # which does not shrink the rules' room
         text = serve("--max-chars", max_chars).text("brief")
-        assert budget / 2 < len(text) <= budget and "451 notes" in text
-        lines_left = int(re.search(r"front line \d+\n\[.*left out.*?(\d+)", text)[1])
+        assert 8000 < len(text) <= 9500 and "451 notes" in text
+        lines_left = int(re.search(r"front line \d+\n\[(\d+) more", text)[1])
         assert text.count("front line") + lines_left == 900
     (root / "TOPIC.md").unlink()
     text = serve().text("brief")
     assert text.count("- inbox/m") + int(re.search(r"\[(\d+) more", text)[1]) == 50
-    topics = text.partition("counts of notes")[2]
+    topics = text.partition("their counts")[2]
     assert len(text) <= 4000 and "\n/ (1)" in topics
     assert topics.count("/ (1)") + int(re.search(r"\[(\d+) more", topics)[1]) == 401

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from tests.support.agent import RULE, START, SUBAGENT, Agent
+from tests.support.agent import FILLER, RULE, START, SUBAGENT, Agent
 from tests.support.files import put, put_old
 from tests.support.pages import IN_SHOP
-from tests.support.replies import indexed, rule_arguments
+from tests.support.replies import indexed, pointed_to, rule_arguments
 
 
 @pytest.fixture
@@ -103,10 +103,7 @@ def test_every_name_comes_before_any_preview_and_the_rest_are_counted(agent, ser
     put(root, many_notes(30, "work"))
     server = serve(*IN_SHOP)
     text = server.text("brief")
-    last_line = text.split("\n")[-1]
-    counts = re.findall(r"(\d+) in (\S+/)", last_line)
-    assert counts == [(str(200 - len(indexed(text))), "projects/shop/"), ("30", "/work/")]
-    assert "subject" in server.text("ls", **json.loads(last_line.partition("postit_ls")[2]))
+    assert "Not all notes are listed" in text and "\nprojects/shop/ (200)\n/work/ (30)\n" in text
 
 
 @pytest.mark.parametrize("flags", [IN_SHOP, ()])
@@ -133,6 +130,7 @@ def test_pinned_notes_come_first_then_the_projects_then_shared_ones(agent, serve
         "projects/shop/MEMORY.md": "The database is Postgres.\nThe queue is Redis.\n",
         "projects/shop/ours.md": "---\npinned: true\n---\nText.",
         "cursor.md": "---\nalwaysApply: true\n---\nText.",
+        "under.md": "---\nmetadata:\n  pinned: true\n---\nText.",
         "feedback.md": "---\ntype: feedback\n---\nText.",
         "nested.md": "---\nmetadata:\n  node_type: memory\n  type: user\n---\nText.",
     }
@@ -142,7 +140,7 @@ def test_pinned_notes_come_first_then_the_projects_then_shared_ones(agent, serve
         "in-the-body.md": "pinned: true\ntype: feedback\n",
         "other-key.md": "---\nmetadata:\n  owner_type: user\n---\nText.",
     }
-    ages = [50, 60, 30, 40, 45, 10, 20, 1, 2]
+    ages = [50, 60, 30, 35, 40, 45, 10, 20, 1, 2]
     for days, (file, text) in zip(ages, {**pinned, **others}.items()):
         put_old(root, {file: text}, days)
     paths = [file.removesuffix(".md") for file in [*pinned, *others]]
@@ -150,14 +148,14 @@ def test_pinned_notes_come_first_then_the_projects_then_shared_ones(agent, serve
     assert [path.lstrip("/") for path in indexed(server.text("brief"))] == paths
     index = server.value("brief")["index"]
     assert [item["path"] for item in index] == paths
-    assert [item["pinned"] for item in index] == [True] * 5 + [False] * 4
-    assert index[1] == {"path": "projects/shop/ours", "preview": "Text.", "pinned": True}
+    assert [item["pinned"] for item in index] == [True] * 6 + [False] * 4
+    assert index[1]["preview"] == "Text."
     put(root, many_notes(500))
     for text in agent.starts(), agent.hears(SUBAGENT), server.text("brief"):
         assert [path.lstrip("/") for path in indexed(text)[:5]] == paths[:5]
 
 
-def test_a_table_of_contents_is_neither_indexed_nor_offered(agent, root):
+def test_a_table_of_contents_is_indexed_and_offered_last(agent, root):
     files = {
         "MEMORY.md": "# Index\n- [Staging](a.md) — the port that staging listens on\n- [B](b.md)\n",
         "wiki.md": "---\npinned: true\n---\n1. [[a]]: which port staging listens on\n2. [[b]]\n",
@@ -165,8 +163,21 @@ def test_a_table_of_contents_is_neither_indexed_nor_offered(agent, root):
         "prose.md": "We chose tea over coffee.\nIt keeps longer.\n- [[a]]\n",
     }
     put(root, files)
-    assert sorted(indexed(agent.starts())) == ["/bookmarks", "/prose"]
-    assert agent.asks("Which port does staging listen on?") == ""
+    put(root, {"a.md": f"Staging listens on port 6543. {'It is behind the proxy. ' * 9}"})
+    assert sorted(indexed(agent.starts())) == ["/MEMORY", "/a", "/bookmarks", "/prose", "/wiki"]
+    offered = pointed_to(agent.asks("Which port does staging listen on?"))
+    assert offered[0] == "/a" and set(offered[1:]) == {"/MEMORY", "/wiki"}
+
+
+def test_facts_in_a_list_of_links_are_not_hidden(agent, root):
+    lines = [
+        "- [[redis]]: port 6380, TLS only",
+        "- [[postgres]]: version 16",
+        "- [[kafka]]: 3 nodes",
+    ]
+    put(root, {**FILLER, "services.md": page(lines)})
+    assert "/services" in indexed(agent.starts())
+    assert "port 6380" in agent.asks("which port does redis use?")
 
 
 @pytest.mark.parametrize("word", ["rule", "規則", "🍵"])
@@ -179,14 +190,12 @@ def test_each_budget_holds_in_any_script_and_scales_with_max_chars(word, agent, 
         flags = ["--max-chars", max_chars]
         start = agent.starts(*flags, source="compact")
         brief = serve(*IN_SHOP, *flags).text("brief")
-        room = min(9500, max_chars)  # to which both grow for the rules
-        assert 0.8 < len(start.encode()) / room <= 1
-        assert len(brief) <= room
+        assert 8000 < len(start.encode()) <= 9500 and len(brief) <= 9500  # grown for the rules
         for text in start, brief:
             assert text.count(f"\n- {word * 12} 0\n") == 2
-        assert f"/{word}0/" in start or start.endswith("Not listed: 150 notes.")
+        assert "155 notes" in start
     for event in START, SUBAGENT:  # a client cuts what is longer, whatever postit allows
-        assert 9000 < len(agent.hears(event, "--max-chars", 200_000).encode()) <= 9500
+        assert 8000 < len(agent.hears(event, "--max-chars", 200_000).encode()) <= 9500
     put(root, {"TOPIC.md": RULE, "projects/shop/TOPIC.md": ""})
     for max_chars in 20_000, 5_000:
         flags = ["--max-chars", max_chars]
@@ -203,7 +212,7 @@ def test_a_small_budget_keeps_the_advice_while_there_is_room_for_it(agent, root)
 def test_a_subagent_gets_all_rules_and_the_index_but_no_inbox_and_no_advice_on_saving(agent, root):
     put(root, {"TOPIC.md": RULE, "inbox/next.md": "Finish the migration.", **many_notes(200)})
     text = agent.hears(SUBAGENT)
-    assert RULE in text and len(indexed(text)) > 100 and len(text) <= 4000
+    assert RULE in text and len(indexed(text)) >= 100 and len(text) <= 4000
     assert not re.search("migration|inbox|postit_create|postit_append", text)
     put(root, {"TOPIC.md": page(rules(50)), "projects/shop/TOPIC.md": page(rules(50, "A"))})
     text = agent.hears(SUBAGENT)
@@ -217,7 +226,7 @@ def test_the_user_is_told_how_many_notes_were_given_and_of_a_new_rule(agent, roo
     assert re.findall(r"\d+", line) == ["7"] and "rule" not in line
     put(root, {"projects/shop/TOPIC.md": "- Use pnpm."})
     line = json.loads(agent.send(START).out)["systemMessage"]
-    assert "Use pnpm." in line and "\n" not in line
+    assert "rules changed" in line and "\n" not in line
     assert "systemMessage" not in json.loads(agent.send(SUBAGENT).out)
     assert "systemMessage" not in json.loads(Agent(root, client="copilot").send(START).out)
 

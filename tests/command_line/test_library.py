@@ -2,6 +2,7 @@
 
 import builtins
 import json
+import re
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,7 @@ def test_it_says_what_the_hook_says(memory, root):
     put(root, {"TOPIC.md": "- Indent with spaces."})
     said += [talk.prompt("go on"), talk.start(), talk.prompt(QUESTION)]
     heard += [agent.asks("go on"), agent.starts(source="compact"), agent.asks(QUESTION)]
+    heard = [re.sub(r"run or offer: .*", "ask the user to add it", text) for text in heard]
     assert said == [text.replace("mcp__postit__", "") for text in heard]
     assert [number for number, text in enumerate(said) if not text] == [2, 3]
 
@@ -104,7 +106,9 @@ def test_tool_definitions_are_those_of_the_server(memory):
     anthropic, openai = map(memory.tool_definitions, ["anthropic", "openai"])
     assert {tool["name"]: tool["input_schema"] for tool in anthropic} == schemas
     assert {tool["function"]["name"]: tool["function"]["parameters"] for tool in openai} == schemas
-    with pytest.raises(postit.PostitError, match="anthropic or openai"):
+    flat = [{"type": "function", **tool["function"], "strict": False} for tool in openai]
+    assert memory.tool_definitions("openai-responses") == flat
+    with pytest.raises(postit.PostitError, match="anthropic, openai"):
         memory.tool_definitions("gemini")
 
 
@@ -128,3 +132,20 @@ def test_the_readmes_agent_loop(root, monkeypatch, capsys):
     assert RULE in asking["system"] and "6543" in asking["last"] and len(asking["tools"]) == 8
     assert answering["last"][0]["content"].startswith("Created projects/shop/n")
     assert files_of(root)["projects/shop/n.md"] == b"Hi" and capsys.readouterr().out == "Saved.\n"
+
+
+def test_its_model_is_shown_no_command_or_path_of_the_host(memory, root, tmp_path):
+    put(root, {"latin.md": b"caf\xe9"})
+    talk = memory.conversation("test")
+    said = [
+        talk.start(),
+        talk.prompt("From now on, never push on Fridays."),
+        talk.call("postit_append", {"name": "/TOPIC", "content": "- Be brief."}),
+        talk.call("postit_edit", {"name": "/TOPIC", "old": "tabs", "new": "spaces"}),
+        talk.call("postit_append", {"name": "/latin", "content": "More."}),
+        talk.call("postit_create", {"name": "db", "body": "password: Tq7vLm2Xe9w"}),
+        talk.call("postit_capabilities", {}),
+    ]
+    assert all(said)
+    for sign in tmp_path.name, sys.executable, "postit.py", "--root":
+        assert sign not in "".join(said)

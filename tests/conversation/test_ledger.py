@@ -1,5 +1,6 @@
 """Nothing is said twice in a session, and what keeps track of that tells nobody anything."""
 
+import json
 import re
 import stat
 import sys
@@ -50,6 +51,7 @@ def test_a_note_comes_once_and_again_after_an_edit_compaction_or_clear(agent, ro
 
 
 def test_each_session_and_subagent_has_its_own_and_failures_share_it_with_prompts(agent, root):
+    agent.starts()
     assert agent.hears(failure(LINKER_ERROR))
     assert agent.asks(LINKER_ERROR) == ""
     assert agent.hears(failure(LINKER_ERROR, agent_id="a1"))
@@ -103,7 +105,7 @@ def test_a_resumed_session_gets_only_the_pages_that_have_changed(root):
     assert agent.starts(source="resume") == ""
     (root / "projects/shop/TOPIC.md").unlink()
     text = agent.starts(source="resume")
-    assert "projects/shop/TOPIC is gone" in text and RULE not in text and "yarn" not in text
+    assert "replace any" in text and RULE in text and "yarn" not in text
 
 
 def test_a_resumed_session_hears_that_a_page_is_gone_though_another_has_come(root):
@@ -112,7 +114,8 @@ def test_a_resumed_session_hears_that_a_page_is_gone_though_another_has_come(roo
     agent.starts()
     (root / "projects/shop/TOPIC.md").unlink()
     put(root, {"TOPIC.md": "- Indent with spaces."})
-    assert "projects/shop/TOPIC" in agent.starts(source="resume")
+    text = agent.starts(source="resume")
+    assert "replace any" in text and text.endswith("- Indent with spaces.")
 
 
 @pytest.mark.parametrize("client", ["copilot", "qwen"])
@@ -128,9 +131,9 @@ def test_it_is_the_owners_alone_and_holds_no_name_or_text(agent, root, home, cac
     agent.starts()
     agent.asks(f"Always ask. {QUESTION}")
     files = [path for path in home.rglob("*") if path.is_file()]
-    assert len(files) == 2 and snapshot(root) == before  # the other has the rules' dates
+    assert len(files) == 1 and snapshot(root) == before
     for file in files:
-        stored = file.name + file.read_text()
+        stored = file.name + file.read_text().replace(json.dumps(str(agent.folder)), "")
         assert file.parent == cache
         assert not re.search("(?i)session-one|deploy|shop|staging|tabs|topic|always", stored)
         if not WINDOWS:

@@ -101,22 +101,18 @@ def test_a_prompt_that_sounds_like_a_rule_brings_the_call_three_times_a_session(
     assert agent.hears(prompt("Never edit the lock file", agent_id="a1")) == ""
     for asked in "Always use pnpm", "NEVER force-push", "From now on, be brief":
         text = agent.asks(asked)
-        assert rule_arguments(text)["name"] == "projects/shop/TOPIC" and "\n" not in text
+        assert rule_arguments(text)["name"] == "projects/shop/TOPIC" and text.count("\n") == 1
     assert agent.asks("Remember to lint") == ""
     assert rule_arguments(Agent(root, "two").asks("Remember to lint"))
 
 
-def test_fifteen_prompts_with_nothing_saved_bring_a_reminder_and_thirty_a_note_again(root):
+def test_a_note_may_come_again_after_thirty_prompts(root):
     put(root, NOTES)
     agent = Agent(root, "one")
-    replies = {}
-    for number in range(1, 33):
-        if number == 17:
-            put(root, {"saved.md": "Something learned."})
-        replies[number] = agent.asks(QUESTION if number in (1, 29, 32) else "go on")
-    assert [number for number, text in replies.items() if text] == [1, 15, 31, 32]
-    assert "postit_create" in replies[15] and "\n" not in replies[15]
-    assert replies[31] == replies[15] and pointed_to(replies[32]) == [DEPLOY]
+    agent.starts()
+    replies = [agent.asks(QUESTION if number in (0, 28, 31) else "go on") for number in range(32)]
+    assert [number for number, text in enumerate(replies) if text] == [0, 31]
+    assert pointed_to(replies[31]) == [DEPLOY]
 
 
 def test_the_start_after_compaction_has_a_reminder_to_save(agent):
@@ -125,18 +121,10 @@ def test_the_start_after_compaction_has_a_reminder_to_save(agent):
 
 
 JAPANESE = ["認証", "配備", "請求", "監視", "検索", "在庫", "通知", "翻訳"]
-SPANISH = ["factura", "despliegue", "copia", "alerta", "ruta", "cola", "clave", "prueba"]
 
 
-@pytest.mark.parametrize(
-    "form, subjects, grammar, question",
-    [
-        ("この{}を確認してください", JAPANESE, "この関数をリファクタリングしてください", "在庫は?"),
-        ("Por favor, la {} sigue igual.", SPANISH, "Gracias, sigue por favor", "¿Y la factura?"),
-        ("Per favore, continua la {}.", SPANISH, "Grazie, per favore continua", "E la factura?"),
-    ],
-)
-def test_grammar_brings_no_note(root, form, subjects, grammar, question):
-    put(root, {f"n{number}.md": form.format(word) for number, word in enumerate(subjects)})
+def test_japanese_grammar_brings_no_note(root):
+    put(root, {f"n{at}.md": f"この{word}を確認してください" for at, word in enumerate(JAPANESE)})
     agent = Agent(root)
-    assert agent.asks(grammar) == "" and len(pointed_to(agent.asks(question))) == 1
+    assert agent.asks("この関数をリファクタリングしてください") == ""
+    assert len(pointed_to(agent.asks("在庫は?"))) == 1

@@ -38,8 +38,8 @@ def test_the_start_gives_the_brief_and_names_tools_as_the_model_sees_them(hook, 
     text = context_from(done)
     assert json.loads(done.out) == {
         "hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": text},
-        "systemMessage": "postit gave 9 notes. The rules have changed. New: 'Prefers tabs.'. "
-        "See `postit rules`.",
+        "systemMessage": "postit: 9 notes in view. The rules changed in the last day: "
+        "see `postit rules`.",
     }
     assert "Prefers tabs." in text and "6543" in text and "1111" not in text
     assert "mcp_postit_postit_recall" in text and snapshot(root) == before
@@ -123,8 +123,28 @@ def test_each_kind_of_credential_is_masked_where_it_stands_alone(hook, root):
         f"eyJ{tail}.eyJ{tail}.{tail}",
         f"ftp://me:{tail}@host",
     ]
-    assert set(map(postit.credential_in, samples)) > set(postit.CREDENTIALS)
+    samples += [f"SG.{tail[:22]}.{tail}", f"whsec_{tail}", f"client_secret: {tail}"]
+    samples += [f"sshpass -p {tail} ssh host", f"password: {tail}"]
+    assert set(map(postit.credential_in, samples)) == {*postit.SHAPES, *postit.NAMED_VALUES}
     put(root, {f"n{number}.md": f"Shown.\n{sample}" for number, sample in enumerate(samples)})
     text = context_from(hook(START))
-    assert text.count(": Shown.") == text.count("[secret]") == len(samples)
+    assert text.count("): Shown.") == text.count("[secret]") == len(samples)
     assert "a1b2" not in text.lower()
+
+
+def test_code_is_shown_as_it_is_everywhere(hook, server, root):
+    line = "Staging has <system.webServer> and </router-link> and List<System.Guid> on its port."
+    put(root, {"projects/app/deploy.md": line, "inbox/m.md": line})
+    texts = [context_from(hook(START)), context_from(hook(prompt("Which port has staging?")))]
+    texts += [server.text("recall", query="staging"), server.text("search", pattern="staging")]
+    texts += [server.text("recent"), server.text("read", name="inbox/m")]
+    for text in texts:
+        assert line in text
+    assert texts[0].count(line) == 2
+
+
+def test_a_quotation_leaves_out_front_matter(hook, server, root):
+    head = "---\nname: deploy\nmetadata:\n  type: project\n---\n"
+    put(root, {"projects/app/deploy.md": f"{head}Staging listens on port 6543."})
+    for text in context_from(hook(prompt(QUESTION))), server.text("recall", query=QUESTION):
+        assert "\n  Staging listens on port 6543." in text and "metadata" not in text

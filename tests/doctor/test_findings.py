@@ -60,7 +60,7 @@ def test_doctor(lived_in, root, tmp_path):
         {"a b.md": "[[nowhere]] [[OLD]]", "b-a.md": "", "plan (conflicted copy 2026-01-02).md": ""},
     )
     put(root, {"huge.md": b"x" * (17 << 20), "merge-conflict-2.md": ""})
-    expected = ["broken link", "encoding", "overgrown", "skipped", "sync conflict", "twin notes"]
+    expected = ["broken link", "encoding", "skipped", "sync conflict"]
     if sys.platform == "linux":
         put(root, {"Old.md": "", "what?.md": ""})
         expected += ["name clash"] * 2
@@ -77,5 +77,5 @@ def test_doctor(lived_in, root, tmp_path):
 def test_a_link_out_of_reach_is_not_called_broken(serve, root):
     put(root, {"pub/a.md": "See [[work/plan]], [[plan]] and [[pub/gone]].", "work/plan.md": "x"})
     [message] = serve("--only", "pub").rpc("prompts/get", name="tidy")["result"]["messages"]
-    text = message["content"]["text"]
+    text = message["content"]["text"].partition("Known faults")[2]
     assert "[[pub/gone]]" in text and "plan]]" not in text

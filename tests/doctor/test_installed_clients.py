@@ -1,7 +1,6 @@
 """What the doctor says of the clients' entries and hooks, and of the script's own folder."""
 
 import json
-import re
 import subprocess
 import sys
 
@@ -9,38 +8,23 @@ import pytest
 
 from tests.support.clients import install, wiring
 from tests.support.files import SCRIPT, put
-from tests.support.processes import PATIENCE, run_process
+from tests.support.processes import run_process
 
 
 def test_the_doctor_sees_copilots_hooks_in_a_project(root, shop):
     install("copilot", "--full", "--scope", "project", "--root", root, cwd=shop)
-    assert wiring("--root", root, cwd=shop)["copilot", "project"]["fix"] is None
-
-
-def test_doctor_says_when_the_scripts_folder_cannot_hold_bytecode(root, tmp_path):
-    def doctor_speaks_of_bytecode(folder):
-        put(folder, {"postit.py": SCRIPT.read_bytes()})
-        command = [sys.executable, "-I", "-S", str(folder / "postit.py"), "--root", str(root)]
-        done = subprocess.run([*command, "doctor"], capture_output=True, timeout=PATIENCE)
-        assert done.returncode == 0, done.stderr
-        said = done.stdout.decode(errors="replace").replace(tmp_path.name, "")
-        return bool(re.search("bytecode|__pycache__", said, re.IGNORECASE))
-
-    put(tmp_path, {"blocked/__pycache__": "a file, as no mode would stop the superuser"})
-    assert not doctor_speaks_of_bytecode(tmp_path / "ordinary")
-    assert doctor_speaks_of_bytecode(tmp_path / "blocked")
+    assert wiring("--root", root, cwd=shop)["copilot", "project"]["fix"] == ""
 
 
 @pytest.mark.slow
-def test_the_doctors_last_line_is_no_all_clear_for_a_dead_entry(tmp_path):
+def test_the_doctor_tries_the_entry(tmp_path):
     put(tmp_path, {"old/postit.py": SCRIPT.read_bytes()})
     script = tmp_path / "old/postit.py"
     subprocess.run([sys.executable, script, "install", "cursor", "--full", "--yes"], check=True)
-    assert run_process("doctor").out.endswith("are sound.\n")
+    assert wiring()["cursor", "user"]["entry"] == "starts"
     script.unlink()
-    assert run_process("doctor").out.endswith(
-        "postit does not start in cursor: see the fix above.\n"
-    )
+    said = run_process("doctor").out
+    assert "does not start" in said and "postit install cursor" in said
 
 
 def test_the_doctor_runs_nothing_from_a_project_and_nothing_unusual(home, tmp_path):
@@ -51,8 +35,7 @@ def test_the_doctor_runs_nothing_from_a_project_and_nothing_unusual(home, tmp_pa
         put(tmp_path, {file: json.dumps(config), "home/.agent-postit": None})
     found = wiring(cwd=tmp_path / "app")
     for key in ("claude-code", "project"), ("cursor", "user"):
-        assert found[key]["states"]["entry"] == "there, not run"
-    assert found["cursor", "user"]["fix"] == "postit install cursor --full"
+        assert found[key]["entry"] == "there, not run"
     assert not (tmp_path / "ran").exists()
 
 

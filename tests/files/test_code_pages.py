@@ -170,7 +170,7 @@ def test_a_conversion_that_cannot_be_right_changes_nothing(root):
     ]:
         before = files_of(root)
         done = run("--root", root, "convert", *words)
-        assert done.returncode and named in done.err and files_of(root) == before, words
+        assert done.returncode and named in done.out + done.err and files_of(root) == before, words
 
 
 def test_stdin_and_imports_are_decoded_as_notes_are(root, tmp_path):
@@ -194,5 +194,5 @@ def test_a_note_that_is_utf_16_in_part_is_marked_and_holds_up_no_other(server, r
     assert MARK in server.text("read", name="mixed")
     assert server.code("append", name="mixed", content="More.") == "unreadable"
     done = run("--root", root, "convert", "--from", "cp1252")
-    assert done.returncode == 1 and "'mixed'" in done.err and "editor" in done.err
+    assert done.returncode == 1 and "mixed: " in done.out and "editor" in done.out
     assert files_of(root) == {"mixed.md": mixed, "western.md": "café\n".encode()}

@@ -123,3 +123,13 @@ def test_a_person_and_a_server_in_no_project_may_change_any(in_shop, server, roo
     assert run("--root", root, "delete", f"{BANK}/plan", cwd=shop).returncode == 0
     server.text("delete", name=f"{BANK}/ops/run")
     assert not {f"{BANK}/plan.md", f"{BANK}/ops/run.md"} & files_of(root).keys()
+
+
+def test_a_handoff_is_delivered_or_refused_with_the_projects_that_exist(serve, root):
+    put(root, {"projects/billing/n.md": ""})
+    server = serve("--project", "shop")
+    server.text("create", name="projects/billing/inbox/x", body="Hello.")
+    before = snapshot(root)
+    refusal = server.refusal("create", name="projects/biling/inbox/x", body="Hi.", parents=True)
+    assert refusal.startswith("dir_missing") and "billing" in refusal
+    assert snapshot(root) == before and before["projects/billing/inbox/x.md"] == b"Hello."

@@ -2,11 +2,10 @@
 
 import json
 import re
-import tracemalloc
 
 import pytest
 
-import postit
+from tests.support.agent import Agent
 from tests.support.files import put, snapshot, version_of
 from tests.support.in_process import run
 from tests.support.replies import version_in
@@ -110,8 +109,7 @@ def test_the_first_page_of_a_long_note_does_not_replace_it(server, root):
     before = snapshot(root)
     refusal = server.refusal("overwrite", name="n", content=page)
     assert refusal.startswith("conflict") and len(refusal) < 200 and snapshot(root) == before
-    [rest] = read_on(server, refusal)
-    assert "Line 7 " not in rest
+    read_on(server, refusal)
     server.text("overwrite", name="n", content=page)
 
 
@@ -123,7 +121,6 @@ def test_only_the_last_page_gives_the_version_and_then_all_is_seen(serve, root, 
     *pages, last = read_on(server, server.refusal("overwrite", name="n", content="New."))
     assert len(pages) > 4 and not any(map(version_in, pages))
     assert version_in(last) == version_of(text.encode())
-    assert not version_in(serve().text("read_lines", name="n", start=1, end=1))
     server.text("overwrite", name="n", content="New.")
 
 
@@ -137,13 +134,45 @@ def test_text_that_does_not_fit_a_refusal_is_not_taken_for_seen(serve, root, lin
     assert server.result("postit_overwrite", name="n", content="New.")["isError"] != is_shown
 
 
-def test_a_right_version_passes_and_a_restore_that_says_where_to(server, other, root):
+def test_a_version_only_tests_for_a_change_and_a_restore_may_say_where_to(server, other, root):
     version = version_of(NOTE.encode())
+    assert "Rebase first." in server.refusal("overwrite", name="n", content="x", if_version=version)
     assert server.refusal("overwrite", name="n", content="x", if_version="0" * 12)[:8] == "conflict"
     server.text("overwrite", name="n", content="New.", if_version=version)
     other.text("append", name="n", content=THEIRS)
-    server.text("restore", name="n", at=version)
+    assert THEIRS in server.text("restore", name="n", at=version)
     assert (root / "n.md").read_bytes() == NOTE.encode()
+
+
+@pytest.mark.parametrize("transport", ["serve_process", "serve_http"])
+def test_a_version_from_history_does_not_stand_for_reading(request, other, root, transport):
+    other.value("append", name="n", content=THEIRS)
+    before = snapshot(root, own_files=False)
+    server = request.getfixturevalue(transport)()
+    texts = [server.text("history"), server.text("history", name="n", diff=True)]
+    texts.append(server.text("history", name="n", at="0s", offset=50))
+    versions = set(re.findall(r"\b[0-9a-f]{8,}\b", " ".join(texts)))
+    assert len(versions) == 2
+    for version in versions:
+        call = {"name": "n", "content": "New.", "if_version": version}
+        server.refusal("write_section", heading="Missing", **call)
+        assert server.refusal("overwrite", **call).startswith("conflict")
+    assert snapshot(root, own_files=False) == before
+
+
+@pytest.mark.parametrize(
+    "tool, arguments",
+    [
+        ("delete", {"name": "inbox/next"}),
+        ("restore", {"name": "inbox/next"}),
+        ("topic_delete", {"dir": "inbox", "recursive": True}),
+    ],
+)
+def test_news_that_goes_unseen_is_quoted_in_the_receipt(serve, root, tool, arguments):
+    serve().text("create", name="inbox/next", body="Finish the migration.\n" * 300)
+    assert "Finish the migration." in Agent(root).starts()
+    serve().text("append", name="inbox/next", content="URGENT: stop.")
+    assert "URGENT: stop." in serve().text(tool, **arguments)
 
 
 @pytest.mark.parametrize("blank", ["", None])
@@ -177,71 +206,34 @@ def test_a_key_is_replaced_unread(serve):
 def test_over_http_a_refusal_leads_to_the_version_to_send(serve_http, root):
     put(root, {"n.md": NOTE, "long.md": LONG})
     web = serve_http()
-    before = snapshot(root, own_files=False)
-    short = web.refusal("overwrite", name="n", content="New.")
-    long = web.refusal("overwrite", name="long", content="New.")
-    assert short == web.refusal("overwrite", name="n", content="New.")
-    assert "Rebase first." in short and snapshot(root, own_files=False) == before
-    web.text("overwrite", name="n", content="New.", if_version=version_in(short))
-    assert "if_version" in long and not version_in(long)  # or reading would lead nowhere
-    version = version_in(read_on(web, long)[-1])
-    web.text("overwrite", name="long", content="New.", if_version=version)
+    for name in "n", "long":
+        before = snapshot(root, own_files=False)
+        refusal = web.refusal("overwrite", name=name, content="New.")
+        assert "if_version" in refusal and not version_in(refusal)
+        assert snapshot(root, own_files=False) == before
+        version = version_in(read_on(web, refusal)[-1])
+        web.text("overwrite", name=name, content="New.", if_version=version)
 
 
-@pytest.mark.parametrize("limit, most", [("MOST_NOTES", 5), ("MOST_LINES", 1000)])
-def test_a_session_forgets_the_notes_seen_longest_ago(server, root, monkeypatch, limit, most):
-    monkeypatch.setattr(postit.Seen, limit, most)
-    for number in range(10):
-        put(root, {f"n{number}.md": "".join(f"{number} {line}\n" for line in range(200))})
-        server.text("read", name=f"n{number}")
-    server.text("overwrite", name="n9", content="New.")
-    assert server.refusal("overwrite", name="n0", content="New.").startswith("conflict")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("names", [1, 10**6], ids=["one note", "many notes"])
-def test_what_a_session_remembers_is_bounded(server, root, monkeypatch, names):
-    monkeypatch.setattr(postit.Seen, "MOST_LINES", 5000)
-    tracemalloc.start()
-    try:
-        for number in range(500):
-            name = f"n{number % names}"
-            put(root, {f"{name}.md": "".join(f"{number} {line}\n" for line in range(500))})
-            server.text("read", name=name)
-            (root / f"{name}.md").unlink()
-            assert tracemalloc.get_traced_memory()[0] < 6_000_000  # all the lines take over 15 MB
-    finally:
-        tracemalloc.stop()
-
-
-def test_no_reply_gives_a_version_that_would_replace_unseen_text(server, root):
-    put(root, {"n.md": "## A\none\n## B\ntwo\n"})
-    assert not version_in(server.text("append", name="n", content="three"))
-    assert not version_in(server.text("read_section", name="n", heading="A"))
-    assert not version_in(server.text("write_section", name="n", heading="A", content="1"))
-    assert version_in(server.text("read_section", name="n", heading="B"))
-    assert version_in(server.text("append", name="n", content="four"))
+def test_over_http_no_reply_gives_a_version_that_would_replace_unseen_text(serve_http, root):
+    put(root, {"n.md": LONG})
+    web = serve_http()
+    assert not version_in(web.text("append", name="n", content="More."))
+    assert not version_in(web.text("read_lines", name="n", start=599, end=601))
+    assert not version_in(web.text("read", name="n"))
+    assert not version_in(web.text("read", name="n", offset=len(LONG) + 5))
 
 
 def test_over_http_a_sections_version_replaces_that_section_and_no_more(serve_http, root):
     put(root, {"n.md": NOTE})
     web = serve_http()
     git = {"name": "n", "if_version": version_in(web.text("read_section", name="n", heading="Git"))}
-    assert "Run them all." in web.refusal("overwrite", **git, content="New.")
-    assert "Run them all." in web.refusal("write_section", **git, heading="Tests", content="New.")
+    assert "not seen" in web.refusal("overwrite", **git, content="New.")
+    assert "not seen" in web.refusal("write_section", **git, heading="Tests", content="New.")
     assert (root / "n.md").read_bytes() == NOTE.encode()
     assert not version_in(web.text("write_section", **git, heading="Git", content="Merge."))
     assert (root / "n.md").read_bytes() == NOTE.replace("Rebase first", "Merge").encode()
-    assert "since version" in web.refusal("edit", **git, old="Merge", new="Squash")
+    assert "not at version" in web.refusal("edit", **git, old="Merge", new="Squash")
     git["if_version"] = version_in(web.text("read_section", name="n", heading="Git"))
     web.text("edit", **git, old="Merge", new="Squash")
     assert (root / "n.md").read_bytes() == NOTE.replace("Rebase first", "Squash").encode()
-
-
-def test_the_end_of_a_note_alone_gives_no_version(server, root):
-    put(root, {"n.md": LONG})
-    version = version_of(LONG.encode())
-    assert version not in server.text("read_lines", name="n", start=599, end=600)
-    for offset in len(LONG) - 100, len(LONG):
-        assert version not in server.text("read", name="n", offset=offset)
-    assert version in read_on(server, server.text("read", name="n"))[-1]

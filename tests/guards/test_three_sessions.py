@@ -70,7 +70,7 @@ class Model:
     def _read_on(self, name, reply):
         """The version that the last page gives."""
         while call := re.search(r"postit_read (\{.*?\})", reply):
-            reply = self.call("read", name, offset=json.loads(call[1])["offset"])
+            reply = self.call("read", name, offset=json.loads(call[1]).get("offset", 0))
         return version_in(reply)
 
     def read_whole(self, name):
@@ -89,7 +89,7 @@ class Model:
         """After a refusal, it does as told half of the time, which must then succeed."""
         version = self.versions.get((name, arguments.get("heading")))
         reply = self.call(tool, name, **arguments, **self._sending(version))
-        if reply.startswith("conflict") and "since version" not in reply and self.rng.randrange(2):
+        if reply.startswith("conflict") and "not at version" not in reply and self.rng.randrange(2):
             version = self._read_on(name, reply)
             reply = self.call(tool, name, **arguments, **self._sending(version))
             assert not reply.startswith("conflict"), reply

@@ -83,7 +83,7 @@ def test_a_net_change_names_all_its_writers(server, root):
     run("--root", root, "append", "n", "two")
     assert ", by terminal)" in server.text("history", since=since, diff=True)
     server.value("append", name="n", content="three")
-    assert ", by an-agent and terminal)" in server.text("history", since=since, diff=True)
+    assert ", by terminal and an-agent)" in server.text("history", since=since, diff=True)
 
 
 def test_a_long_diff_is_bounded_and_says_how_to_go_on(server):

@@ -7,7 +7,12 @@ from tests.support.files import logs, put, snapshot
 
 PRUNE_MIDWAY = """
 parse = postit.parse_record
-postit.parse_record = lambda line, log, end: (os.truncate(log, 9), parse(line, log, end))[1]
+sizes = iter([None, 9])  # the first look only asks whether there is any history
+def parse_and_prune(line, log, end):
+    if size := next(sizes, None):
+        os.truncate(log, size)
+    return parse(line, log, end)
+postit.parse_record = parse_and_prune
 """
 
 
@@ -20,7 +25,7 @@ def test_a_log_that_shrinks_while_it_is_read_is_not_called_damaged(serve_process
 def test_damage_is_reported_once_history_is_read_back_to_it(server, root):
     server.value("create", name="n", body="first")
     logs(root)[0].write_bytes(b'{"time":1}\n[]\n' + logs(root)[0].read_bytes())
-    assert "Left out 2 damaged records" in server.text("history", name="n")
+    assert "Left out damaged records" in server.text("history", name="n")
 
 
 # Version 1 of the format as released. Every later postit must open these bytes.

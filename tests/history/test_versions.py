@@ -37,7 +37,8 @@ def test_restore(server, root):
     )
     version = server.value("overwrite", name="n", content="new")["version"]
     assert server.code("restore", name="n", at=version) == "no_op"
-    assert server.code("restore", name="n", at="nope") == "not_found"
+    assert server.code("restore", name="n", at="abcdefabcdef") == "not_found"
+    assert server.code("restore", name="n", at="nope") == "invalid_argument"
     assert [server.value("restore", name="n")["body"] for _ in "12"] == ["hand-made", "new"]
     put(root, {"n.md": "spoiled by hand"})
     assert server.value("restore", name="n")["body"] == "new"
@@ -130,21 +131,14 @@ def test_restoring_a_new_note_says_how_to_remove_it(server):
     assert "no other recorded text. postit_delete removes it." in server.error("restore", name="n")
 
 
-def test_restore_goes_to_a_time_and_says_how_to_go_further(server):
+def test_restore_goes_to_a_time(server):
     before = now()
     server.value("create", name="n", body="1")
-    for content in "2324":
-        server.value("overwrite", name="n", content=content)
+    server.value("overwrite", name="n", content="2")
     moment = now()
-    server.value("overwrite", name="n", content="5")
-    receipt = server.text("restore", name="n", at=moment)
-    visited = ""
-    while True:
-        visited += server.value("read", name="n")["body"]
-        if "Further back" not in receipt:
-            break
-        receipt = server.text("restore", **json.loads(receipt.partition("postit_restore ")[2]))
-    assert visited == "4231"
+    for content in "34":
+        server.value("overwrite", name="n", content=content)
+    assert server.value("restore", name="n", at=moment)["body"] == "2"
     assert "did not exist" in server.error("restore", name="n", at=before)
 
 

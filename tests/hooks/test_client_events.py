@@ -143,9 +143,9 @@ def test_copilots_subagent_gets_the_rules_and_its_task_does_not_search_them(root
     assert agent.hears(prompt(f"{text}\n\nCount the teaspoons.", agent_id="a1")) == ""
 
 
-def test_qwens_empty_prompt_after_each_tool_is_not_a_prompt(root, home):
+def test_qwens_empty_prompt_after_each_tool_is_not_a_prompt(root):
+    put(root, {"TOPIC.md": "- Be brief."})
     assert Agent(root, "one", "qwen").asks("") == ""
-    assert list(home.iterdir()) == []
 
 
 def test_cursor_with_no_folder_open_is_in_no_project(root, home):
@@ -210,8 +210,19 @@ def test_whatever_is_wrong_it_exits_0_and_prints_nothing(root, tmp_path):
         (start, ["--no-such-flag", "hook"]),
         (start, ["hook", "extra"]),
         (start, ["hook", "--max-chars", "many"]),
-        (start, ["hook", "--root", tmp_path / "none"]),
     ]:
         done = run_process("--root", root, *words, stdin=stdin)
         assert (done.returncode, done.out) == (0, ""), words
+
+
+def test_a_root_that_is_not_there_yet_is_an_empty_memory_and_is_not_made(tmp_path):
+    assert "0 notes" in context_from(run_hook(START, "--root", tmp_path / "none"))
     assert not (tmp_path / "none").exists()
+
+
+@pytest.mark.parametrize("config", ["[postit] hooks = false", "[postit]hooks=off # quiet"])
+def test_gits_config_on_one_line_silences_it(root, config):
+    agent = Agent(root)
+    assert agent.starts()
+    put(agent.folder, {".git/config": config})
+    assert agent.starts() == ""

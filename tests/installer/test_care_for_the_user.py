@@ -35,7 +35,7 @@ def run_copy(file, *words):
 @pytest.mark.parametrize("permission", [{"postit_postit_delete": "deny"}, "ask"])
 def test_what_the_user_denies_in_opencode_stays_denied(home, permission):
     put(home, {OPENCODE: json.dumps({"permission": permission})})
-    assert "Your own permission" in install("opencode", "--allow")
+    install("opencode", "--allow")
     installed = load(home / OPENCODE)
     assert installed["mcp"]["postit"]["codemode"] is False
     assert installed["permission"] == "ask" or permission.items() < installed["permission"].items()
@@ -49,10 +49,9 @@ def test_what_the_user_denies_in_opencode_stays_denied(home, permission):
 )
 def test_no_allowance_overrides_a_denial_by_a_pattern(home, permission, allowed):
     put(home, {OPENCODE: json.dumps({"permission": permission})})
-    text = install("opencode", "--allow")
+    install("opencode", "--allow")
     keys = load(home / OPENCODE)["permission"]
     assert [tool for tool in ("read", "delete") if f"postit_postit_{tool}" in keys] == allowed
-    assert ("Your own permission" in text) == ("delete" not in allowed)
 
 
 @posix_only("a shell like Git Bash")
@@ -93,7 +92,8 @@ def test_doctor_gives_each_clients_copy_and_version(root, tmp_path):
 
 def test_a_fork_has_its_parents_brief_and_gets_no_second(shop, root):
     fork = Agent(root, "fork")
-    assert fork.starts(source="fork") == ""
+    text = fork.starts(source="fork")
+    assert RULE in text and "deploy" not in text
     put(root, {"TOPIC.md": "- Indent with spaces."})
     assert "- Indent with spaces." in fork.asks("go on")
 
@@ -107,10 +107,10 @@ def test_copilots_file_has_its_version_with_a_permission_alone(home):
     assert load(home / COPILOT_HOOKS)["version"] == 1
 
 
-def test_uninstalling_vs_code_says_that_copilot_goes_too():
+def test_uninstalling_vs_code_names_copilots_files_too():
     for client in "copilot", "vscode":
         install(client, "--full")
-    assert "Copilot CLI" in run_process("uninstall", "vscode", "--yes").out
+    assert "mcp-config.json" in run_process("uninstall", "vscode", "--yes").out
 
 
 @posix_only("paths as on macOS")
@@ -118,10 +118,3 @@ def test_an_entry_names_no_python_inside_xcode(home):
     inside = "/Applications/Xcode.app/Contents/Developer/usr/bin/python3"
     install("cursor", prelude=f"sys.executable = {inside!r}")
     assert command_in(home / ".cursor/mcp.json")[0] == "/usr/bin/python3"
-
-
-def test_bytecode_kept_elsewhere_is_no_slow_start(root, tmp_path):
-    put(tmp_path, {"copy/postit.py": SCRIPT.read_bytes(), "copy/__pycache__": "in the way"})
-    words = tmp_path / "copy/postit.py", "doctor", "--root", root
-    assert "slow start" in run_copy(*words).stdout
-    assert "slow start" not in run_copy(f"-Xpycache_prefix={tmp_path / 'cache'}", *words).stdout

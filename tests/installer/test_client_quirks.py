@@ -8,15 +8,18 @@ from tests.support.agent import NOTES, RULE, START
 from tests.support.clients import (
     COPILOT_HOOKS,
     DEVIN,
+    command_in,
     configs,
     handlers,
     install,
+    install_report,
     load,
     run_handler,
     wiring,
 )
 from tests.support.files import put, snapshot
 from tests.support.marks import posix_only
+from tests.support.pages import instructions_of
 from tests.support.processes import run_process
 from tests.support.replies import context_from
 
@@ -41,8 +44,8 @@ def test_a_full_install_starts_and_uninstall_gives_the_bytes_back(
     before = snapshot(home)
     install(client, "--full")
     assert snapshot(home) == before
-    states = wiring("--root", root)[client, "user"]["states"]
-    assert states == dict.fromkeys(["entry", "hook", "recall-hook"], "starts")
+    found = wiring("--root", root)[client, "user"]
+    assert (found["entry"], found["hooks"], found["fix"]) == ("starts", "hook, recall-hook", "")
     run_process("uninstall", client, "--yes")
     left = configs(home)
     assert [left[file] for file in files] == [theirs] * len(files)
@@ -76,3 +79,14 @@ def test_uninstalling_copilot_from_a_project_spares_claude_code_or_says_so(root,
     done = run_process("uninstall", "copilot", "--scope", "project", "--yes", cwd=shop)
     is_kept = b"postit" in configs(shop).get(".mcp.json", b"")
     assert is_kept or re.search("(?i)claude.code", done.out)
+
+
+def test_codex_has_the_rules_before_its_hooks_are_trusted(home, root, spawn):
+    put(root, {"TOPIC.md": RULE})
+    install("codex", "--full", "--root", root)
+    assert RULE in instructions_of(spawn(command_in(home / ".codex/config.toml", "mcp_servers")))
+
+
+def test_antigravity_gets_an_entry_and_no_hooks(home):
+    assert len(install_report("antigravity", "--full")["not_possible_in_this_client"]) == 3
+    assert list(configs(home)) == [".gemini/config/mcp_config.json"]

@@ -64,7 +64,7 @@ def test_a_clone_elsewhere_gets_the_rules_and_saves(team, tmp_path, home, spawn,
     assert (home / ".agent-postit/projects/acme-shop/n.md").read_bytes() == b"Hi"
     assert git(clone, "status", "--porcelain") == ""
     found = wiring(cwd=clone)[client, "project"]
-    assert set(found["states"].values()) == {"there, not run"} and found["version"]
+    assert found["entry"] == "there, not run" and found["version"]
 
 
 def test_a_teammates_own_install_and_the_repositorys_speak_once(team, tmp_path, home):
@@ -96,7 +96,7 @@ def test_it_replaces_an_entry_with_paths_and_uninstall_removes_it(team, client):
 
 
 def test_a_flag_with_a_path_is_said_to_be_this_machines(team, tmp_path):
-    assert "--root has a path" in vendored(team, "install", "codex", "--root", tmp_path / "notes")
+    assert "this machine's" in vendored(team, "install", "codex", "--root", tmp_path / "notes")
     assert "no path" in vendored(team, "install", "codex", "--root", "~/notes")
     assert "this machine's" in vendored(team, "install", "cursor")
 

@@ -2,13 +2,14 @@
 
 import json
 import re
+import shlex
 import stat
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.clients import command_in, configs
+from tests.support.clients import command_in, configs, install, install_report
 from tests.support.files import SCRIPT, put, snapshot
 from tests.support.marks import WINDOWS, posix_only, slow_except
 from tests.support.processes import PATIENCE, command_line, run_at_keyboard, run_process
@@ -56,8 +57,8 @@ def test_each_entry_starts_a_working_server(client, home, tmp_path, spawn):
     assert (tmp_path / "my nötes/n.md").read_bytes() == b"x"
     before = snapshot(home)
     again = run_process("install", client, "--json", "--root", "my nötes", cwd=tmp_path)
-    assert json.loads(again.out)["changed"] is False and snapshot(home) == before
-    found = [found["client"] for found in json.loads(run_process("install", "--json").out)]
+    assert json.loads(again.out)["files"] == [] and snapshot(home) == before
+    found = list(json.loads(run_process("install", "--json").out)["found"])
     assert found == (["vscode", "copilot"] if client == "vscode" else [client])
     run_process("uninstall", client, "--yes")
     assert b"postit" not in (home / user_file).read_bytes()
@@ -103,7 +104,8 @@ def test_an_update_keeps_the_entrys_other_keys_and_turns_variables_into_flags(ho
     put(home, {".cursor/mcp.json": json.dumps({"mcpServers": {"postit": entry}})})
     run_process("install", "cursor", "--yes", env={"POSTIT_ONLY": "a,b"})
     entry = json.loads((home / ".cursor/mcp.json").read_bytes())["mcpServers"]["postit"]
-    assert (entry["args"][SCRIPT_AT:], entry["env"]) == (["--only", "a", "--only", "b"], {"A": "1"})
+    assert entry["args"][SCRIPT_AT:] == ["--project", WORKSPACE, "--only", "a", "--only", "b"]
+    assert entry["env"] == {"A": "1"}
 
 
 @pytest.mark.parametrize(
@@ -126,31 +128,24 @@ def test_what_cannot_be_edited_safely_is_left_alone(home, client, config):
     put(home, {CLIENTS[client][0]: config})
     before = snapshot(home)
     done = run_process("install", client, "--yes")
-    assert done.returncode == 1 and "left alone" in done.err and "postit.py" in done.err
-    assert run_process("uninstall", client, "--yes").returncode == 1
+    assert done.returncode == 1 and "by hand" in done.err and "postit.py" in done.err
+    assert run_process("uninstall", client, "--yes").returncode == ("postit" in config)
     assert snapshot(home) == before
 
 
 def test_a_repeat_keeps_the_flags_that_are_not_given_anew(home):
-    run_process("install", "claude-code", "--yes", "--only", "a", "--no-project")
-    again = run_process("install", "claude-code", "--yes", "--hook", env={"POSTIT_ONLY": "b"})
-    assert "Kept flags: --only a" in again.out
-    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == ["--only", "a", "--has-hook"]
-    assert b"hook --only a" in re.sub(
-        rb'",\s+"', b" ", (home / ".claude/settings.json").read_bytes()
-    )
-    run_process("install", "claude-code", "--yes", env={"POSTIT_LOG": "off"})
-    assert command_in(home / ".claude.json")[SCRIPT_AT + 1 :] == [
-        "--only",
-        "a",
-        "--has-hook",
-        "--log",
-        "off",
-    ]
-    again = run_process("install", "claude-code", "--yes", "--read-only", "--only", "b")
-    assert "Kept flags: --log off\n" in again.out
-    flags = command_in(home / ".claude.json")[SCRIPT_AT + 1 :]
-    assert flags == ["--only", "b", "--has-hook", "--log", "off", "--read-only"]
+    def flags():
+        return " ".join(command_in(home / ".claude.json")[SCRIPT_AT + 1 :])
+
+    install("claude-code", "--only", "a", "--no-project")
+    assert "--no-project --only a" in install("claude-code", "--hook", env={"POSTIT_ONLY": "b"})
+    assert flags() == "--no-project --only a --has-hook"
+    hooks = re.sub(rb'",\s+"', b" ", (home / ".claude/settings.json").read_bytes())
+    assert b"hook --no-project --only a" in hooks
+    install("claude-code", env={"POSTIT_LOG": "off"})
+    assert flags() == "--no-project --only a --has-hook --log off"
+    install("claude-code", "--read-only", "--only", "b")
+    assert flags() == "--no-project --read-only --only b --has-hook --log off"
 
 
 @pytest.mark.parametrize(
@@ -170,21 +165,18 @@ def test_a_repeat_keeps_the_flags_that_are_not_given_anew(home):
 )
 def test_comments_among_the_arguments_stay(home, client, config):
     put(home, {CLIENTS[client][0]: config})
-    report = json.loads(run_process("install", client, "--yes", "--json", "--read-only").out)
-    assert report["earlier_flags"] == ["--root", "/n"]
+    install(client, "--read-only", "--no-project")
     assert (home / CLIENTS[client][0]).read_bytes().count(b" mine\n") == 2
-    report = json.loads(run_process("install", client, "--json").out)
-    assert report["earlier_flags"] == ["--root", "/n", "--read-only"]
+    assert install_report(client)["flags"] == "--no-project --root /n --read-only"
 
 
-def test_the_output_names_each_file_and_what_stays(home):
+def test_the_output_names_each_file(home):
     shown = run_process("install", "claude-code", "--full", "--dry-run").out
     settings = home / ".claude/settings.json"
     assert f"In {home / '.claude.json'}:\n{{" in shown and f"In {settings}:\n{{" in shown
     run_process("install", "claude-code", "--full", "--yes")
     said = run_process("uninstall", "claude-code", "--yes").out
-    assert f"Removed {settings}, which held nothing else.\n" in said
-    assert said.endswith("Your notes stay where they are.\n")
+    assert str(settings) in said and not settings.exists()
 
 
 def test_nothing_is_written_without_consent(home):
@@ -192,7 +184,6 @@ def test_nothing_is_written_without_consent(home):
     assert "postit.py" in run_process("install", "cursor", "--dry-run").out
     for words in (
         ["emacs"],
-        ["claude-code", "--hook", "--tools", "kv"],
         ["cursor", "--port", "1"],
         ["cursor", "--tools", "x"],
     ):
@@ -238,7 +229,7 @@ def test_a_linked_config_stays_linked_and_keeps_its_mode(home):
 def test_the_config_that_a_client_really_reads(home, client, file, env):
     put(home, {file: "{}"})
     run_process("install", client, "--yes", env={name: str(home / at) for name, at in env.items()})
-    written = configs(home).keys() - {".copilot/mcp-config.json"}  # which VS Code reads too
+    written = configs(home).keys() - {".copilot/mcp-config.json", ".claude/settings.json"}
     assert written == {file} and b"postit.py" in (home / file).read_bytes()
 
 
@@ -249,21 +240,22 @@ def test_each_vs_code_profile_gets_an_entry_and_keeps_its_own_flags(home):
     run_process("install", "vscode", "--yes", "--project", "auto")
     for profile, flags in ("a", ["--only", "work"]), ("b", []):
         config = json.loads((user.parent / f"profiles/{profile}/mcp.json").read_bytes())
-        assert config["servers"]["postit"]["args"][5:] == [*flags, "--project", "auto"]
+        assert config["servers"]["postit"]["args"][5:] == ["--project", "auto", *flags]
 
 
 def test_a_new_project_keeps_the_other_flags_and_says_so(root):
-    run_process("install", "zed", "--yes", "--root", root, "--project", "auto")
-    assert (
-        f"Kept flags: --root {root}\n"
-        in run_process("install", "zed", "--yes", "--project", "shop").out
+    install("zed", "--root", root, "--project", "auto")
+    assert shlex.join(["--root", str(root), "--project", "shop"]) in install(
+        "zed", "--project", "shop"
     )
 
 
-def test_uninstall_removes_an_emptied_holder_unless_it_has_a_comment(home):
-    file = home / ".cursor/mcp.json"
-    for config in '{\n  "a": 1\n}\n', '{\n  "mcpServers": {\n    // "old": {}\n  }\n}\n':
+def test_uninstall_removes_an_emptied_holder_but_no_comment(home):
+    def after_both(config):
         put(home, {".cursor/mcp.json": config})
         for verb in "install", "uninstall":
             assert run_process(verb, "cursor", "--yes").returncode == 0
-        assert file.read_bytes() == config.encode()
+        return (home / ".cursor/mcp.json").read_text()
+
+    assert after_both('{\n  "a": 1\n}\n') == '{\n  "a": 1\n}\n'
+    assert '// "old": {}\n' in after_both('{\n  "mcpServers": {\n    // "old": {}\n  }\n}\n')

@@ -3,12 +3,14 @@
 import itertools
 import json
 import re
+import sys
 
 import pytest
 
-from tests.support.clients import run_handler
-from tests.support.files import SCRIPT, put, repository, snapshot
-from tests.support.marks import WINDOWS, slow_except
+from tests.support.clients import run_handler, wiring
+from tests.support.files import SCRIPT, data_set, put, repository, reset, snapshot
+from tests.support.in_process import run_as_printed
+from tests.support.marks import WINDOWS, linux_only, slow_except
 from tests.support.processes import run_process
 from tests.support.replies import context_from
 
@@ -20,7 +22,7 @@ NOTES = {  # the answer is in view only with all of --root, --suffixes and --pro
     "projects/other/deploy.txt": "Staging listens on port 1111.",
 }
 WITH_HOOKS = ["claude-code", "codex", "copilot", "cursor", "devin", "gemini", "qwen", "vscode"]
-CLIENTS = [*WITH_HOOKS, "opencode", "windsurf", "zed"]
+CLIENTS = [*WITH_HOOKS, "antigravity", "opencode", "windsurf", "zed"]
 QUICK = [("user", "claude-code"), ("project", "cursor")]
 SETUPS = [("user", "claude-desktop"), *itertools.product(["user", "project"], CLIENTS)]
 SETUPS_WITH_HOOKS = [*itertools.product(["user", "project"], WITH_HOOKS), ("project", "windsurf")]
@@ -67,20 +69,20 @@ class Configs:
 
     def texts(self):
         files = snapshot(self.folder).items()
-        suffixes = ".json", ".toml"
+        suffixes = ".json", ".toml", ".js"
         return {name: data.decode() for name, data in files if data and name.endswith(suffixes)}
 
     def _members(self):
         for name, text in self.texts().items():
             if name.endswith(".json"):
                 yield from members(json.loads(text))
-            else:
+            elif name.endswith(".toml"):
                 keys = re.findall(r"(?m)^(\w+) = (.*)", text)
                 yield "postit", {key: json.loads(value) for key, value in keys}
 
     def entry_command(self):
         entry, *others = [value for key, value in self._members() if key == "postit"]
-        assert others in ([], [entry])  # VS Code's is in Copilot's file too
+        assert len(others) == (self.client == "vscode" and self.scope == "user")  # Copilot's
         return [entry["command"], *entry["args"]] if "args" in entry else entry["command"]
 
     def handlers(self):
@@ -118,9 +120,7 @@ def flags_after(script, command):
 def test_an_entry_starts_a_server(configs, spawn):
     configs.install()
     server = spawn(configs.entry_command(), cwd=configs.app)
-    found = server.paths("search", pattern="Staging")
-    assert "projects/app/deploy.txt" in found
-    assert len(found) == (2 if configs.client == "claude-desktop" else 1)  # it has no project
+    assert server.paths("search", pattern="Staging") == ["projects/app/deploy.txt"]
 
 
 @pytest.mark.parametrize("state", ["installed", "upgraded"])
@@ -156,3 +156,47 @@ def test_uninstall_removes_all_of_it(configs):
     assert configs.entry_command()
     configs.run("uninstall")
     assert [name for name, text in configs.texts().items() if "postit" in text] == []
+
+
+@linux_only("the folders and the shell of the configs on record")
+@for_each([tuple(key.split()) for key in data_set("release-1.3.0/installs.json")])
+def test_what_release_1_3_installed_becomes_a_fresh_install_or_nothing(configs):
+    def parsed():
+        return {
+            name: json.loads(text) if name.endswith(".json") else text
+            for name, text in configs.texts().items()
+        }
+
+    def put_the_old():
+        reset(configs.folder, {".git/config": ""} if configs.scope == "project" else {})
+        for name, text in data_set("release-1.3.0/installs.json")[
+            f"{configs.scope} {configs.client}"
+        ].items():
+            for mark, value in {
+                "@PYTHON@": python,
+                "@SCRIPT@": SCRIPT,
+                "@ROOT@": configs.root,
+            }.items():
+                text = text.replace(mark, str(value))
+            put(configs.folder, {name: text})
+
+    configs.install()
+    python = configs.entry_command()[0]
+    fresh = parsed()
+    put_the_old()
+    configs.run("install")
+    assert parsed() == fresh
+    put_the_old()
+    configs.run("uninstall")
+    assert [name for name, text in configs.texts().items() if "postit" in text] == []
+
+
+@linux_only("the folders and the shell of the configs on record")
+@pytest.mark.parametrize("client", slow_except(["claude-code", "codex", "opencode"], "codex"))
+def test_the_doctor_says_to_finish_an_upgrade(home, root, client):
+    for name, text in data_set("release-1.3.0/installs.json")[f"user {client}"].items():
+        text = text.replace("@PYTHON@", sys.executable).replace("@SCRIPT@", str(SCRIPT))
+        put(home, {name: text.replace("@ROOT@", str(root))})
+    fix = wiring("--root", root)[client, "user"]["fix"]
+    assert run_as_printed(f"{fix} --yes").returncode == 0 and " install " in fix
+    assert wiring("--root", root)[client, "user"]["fix"] == ""

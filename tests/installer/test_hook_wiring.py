@@ -74,7 +74,7 @@ def test_a_broken_hook_file_stops_all_and_gives_the_text_to_paste(home):
     before = snapshot(home)
     done = run_process("install", "codex", "--full", "--yes")
     assert done.returncode == 1 and "UserPromptSubmit" in done.err and snapshot(home) == before
-    assert "config.toml is left alone too" in done.err and "[mcp_servers.postit]" in done.err
+    assert "Nothing was changed" in done.err and "[mcp_servers.postit]" in done.err
 
 
 def test_the_start_hook_shows_the_brief(home, root):
@@ -107,7 +107,8 @@ def test_a_hook_that_a_person_wrote_is_left_alone(home, command):
     put(home, {".claude/settings.json": theirs})
     for verb in "install", "uninstall":
         assert run_process(verb, "claude-code", "--yes").returncode == 0
-        assert (home / ".claude/settings.json").read_text() == theirs
+        assert load(home / ".claude/settings.json")["hooks"] == json.loads(theirs)["hooks"]
+    assert (home / ".claude/settings.json").read_text() == theirs
 
 
 @posix_only("a POSIX shell")
@@ -142,7 +143,8 @@ def test_each_option_wires_its_second_event_and_only_a_shell_starts_the_failure_
         ("qwen", ".qwen/settings.json", [], "PostToolUseFailure", "run_shell_command"),
     ):
         install(client, "--hook")
-        assert list(load(home / file)["hooks"]) == ["SessionStart", *subagent]
+        before = "BeforeTool" if client == "gemini" else "PreToolUse"
+        assert list(load(home / file)["hooks"]) == ["SessionStart", *subagent, before]
         install(client, "--recall-hook")
         [item] = load(home / file)["hooks"][failed]
         assert re.fullmatch(item["matcher"], shell) and not re.search(item["matcher"], "read_file")

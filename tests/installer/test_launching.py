@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -37,12 +38,18 @@ def test_a_launcher_of_another_shape_is_known_upgraded_and_removed(home, root):
     }
     put(home, old)
     found = wiring("--root", root)["claude-code", "user"]
-    assert found["states"]["entry"] == found["states"]["hook"] == "starts"
+    assert found["entry"].startswith("starts") and found["hooks"] == "hook" and found["fix"]
     run_process("uninstall", "claude-code", "--yes")
     assert not [name for name, data in configs(home).items() if b"postit" in data]
     put(home, old)
     install("claude-code")
-    assert command_in(home / ".claude.json")[6:] == ["--root", str(root), "--has-hook"]
+    assert command_in(home / ".claude.json")[6:] == [
+        "--root",
+        str(root),
+        "--project",
+        "auto",
+        "--has-hook",
+    ]
     [handler] = handlers(home / ".claude/settings.json")
     assert handlers(home / ".claude/settings.json", "SubagentStart") == [handler]
     assert code not in json.dumps(handler)
@@ -55,7 +62,7 @@ def test_an_entry_and_a_hook_of_another_copy_are_upgraded_with_their_flags(home,
     subprocess.run([*old, "install", "claude-code", "--hook", "--yes"], check=True)
     run_process("install", "claude-code", "--full", "--yes")
     flags = ["--root", str(root), "--project", "auto", "--only", "work"]
-    flags += ["--has-hook", "--always-load"]
+    flags += ["--always-load", "--has-hook"]
     assert command_in(home / ".claude.json")[6:] == flags
     [start] = handlers_of(home, "claude-code")
     text = context_from(run_handler(start, START))
@@ -79,15 +86,13 @@ def test_it_starts_by_import_under_any_name_and_a_moved_file_blocks_nothing(home
     command = command_in(home / ".claude.json")
     assert spawn(command, cwd=tmp_path / "app").tool_names()
     assert list((tmp_path / "bin/__pycache__").iterdir())
-    assert wiring()["claude-code", "user"]["states"] == dict.fromkeys(
-        ["entry", "hook", "recall-hook"], "starts"
-    )
+    assert wiring()["claude-code", "user"]["entry"] == "starts"
     (tmp_path / "bin/memory-1.1").unlink()
     assert run_handler(handlers_of(home, "claude-code")[0], START).returncode == 1
     dead = wiring()["claude-code", "user"]
-    assert "memory-1.1" in dead["states"]["entry"] and dead["fix"] == "postit install claude-code"
+    assert "memory-1.1" in dead["entry"] and dead["fix"].startswith("postit install claude-code")
     run_process("install", "claude-code", "--yes")
-    assert wiring()["claude-code", "user"]["ok"]
+    assert wiring()["claude-code", "user"]["entry"] == "starts"
 
 
 @pytest.mark.slow
@@ -105,10 +110,19 @@ def test_a_python_that_outlives_an_upgrade_is_chosen(home, tmp_path):
         command = [versioned, SCRIPT, "install", client, "--hook", "--yes"]
         subprocess.run(command, env={**os.environ, "PATH": path}, check=True)
     versioned.unlink()
-    assert wiring()["cursor", "user"]["ok"]
-    if command_in(home / ".gemini/settings.json")[0] == str(
-        versioned
-    ):  # no stable one was to be had
-        assert (
-            "does not start" in run_process("doctor").out and not wiring()["gemini", "user"]["ok"]
-        )
+    assert [found["entry"] for found in wiring().values()] == ["starts", "starts"]
+
+
+@pytest.mark.slow
+@posix_only("symlinks for ordinary users")
+@pytest.mark.parametrize("folder", ["app/.venv", "brew/opt/python@3.13"])
+def test_the_entry_outlives_a_venv_and_homebrews_version(home, tmp_path, spawn, folder):
+    real = os.path.realpath(sys.executable)
+    for link in tmp_path / folder / "bin/python3", tmp_path / "brew/bin/python3":
+        link.parent.mkdir(parents=True)
+        link.symlink_to(real)
+    put(tmp_path, {"app/.venv/pyvenv.cfg": f"home = {os.path.dirname(real)}\n"})
+    command = [tmp_path / folder / "bin/python3", SCRIPT, "install", "cursor", "--yes"]
+    subprocess.run(command, env={**os.environ, "PATH": str(command[0].parent)}, check=True)
+    shutil.rmtree(tmp_path / folder)
+    assert spawn(command_in(home / ".cursor/mcp.json")).tool_names()

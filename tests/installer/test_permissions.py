@@ -1,5 +1,6 @@
 """What --allow writes for each client."""
 
+import fnmatch
 import json
 import re
 
@@ -12,7 +13,7 @@ from tests.support.clients import (
     load,
     run_handler,
 )
-from tests.support.marks import WINDOWS
+from tests.support.marks import WINDOWS, posix_only
 from tests.support.processes import run_process
 
 
@@ -39,14 +40,26 @@ def test_what_allow_and_project_write(home, spawn):
     for client in "claude-code", "codex", "gemini", "cursor", "opencode":
         run_process("install", client, "--full", "--yes")
     settings = json.loads((home / ".claude/settings.json").read_bytes())
-    assert settings["permissions"] == {"allow": ["mcp__postit"]}
+    assert settings["permissions"]["allow"] == ["mcp__postit"]
     tools = spawn(command_in(home / ".claude.json")).rpc("tools/list")["result"]["tools"]
     loaded = [tool["name"] for tool in tools if tool.get("_meta") == {"anthropic/alwaysLoad": True}]
     main_tools = "brief", "recall", "read", "create", "append", "edit", "delete"
     assert loaded == [f"postit_{name}" for name in main_tools]
     assert b'approval_mode = "approve"' in (home / ".codex/config.toml").read_bytes()
     assert b'"trust": true' in (home / ".gemini/settings.json").read_bytes()
-    assert command_in(home / ".cursor/mcp.json")[-3:-1] == ["--project", "${workspaceFolder}"]
+    assert command_in(home / ".cursor/mcp.json")[-2:] == ["--project", "${workspaceFolder}"]
     assert b'"auto"' in (home / ".config/opencode/opencode.json").read_bytes()
     done = run_process("install", "claude-desktop", "--full", "--yes")
-    assert done.returncode == 0 and "Cannot be set up for claude-desktop" in done.out
+    assert done.returncode == 0 and "Not possible in this client" in done.out
+
+
+@posix_only("a command that is printed for a POSIX shell")
+def test_claude_code_asks_before_the_command_that_adds_a_rule(home, root, serve):
+    install("claude-code")
+    [asked] = load(home / ".claude/settings.json")["permissions"]["ask"]
+    refusal = serve("--project", "shop").refusal("append", name="/TOPIC", content="- Be brief.")
+    for command in refusal.partition("offer: ")[2], "postit rules --shared --add 'Be brief.'":
+        assert fnmatch.fnmatch(f"Bash({command})", asked)
+    assert not fnmatch.fnmatch("Bash(postit rules)", asked)
+    run_process("uninstall", "claude-code", "--yes")
+    assert not (home / ".claude/settings.json").exists()

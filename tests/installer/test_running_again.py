@@ -1,13 +1,13 @@
 """`install` loses no flag of an entry, and leaves no backup where git would take it."""
 
-import json
+import shlex
 import stat
 from pathlib import Path
 
 import pytest
 
 import postit
-from tests.support.clients import command_in, configs, install, load
+from tests.support.clients import command_in, configs, install, install_report, load
 from tests.support.files import files_of, put, repository
 from tests.support.git import checkout, git, needs_git
 from tests.support.marks import WINDOWS, slow_except
@@ -16,14 +16,10 @@ from tests.support.processes import run_process
 IN_A_PROJECT = [name for name, client in postit.CLIENTS.items() if client.project]
 
 
-def report_of(client, *flags, **options):
-    return json.loads(install(client, "--json", *flags, **options))
-
-
 def flags_of(client, *flags, **options):
     """Install. Returns the entry's flags as a dict, as a further run reads them from the config."""
     install(client, *flags, **options)
-    words = report_of(client, "--dry-run", **options)["earlier_flags"]
+    words = shlex.split(install_report(client, "--dry-run", **options)["flags"])
     pairs = (flag.partition("\n") for flag in "\n".join(["", *words]).split("\n--")[1:])
     return {name: value for name, _, value in pairs}
 
@@ -35,8 +31,8 @@ def test_every_flag_stays_when_one_is_given_anew(client, root, tmp_path):
         "only": "work", "suffixes": "txt", "tools": "core", "attach-from": str(tmp_path),
         "dotted-names": "", "always-load": "", "max-chars": "900", "log": "off", "lock-rules": "",
     }  # fmt: skip
-    assert {*flags, "has-hook"} == postit.STORE_FLAGS.keys()  # `install` alone decides that one
-    assert len(postit.CLIENTS) == 12
+    names = {usage.split()[0] for usage in postit.STORE_FLAGS}
+    assert {*flags, "has-hook"} == names  # `install` alone decides that one
     words = [f"--{name}={value}" if value else f"--{name}" for name, value in flags.items()]
     assert flags_of(client, *words) == flags
     flags["max-chars"] = "800"
@@ -49,8 +45,8 @@ def test_every_flag_stays_when_one_is_given_anew(client, root, tmp_path):
 def test_a_new_entry_gets_the_project_and_an_old_one_keeps_its_choice(client):
     expected = {"claude-desktop": None, "cursor": "${workspaceFolder}"}.get(client, "auto")
     assert flags_of(client).get("project") == expected
-    assert flags_of(client, "--no-project") == {}
-    assert flags_of(client, "--read-only") == {"read-only": ""}
+    assert flags_of(client, "--no-project") == {"no-project": ""}
+    assert flags_of(client, "--read-only") == {"no-project": "", "read-only": ""}
 
 
 @needs_git
@@ -59,7 +55,7 @@ def test_git_sees_only_the_config(client, home, tmp_path):
     app = checkout(tmp_path / "app")
 
     def install_here(*flags):
-        return report_of(client, "--scope", "project", *flags, cwd=app)
+        return install_report(client, "--scope", "project", *flags, cwd=app)
 
     def status():
         return git(app, "status", "--porcelain", "--untracked-files=all", "--ignored").splitlines()
@@ -69,7 +65,7 @@ def test_git_sees_only_the_config(client, home, tmp_path):
     assert sorted(status()) == sorted(f"?? {name}" for name in configs)
     assert all(name.endswith((".json", ".toml", ".js")) for name in configs)
     report = install_here("--read-only")
-    assert {"--only", "--read-only"} <= set(report["command"])
+    assert {"--only", "--read-only"} <= set(report["flags"].split())
     assert sorted(status()) == sorted(f"?? {name}" for name in configs)
     backups = list(map(Path, report["backups"]))
     assert backups and {backup.read_bytes() for backup in backups} <= set(configs.values())
@@ -82,7 +78,7 @@ def test_the_folder_for_backups_can_be_chosen(home, tmp_path):
     put(home, {".cursor/mcp.json": "{}"})
     state = str(tmp_path / "state")
     env = {"XDG_STATE_HOME": state, "LOCALAPPDATA": state}
-    [backup] = report_of("cursor", env=env)["backups"]
+    [backup] = install_report("cursor", env=env)["backups"]
     assert Path(backup).parent == tmp_path / "state/postit/backups"
     assert list(files_of(home)) == [".cursor/mcp.json"]
 
@@ -98,36 +94,31 @@ def test_hooks_and_the_permission_can_be_taken_off(client, home):
 
 def test_one_kind_of_hook_is_taken_off_and_the_other_stays(home):
     install("claude-code", "--full")
-    assert "has-hook" not in flags_of("claude-code", "--no-hook")
+    assert "--has-hook" in command_in(home / ".claude.json")
+    install("claude-code", "--no-hook")
+    assert "--has-hook" not in command_in(home / ".claude.json")
     settings = load(home / ".claude/settings.json")
     assert list(settings["hooks"]) == ["UserPromptSubmit", "PostToolUseFailure"]
-    assert settings["permissions"] == {"allow": ["mcp__postit"]}
+    assert settings["permissions"]["allow"] == ["mcp__postit"]
 
 
 def test_rules_stay_in_the_instructions_where_no_hook_may_run(home):
     put(home, {".claude/settings.json": '{"disableAllHooks": true}'})
-    assert "No hook runs" in install("claude-code", "--full")
-    assert "has-hook" not in flags_of("claude-code")
+    install("claude-code", "--full")
+    assert "--has-hook" not in command_in(home / ".claude.json")
 
 
-def test_a_shared_entry_drops_the_rules_only_if_claude_code_has_a_hook_too(home, tmp_path):
-    put(home, {".claude.json": "{}"})
-    scope = ["--scope", "project"]
+def test_a_projects_entry_keeps_the_rules_as_its_hooks_may_be_passed_over(tmp_path):
     shop = repository(tmp_path / "shop")
-    for client, parts, has_hook in [
-        ("copilot", ["--full"], False),
-        ("claude-code", ["--full"], True),
-        ("copilot", ["--no-hook"], True),
-    ]:
-        install(client, *scope, *parts, cwd=shop)
-        assert ("--has-hook" in command_in(shop / ".mcp.json")) == has_hook
+    install("claude-code", "--scope", "project", "--full", cwd=shop)
+    assert "--has-hook" not in command_in(shop / ".mcp.json")
 
 
 @pytest.mark.parametrize("words", [["install", "copilot", "--no-hook"], ["uninstall", "copilot"]])
-def test_an_entry_gets_the_rules_back_when_another_client_drops_their_hook(words):
-    assert "has-hook" in flags_of("vscode", "--full")
+def test_no_entry_lacks_the_rules_once_another_client_drops_their_hook(home, words):
+    install("vscode", "--full")
     assert run_process(*words, "--yes").returncode == 0
-    assert "--has-hook" not in report_of("vscode", "--dry-run")["earlier_flags"]
+    assert [name for name, data in configs(home).items() if b"has-hook" in data] == []
 
 
 def test_taking_the_permission_off_leaves_the_users_own_setting(home):

@@ -25,4 +25,4 @@ def test_a_deep_path_is_refused_by_its_limit(server, root):
 
 def test_an_ignore_file_past_the_limit_is_named(server, root):
     put(root, {".postitignore": "x\n" * 40_000})
-    assert server.error("brief").startswith("too_large: .postitignore is 80,000 bytes")
+    assert server.error("brief").startswith("too_large: '.postitignore' is 80,000 bytes")

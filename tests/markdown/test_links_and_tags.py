@@ -86,8 +86,8 @@ def test_links_and_backlinks(server, root):
     outline = server.value("ls", name="work/plan")["note_mode"]
     assert (outline["links"], outline["backlinks"]) == (["Budget", "nowhere"], ["b", "work/d"])
     assert server.value("ls", name="home/plan")["note_mode"]["backlinks"] == ["a", "home/c"]
-    receipt = server.text("rename", name="work/plan", new_name="roadmap", links=False)
-    assert receipt.endswith("Still linking to the old name: b, work/d.")
+    server.text("rename", name="work/plan", new_name="roadmap", links=False)
+    assert (root / "b.md").read_bytes() == b"![[work/plan.md]]"
 
 
 @pytest.mark.parametrize("link", ["[[notes/coffee-brewing]]", "memory://notes/coffee-brewing"])

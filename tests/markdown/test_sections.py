@@ -62,7 +62,7 @@ def test_content_may_not_hide_sections_by_closing_a_stray_comment_mark(server, r
 
 def test_bare_carriage_returns_are_named_as_the_cause(server, root):
     put(root, {"n.md": b"text\r## A\rx\r"})
-    assert "bare CR" in server.text("ls", name="n")
+    assert "bare CR" in server.text("read_section", name="n", heading="A")
     assert "bare CR" in server.error("write_section", name="n", heading="A", content="y")
 
 

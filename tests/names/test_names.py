@@ -67,9 +67,9 @@ def test_unfit_new_names(server, root):
         assert server.code("create", name=name, body="") == "invalid_name"
     for dir in "a\\b", " ", "x/" + "y" * 300:
         assert server.code("create", name="n", body="", dir=dir, parents=True) == "invalid_path"
-    for tool, arguments in ("create", {"body": ""}), ("read", {}):
-        error = server.error(tool, name="記" * 100, **arguments)
-        assert error.startswith("invalid_name") and "255" in error
+    error = server.error("create", name="記" * 100, body="")
+    assert error.startswith("invalid_name") and "255" in error
+    assert server.code("read", name="記" * 100) == "not_found"
     assert snapshot(root) == {}
 
 

@@ -1,17 +1,19 @@
-"""A real checkout keeps its project, and shares it with no stranger."""
+"""A project's name follows from its real checkout, which loses no topic and shares none."""
 
+import json
 import re
 import shutil
 import zipfile
 
 import pytest
 
-from tests.support.agent import START, Agent, prompt
-from tests.support.files import put, snapshot
+from tests.support.agent import START, Agent
+from tests.support.files import DATA, data_set, files_of, put, snapshot
 from tests.support.git import checkout, git, needs_git
 from tests.support.in_process import run, run_as_printed, run_json
 from tests.support.marks import posix_only
 from tests.support.pages import told_user
+from tests.support.replies import context_from
 
 pytestmark = needs_git
 ACME = "https://example.com/acme/shop.git"
@@ -36,10 +38,14 @@ def write_in(serve):
     return write_in
 
 
+def gather(root, folder):
+    """Run the move that the doctor prints."""
+    move = re.search(r"postit topic-move.*", run("--root", root, "doctor", cwd=folder).out)[0]
+    assert run_as_printed(move, cwd=folder).returncode == 0
+
+
 @pytest.mark.parametrize("writer", ["server", "command"])
-def test_a_remote_that_is_added_or_changed_takes_no_rules_away(
-    project_of, serve, root, tmp_path, writer
-):
+def test_what_was_saved_with_no_origin_stays_its_own(project_of, serve, root, tmp_path, writer):
     shop = checkout(tmp_path / "shop")
     if writer == "server":
         server = serve("--project", "auto", cwd=shop)
@@ -48,15 +54,50 @@ def test_a_remote_that_is_added_or_changed_takes_no_rules_away(
         run("--root", root, "append", "projects/shop/TOPIC", "Use tabs.", cwd=shop)
     before = snapshot(root)
     git(shop, "worktree", "add", tmp_path / "feature")
-    for words in (
-        ["add", "origin", ACME],
-        ["set-url", "origin", "git@example.com:acme/store.git"],
-        ["rename", "origin", "old"],
-    ):
+    for name, words in {
+        "acme-shop": ["add", "origin", ACME],
+        "acme-store": ["set-url", "origin", "git@example.com:acme/store.git"],
+        "shop": ["rename", "origin", "old"],
+    }.items():
         git(shop, "remote", *words)
-        assert project_of(shop) == project_of(tmp_path / "feature") == "shop"
+        assert project_of(shop) == project_of(tmp_path / "feature") == name
         assert "Use tabs." in run("--root", root, "brief", cwd=shop).out
     assert snapshot(root) == before
+
+
+def test_an_earlier_topic_can_be_written_and_new_notes_go_to_the_project(serve, root, tmp_path):
+    shop = checkout(tmp_path / "shop")
+    server = serve("--project", "auto", cwd=shop)
+    server.text("create", name="old", body="Before.")
+    git(shop, "remote", "add", "origin", ACME)
+    server.text("append", name="old", content="After.")
+    server.text("create", name="new", body="New.")
+    assert files_of(root) == {
+        "projects/shop/old.md": b"Before.\nAfter.",
+        "projects/acme-shop/new.md": b"New.",
+    }
+
+
+def test_clones_of_one_template_share_nothing(serve, root, tmp_path):
+    folders = {}
+    for origin in "clienta/bank", "clientb/blog":
+        folder = checkout(tmp_path / origin, "https://example.com/acme/starter.git")
+        run("--root", root, "create", f"early-{folder.name}", "From the start.", cwd=folder)
+        git(folder, "remote", "set-url", "origin", f"https://example.com/{origin}.git")
+        run("--root", root, "create", "secret", f"Only for {origin}.", cwd=folder)
+        folders[origin] = folder
+    for origin, folder in folders.items():
+        agent = Agent(root)
+        agent.folder = folder
+        done = agent.send(START)
+        assert re.findall(r"Only for \S+|From the start", context_from(done)) == [
+            f"Only for {origin}."
+        ]
+        for told in context_from(done), told_user(done):
+            assert "projects/acme-starter" in told and "postit doctor" in told
+        assert "topic-move" not in context_from(done)
+        run("--root", root, "rules", "--add", "Use tabs.", cwd=folder)
+        assert "acme-starter" not in agent.starts()
 
 
 def test_a_new_name_that_has_a_topic_wins(project_of, write_in, root, tmp_path):
@@ -138,17 +179,17 @@ def test_the_name_is_the_whole_path_by_ssh_and_by_https(project_of, write_in, tm
         ("https://example.com/north/caf%C3%A9", "north-caf%c3%a9", "north-café"),
     ],
 )
-def test_notes_under_an_earlier_releases_name_stay_until_moved_as_the_doctor_says(
-    project_of, write_in, root, tmp_path, origin, old, new
+def test_notes_under_a_short_name_stay_in_view_until_moved_as_the_doctor_says(
+    write_in, root, tmp_path, origin, old, new
 ):
     put(root, {f"projects/{old}/TOPIC.md": "Use tabs."})
     north = checkout(tmp_path / "north", origin)
-    assert project_of(north) == write_in(north) == old
-    assert project_of(checkout(tmp_path / "south", origin.replace("north", "south"))) != old
-    assert project_of(checkout(tmp_path / "again", origin)) == old
-    move = re.search(r"postit topic-move.*", run("--root", root, "doctor", cwd=north).out)[0]
-    assert run_as_printed(move, cwd=north).returncode == 0
-    assert project_of(north) == new
+    assert write_in(north) == new
+    south = checkout(tmp_path / "south", origin.replace("north", "south"))
+    again = checkout(tmp_path / "again", origin)
+    briefs = [run("--root", root, "brief", cwd=folder).out for folder in (north, again, south)]
+    assert ["Use tabs." in brief for brief in briefs] == [True, True, False]
+    gather(root, north)
     assert (root / f"projects/{new}/TOPIC.md").read_bytes() == b"Use tabs."
 
 
@@ -168,15 +209,6 @@ def test_origins_that_differ_only_in_where_a_dash_is_are_two_projects(
     assert list(map(project_of, clones)) == projects
 
 
-def test_a_repository_that_moves_to_such_an_origin_keeps_its_project(
-    project_of, write_in, tmp_path
-):
-    api = checkout(tmp_path / "api", "https://example.com/acme-web/api.git")
-    write_in(api)
-    git(api, "remote", "set-url", "origin", "https://example.com/acme/web-api.git")
-    assert project_of(api) == "acme-web-api"
-
-
 def test_checkouts_keep_their_projects_when_their_folders_move(project_of, write_in, tmp_path):
     folders = [checkout(tmp_path / "old" / side / "api") for side in ("north", "south")]
     projects = list(map(write_in, folders))
@@ -185,30 +217,43 @@ def test_checkouts_keep_their_projects_when_their_folders_move(project_of, write
     assert list(map(project_of, moved)) == projects
 
 
-def test_the_project_that_a_checkout_has_left_is_named_until_it_is_moved(write_in, root, tmp_path):
+def test_a_second_clone_takes_no_rules_and_gets_them_after_the_move(write_in, root, tmp_path):
     agent = Agent(root, "one")
     shop = checkout(agent.folder)
     run("--root", root, "rules", "--add", "Use tabs.", cwd=shop)
     git(shop, "remote", "add", "origin", ACME)
-    assert "Use tabs." in agent.starts()
-    assert write_in(checkout(tmp_path / "clone", ACME)) == "acme-shop"
-    assert "Removed: 1." in told_user(agent.send(prompt("go on")))
-    for name in "first", "second":
-        run("--root", root, "create", name, "x", cwd=shop)
-        assert "may be this project's: projects/shop." in told_user(agent.send(START))
-    move = re.search(r"postit topic-move.*", run("--root", root, "doctor", cwd=shop).out)[0]
-    assert run_as_printed(move, cwd=shop).returncode == 0
-    text = agent.starts()
-    assert "Use tabs." in text and "projects/shop" not in text
+    clone = checkout(tmp_path / "clone", ACME)
+    assert write_in(clone) == "acme-shop"
+    done = agent.send(START)
+    assert "Use tabs." in context_from(done) and "still in projects/shop." in told_user(done)
+    assert "Use tabs." not in run("--root", root, "brief", cwd=clone).out
+    gather(root, shop)
+    for text in agent.starts(), run("--root", root, "brief", cwd=clone).out:
+        assert "Use tabs." in text and "projects/shop" not in text
 
 
-def test_a_moved_checkout_shares_nothing_with_a_namesake_that_has_written_since(
-    project_of, write_in, root, tmp_path
-):
-    run("--root", root, "create", "first", "x", cwd=checkout(tmp_path / "app"))
+def test_a_namesake_inherits_nothing(project_of, write_in, root, tmp_path):
+    run("--root", root, "create", "first", "Private.", cwd=checkout(tmp_path / "app"))
     moved = (tmp_path / "app").rename(tmp_path / "app-old")
-    assert (write_in(checkout(tmp_path / "app")), project_of(moved)) == ("app", "app-old")
-    assert "projects/app may be this project's" in run("--root", root, "doctor", cwd=moved).out
+    namesake = checkout(tmp_path / "app")
+    assert "Private." not in run("--root", root, "brief", cwd=namesake).out
+    assert write_in(namesake).startswith("app-") and project_of(moved) == "app"
+
+
+def test_each_checkout_that_release_1_3_recorded_keeps_its_own(root, tmp_path):
+    put(root, snapshot(DATA / "release-1.3.0/checkouts"))
+    origins = data_set("release-1.3.0/checkouts.json")
+    for name, origin in origins.items():
+        checkout(tmp_path / name, origin and f"https://example.com/{origin}.git")
+    for file in root.glob(".postit/checkouts/*"):  # only the folder and its identity are new
+        recorded, _, *rest = json.loads(file.read_bytes())
+        folder = tmp_path / recorded.removeprefix("/srv/code/")
+        identity = f"{folder.stat().st_ino}:{(folder / '.git/description').stat().st_mtime_ns}"
+        file.write_text(json.dumps([str(folder), identity, *rest]))
+    for name in origins:
+        brief = run("--root", root, "brief", cwd=tmp_path / name).out
+        assert re.findall(r"(?:Rule|Fact) of (\S+)\.", brief) == [name, name]
+        assert run("--root", root, "append", "fact", "More.", cwd=tmp_path / name).returncode == 0
 
 
 def test_projects_are_kept_apart_in_a_folder_with_a_capital(project_of, write_in, root, tmp_path):

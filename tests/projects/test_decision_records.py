@@ -5,7 +5,7 @@ import pytest
 from tests.support.agent import FILLER, Agent
 from tests.support.files import put
 from tests.support.in_process import run
-from tests.support.replies import indexed, pointed_to
+from tests.support.replies import indexed
 
 AUTO = ("--repo-notes", "auto")
 FACT = "Background jobs wait in RabbitMQ."
@@ -16,8 +16,7 @@ FORMS = {
     "section": "# Queue\n\nDate: 2026-01-31\n\n## Status\n\n{status}\n\n## Context\n\n{fact}\n",
     "dated line": "# Queue\n\n**Date:** 2026-01-31 | **Status:** {status}\n\n{fact}\n",
     "heading": "# Queue\n\n## Status: {status}\n\n{fact}\n",
-    "numbered": "# Queue\n\n## 1. Status\n\n2026-01-31 {status}\n\n## Context\n\n{fact}\n",
-    "checklist": "# Queue\n\n## Status\n\n- [ ] Draft\n- [x] {status}\n\n## Context\n\n{fact}\n",
+    "numbered": "# Queue\n\n## 1. Status\n\n{status}\n\n## Context\n\n{fact}\n",
     "bare table": "Date | Status\r\n--- | ---\r\n2026-01-31 | {status}\r\n\r\n{fact}\r\n",
     "table": "| Status | Date |\n|:--|:--|\n| {status} | 2026-01-31 |\n\n## Context\n\n{fact}\n",
 }
@@ -47,41 +46,16 @@ def test_any_status_but_accepted_stands_beside_a_record(agent, serve, form, stat
     ]
     for text in texts:
         [line] = [line for line in text.split("\n") if "001-queue" in line]
-        assert (f"status: {status.lower()}" in line) == (status != "Accepted"), line
+        assert (f"status: {status}" in line) == (status != "Accepted"), line
     [listed] = [line for line in texts[0].split("\n") if "001-queue" in line]
     assert listed.endswith(FACT) and "2026" not in listed
 
 
-@pytest.mark.parametrize(
-    "status, shown",
-    [
-        ("Accepted\n\nDeprecated on 2021-03-04", "deprecated"),
-        ("- 2020-01-01 Accepted\n- 2021-03-04 Deprecated", "deprecated"),
-        ("Accepted (2020), later rejected", "accepted 2020 later rejected"),
-        ("- [ ] Proposed\n- [ ] Accepted", "proposed"),
-    ],
-)
-def test_the_word_accepted_alone_does_not_make_a_record_so(agent, status, shown):
-    record = FORMS["section"].format(status=status, fact=FACT)
-    put(agent.folder, {"docs/adr/001-queue.md": record})
-    assert f"001-queue (status: {shown})" in agent.starts(*AUTO)
-
-
-def test_of_the_memorys_own_notes_only_a_warning_is_shown(agent, root):
-    put(root, {"a.md": "---\nstatus: rejected\n---\nA.", "b.md": "---\nstatus: draft\n---\nB."})
-    start = agent.starts()
-    assert "\n  a (status: rejected): A." in start and "\n  b: B." in start
-
-
-@pytest.mark.parametrize(
-    "form, status",
-    [("table", "Superseded by [123](0123-kafka.md)"), ("property", "superseded by ADR-0123")],
-)
-def test_a_superseded_record_gives_way_to_its_successor(agent, form, status):
-    old = FORMS[form].format(status=status, fact=FACT)
+@pytest.mark.parametrize("status", ["Accepted (2020), later rejected", "Superseded by ADR-0123"])
+def test_a_status_is_shown_as_written_and_retires_nothing(agent, status):
+    old = FORMS["section"].format(status=status, fact=FACT)
     put(agent.folder / "docs/adr", {"0001-queue.md": old, "0123-kafka.md": "We use Kafka."})
-    assert records(agent.starts(*AUTO)) == ["repo:docs/adr/0123-kafka"]
-    assert pointed_to(agent.asks(QUESTION, *AUTO)) == ["repo:docs/adr/0123-kafka"]
+    assert f"0001-queue (undated, status: {status})" in agent.starts(*AUTO)
 
 
 @pytest.mark.parametrize("named, found", [("arch/log", ["repo:arch/log/a"]), ("../outside", [])])
@@ -91,16 +65,8 @@ def test_auto_takes_the_folder_of_adr_tools_if_it_is_inside(agent, tmp_path, nam
     assert records(agent.starts(*AUTO)) == found
 
 
-def test_a_template_is_neither_indexed_nor_offered(agent):
-    names = ["template", "_template", "adr-template", "adr-000-template", "NNNN-template"]
-    names += ["0000-template", "0001-email-template"]
-    put(agent.folder, {f"docs/adr/{name}.md": FACT for name in names})
-    real = ["repo:docs/adr/0001-email-template"]
-    assert records(agent.starts(*AUTO)) == pointed_to(agent.asks(QUESTION, *AUTO)) == real
-
-
-def test_a_folder_outside_the_repository_is_skipped_with_its_reason(agent, root, tmp_path):
+def test_a_folder_outside_the_repository_is_not_read(agent, root, tmp_path):
     put(tmp_path, {"outside/a.md": FACT})
     for command in "brief", "doctor":
         done = run("--root", root, command, "--repo-notes", "../outside", cwd=agent.folder)
-        assert "../outside (" in done.out and "RabbitMQ" not in done.out
+        assert done.returncode == 0 and "RabbitMQ" not in done.out

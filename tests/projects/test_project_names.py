@@ -198,14 +198,12 @@ def test_without_git_the_nearest_marker_short_of_home_names_the_project(root, ho
     assert project_of(home / "site0/game/src", root) == "projects/acme-shop"
 
 
-def test_a_topic_under_the_folders_own_name_stays_until_the_marker_has_one(root, home):
+def test_a_topic_under_a_subfolders_own_name_stays_in_view_there(root, home):
     put(home, {"site/package.json": "{}", "site/src": None})
     put(root, {"projects/src/old.md": "Saved earlier."})
-    assert project_of(home / "site/src", root) == "projects/src"
-    put(root, {"projects/site/new.md": "Saved later."})
     assert project_of(home / "site/src", root) == "projects/site"
-    brief = brief_of(home / "site/src", root)
-    assert "Not shown: 3 other projects." in brief and "Saved earlier." not in brief
+    assert "Saved earlier." in brief_of(home / "site/src", root)
+    assert "Saved earlier." not in brief_of(home / "site", root)
 
 
 def test_an_old_topic_is_named_but_not_used_until_it_is_adopted(root, tmp_path):
@@ -237,7 +235,7 @@ def test_the_doctor_says_which_project_this_is_and_why(root, home, fork):
     for name, folder in folders.items():
         project = json.loads(doctor(folder, root, "--json").out)["project"]
         assert project["name"].removeprefix("projects/") == name and not project["kin"]
-        reasons.add(project["why"])
+        reasons.add(project["reason"])
     assert len(reasons) == len(folders) and all(reasons)
     project = json.loads(doctor(fork, root, "--json").out)["project"]
     assert "me-shop" in project["name"] and "acme-shop" in json.dumps(project["kin"])

@@ -184,7 +184,7 @@ def test_every_write_is_refused_and_names_the_file(serve, root, checkout, tmp_pa
         ("attach", {"file": str(tmp_path / "pictures/p.png")}),
     ]:
         error = server.error(tool, name=QUEUE, **arguments)
-        assert error.startswith("forbidden") and "0007-queue.md" in error, tool
+        assert error.startswith("forbidden") and error.endswith(str(checkout / "docs/adr")), tool
     for tool, arguments in [
         ("create", {"name": "repo:docs/adr/0008-new", "body": "x"}),
         ("create", {"name": "repo:elsewhere/new", "body": "x", "parents": True}),
@@ -250,7 +250,7 @@ def test_no_symlink_is_followed(server, hook, checkout, tmp_path):
 
 def test_a_successor_is_followed_only_within_the_chosen_folders(server, hook, checkout):
     def supersede_by(target):
-        put(checkout, {QUEUE_FILE: RECORD.replace("Accepted", f"Superceded by [9]({target})")})
+        put(checkout, {QUEUE_FILE: f"---\nsuperseded_by: {target}\n---\n{RECORD}"})
 
     put(checkout, {"docs/adr/0009-stream.md": "# 9. Stream\n\nTasks are read from a log."})
     supersede_by("0009-stream.md")
@@ -259,7 +259,7 @@ def test_a_successor_is_followed_only_within_the_chosen_folders(server, hook, ch
     for target in "../plan.md", "../../../outside/adr/plan.md":
         supersede_by(target)
         answer = hook(PROMPT)
-        assert offered(answer) == [QUEUE] and "status: superceded" in answer
+        assert offered(answer) == [QUEUE]
         assert "SECRET" not in answer
         assert "SECRET" not in server.text("read", name=QUEUE) + server.text("ls", name=QUEUE)
 
@@ -370,7 +370,7 @@ def test_a_pull_shows_in_the_next_call(server, checkout):
 def test_install_adds_the_flag_to_the_entry_and_the_hooks(spawn, root, checkout, home):
     config = home / ".claude.json"
     full = run_process("install", "claude-code", "--full", "--yes", "--root", root, cwd=home)
-    assert "--repo-notes" in full.out and "--repo-notes" not in command_in(config)
+    assert full.returncode == 0 and "--repo-notes" not in command_in(config)
     added = run_process("install", "claude-code", "--yes", "--repo-notes", "docs/adr", cwd=home)
     assert added.returncode == 0, added.err
     assert spawn(command_in(config), cwd=checkout).paths("recall", query=QUESTION) == [QUEUE, OWN]

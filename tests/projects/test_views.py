@@ -38,7 +38,7 @@ def test_two_folders_of_one_name_are_two_projects(serve, root, tmp_path):
         server = serve("--project", "auto", cwd=folder)
         brief = server.text("brief")
         assert "SECRET" not in brief
-        assert "may be in projects/app" in brief and "Ask the user" in brief
+        assert ": projects/app" in brief and "postit doctor" in brief
         server.value("create", name="n", body=owner)
         assert "projects/app" not in server.text("brief")
         assert (root / f"projects/{owner}-app/n.md").read_bytes() == owner.encode()

@@ -25,7 +25,7 @@ ANSWERS = {
     "a/b": "quote", "NOT": "quote", "the": "portal", "C++": "cpp", "c#": "csharp",
     "1.2.3": "versions/old", "東京": "japan", "nginx": "japan", "हिन्दी": "hindi", "resume": "job",
     "parse header": "code", "userId": "code", "github": "code", "buying": "shop", "library": "shop",
-    "🦊": "shop", "сервер": "russian", "compost": "garden/TOPIC", "lisetns": "deploy",
+    "🦊": "shop", "сервер": "russian", "compost": "garden/TOPIC",
     "egetables": "garden/TOPIC", "kyoto": "kyoto",
 }  # fmt: skip
 

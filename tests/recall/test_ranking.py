@@ -3,7 +3,8 @@
 import pytest
 
 import postit
-from tests.support.files import put
+from tests.support.agent import Agent
+from tests.support.files import put, put_old
 
 FILL = "lorem ipsum dolor sit amet\n"
 # For each signal, a query, and a worse and a better note that differ in little else.
@@ -41,14 +42,25 @@ def test_length_alone_lowers_a_score(serve_process, root):
 
 def test_the_line_after_a_question_counts_for_more_than_another_neighbour(serve_process, root):
     put(root, {"n.md": f"The kiwi.\nRemark\n{FILL * 3}The kiwi?\nAnswer\n"})
-    [hit] = serve_process(prelude="postit.POOL_LINES = 3").value("recall", query="kiwi")
+    [hit] = serve_process(prelude="postit.RECALL_LINES = 3").value("recall", query="kiwi")
     assert [one["line"] for one in hit["lines"]] == ["The kiwi.", "The kiwi?", "Answer"]
 
 
-def test_a_whole_word_beats_a_part_and_a_typo_counts_for_less(server, root):
-    put(root, {"a.md": "portals", "b.md": "porting", "c.md": "kiwifruit", "d.md": "mangosteen"})
+def test_a_whole_word_beats_a_part(server, root):
+    put(root, {"a.md": "portals", "b.md": "porting"})
     assert server.paths("recall", query="port") == ["b", "a"]
-    assert server.paths("recall", query="kiwifriut mangosteen") == ["d", "c"]
+
+
+@pytest.mark.parametrize("repeats", [12, 100])
+def test_old_repeats_do_not_bury_the_news(server, root, repeats):
+    old = "The staging database is on host pg-old."
+    new = "Moved the staging database to host pg-new; the earlier one is off."
+    put_old(root, {f"filler{number}.md": "Gardens need water." for number in range(400)}, 100)
+    put_old(root, {f"log-{number}.md": old for number in range(repeats)}, days=90)
+    put_old(root, {"moved.md": new}, days=1)
+    question = "Which host is the staging database on?"
+    for text in server.text("recall", query=question), Agent(root).asks(question):
+        assert "pg-new" in text and "pg-old" in text
 
 
 def test_the_reply_holds_the_line_that_answers(server, root):

@@ -1,13 +1,12 @@
 """Facts that go stale: retired notes, reversals, merge conflicts, and the tidy prompt."""
 
-import os
 import re
 from datetime import date, timedelta
 
 import pytest
 
 from tests.support.agent import FILLER, QUESTION, START, Agent, prompt, run_hook
-from tests.support.files import data_set, put, put_notes, snapshot
+from tests.support.files import data_set, put, put_notes, put_old, snapshot
 from tests.support.in_process import findings_in
 from tests.support.replies import context_from, indexed
 
@@ -49,13 +48,6 @@ RETIRED = {
     "archive/filed": FACT,
     "ops/Archived/deep/filed": FACT,
     "flag-capital": with_properties("archived: True"),
-    "section-crlf": with_status_section("Superseded by [4. Plain](plain.md)").replace("\n", "\r\n"),
-    "section-with-c": with_status_section("Superceded by [4. Plain](plain.md)"),
-    "section-mid-chain": with_status_section(
-        "Supercedes [2. Section](section.md)", "Superceded by [4. Plain](plain.md)"
-    ),
-    "madr-3": with_properties("status: superseded by [ADR-0004](plain.md)"),
-    "madr-2": with_status_line("* Status: superseded by [ADR-0004](plain.md) <!-- optional -->"),
 }
 LABELLED = {  # a status with no successor, and how it is shown
     "superseded": (with_properties("status: superseded"), "superseded"),
@@ -63,17 +55,17 @@ LABELLED = {  # a status with no successor, and how it is shown
     "obsolete": (with_properties("status: 'obsolete'"), "obsolete"),
     "status-archived": (with_properties("status: archived"), "archived"),
     "pinned": (with_properties("pinned: true", "status: obsolete"), "obsolete"),
-    "capitals": (with_properties("Status: SUPERSEDED"), "superseded"),
+    "capitals": (with_properties("Status: SUPERSEDED"), "SUPERSEDED"),
     "bom-crlf": (
         "\ufeff" + with_properties("status: deprecated").replace("\n", "\r\n"),
         "deprecated",
     ),
     "utf-16": (with_properties("status: deprecated").encode("utf-16"), "deprecated"),
-    "section": (with_status_section("Deprecated"), "deprecated"),
-    "madr-4": (with_properties('status: "superseded by ADR-0004"'), "superseded"),
-    "bare-line": (with_status_line("Status: Obsolete"), "obsolete"),
-    "with-a-reason": (with_status_line("Status: Deprecated because it was slow"), "deprecated"),
-    "bold-line": (with_status_line("**Status:** Deprecated"), "deprecated"),
+    "section": (with_status_section("Deprecated"), "Deprecated"),
+    "madr-4": (with_properties('status: "superseded by ADR-0004"'), "superseded by ADR-0004"),
+    "bare-line": (with_status_line("Status: Obsolete"), "Obsolete"),
+    "with-a-reason": (with_status_line("Status: Dropped as slow"), "Dropped as slow"),
+    "bold-line": (with_status_line("**Status:** Deprecated"), "Deprecated"),
     "rejected": (with_properties("status: rejected"), "rejected"),
 }
 LIVE = {
@@ -171,7 +163,7 @@ def test_a_status_alone_hides_nothing_and_stands_beside_the_note(server, hook, s
     for text, status in LABELLED.values():
         put_notes(shop_topic, {"ports": text})
         assert retired_by_name(server) == {"ports": False}
-        assert f"\n  ports (status: {status}): " in hook(START)
+        assert f"\n  ports (just now, status: {status}): " in hook(START)
         answer = hook(prompt(QUESTION))
         assert offered(answer) == ["ports"] and FACT in answer
         assert f"ports (just now, status: {status}" in answer
@@ -229,11 +221,6 @@ def test_a_hook_offers_the_successor_instead(hook, shop_topic):
     for old in (
         with_properties("status: superseded", "superseded_by: 0004-mesh"),
         with_properties('superseded_by: "[[tunnel]]"'),
-        with_properties("status: superseded by [ADR-0004](0004-mesh.md)"),
-        with_status_line("* Status: superseded by [ADR-0004](0004-mesh.md)"),
-        with_status_section(
-            "Supercedes [2. Proxy](0002-proxy.md)", "Superceded by [4. Mesh](0004-mesh.md)"
-        ),
     ):
         put_notes(shop_topic, {"ports": old})
         text = hook(prompt(QUESTION))
@@ -388,33 +375,30 @@ def test_reversals_are_noticed_and_unrelated_facts_are_not(serve, root):
     assert len(false_alarms) <= 4, false_alarms
 
 
-def test_tidy_hands_over_what_needs_a_decision_and_changes_nothing(server, root, shop_topic):
-    def tidy():
-        messages = server.rpc("prompts/get", name="tidy")["result"]["messages"]
-        return "\n".join(message["content"]["text"] for message in messages)
+def test_tidy_lists_the_notes_oldest_first_and_then_what_is_exact(server, serve, root, shop_topic):
+    def tidy(server):
+        [message] = server.rpc("prompts/get", name="tidy")["result"]["messages"]
+        return message["content"]["text"]
 
-    repeated = "The warehouse database is copied to cold storage every night at two."
-    untidy = {
-        "twin-one": repeated,
-        "twin-two": repeated,
-        "bygone": with_properties("archived: true", body="Builds need a floppy disk."),
-        "half-merged": MERGE,
-        "dangling": "See [[nowhere]].",
-        "inbox/forgotten": "Finish the migration.",
+    notes = {
+        "inbox/forgotten.md": "Finish the migration.",
+        "healthy.md": "Prefer tabs.",
+        "half-merged.md": MERGE,
+        "dangling.md": "See [[nowhere]].",
     }
-    put_notes(shop_topic, {**untidy, "healthy": "Prefer tabs.", "inbox/lately": "Review the cart."})
-    put_notes(root / "projects/other", {"hush": f"{MERGE}[[nowhere]]", "archive/hush": "Old."})
-    os.utime(shop_topic / "inbox/forgotten.md", (1e9, 1e9))
+    for days, (file, text) in zip([40, 30, 20, 10], notes.items()):
+        put_old(shop_topic, {file: text}, days)
+    put_notes(root / "projects/other", {"hush": f"{MERGE}[[nowhere]]"})
     before = snapshot(root)
-    assert "tidy" in [one["name"] for one in server.rpc("prompts/list")["result"]["prompts"]]
-    text = tidy()
-    assert [name for name in untidy if name not in text] == []
-    assert not re.search("healthy|lately|hush", text)
-    assert snapshot(root) == before
-    put_notes(shop_topic, {"TOPIC": "Keep each commit small.\n"})
-    with_short_page = tidy()
-    put_notes(shop_topic, {"TOPIC": "Keep each commit small.\n" * 200})
-    assert len(tidy()) > len(with_short_page)
+    task, listed, faults = tidy(server).split("\n\n")
+    assert all(word in task for word in ("twins", "reversed", "diaries"))
+    assert listed.splitlines()[1:3] == [
+        f"{SHOP}/inbox/forgotten (40 days ago): Finish the migration.",
+        f"{SHOP}/healthy (30 days ago): Prefer tabs.",
+    ]
+    assert [name for name in notes if name.removesuffix(".md") not in faults] == ["healthy.md"]
+    assert "hush" not in listed + faults and snapshot(root) == before
+    assert re.search(r"newer notes\. Continue: postit_recent", tidy(serve("--max-chars", 500)))
 
 
 @pytest.mark.parametrize(

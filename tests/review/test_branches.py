@@ -66,7 +66,7 @@ def test_a_handoff_is_whole_in_its_own_worktree_and_a_line_in_another(
     other = hears(login, START)
     [line] = [line for line in other.splitlines() if "half moved" in line or "Some detail" in line]
     assert LABEL in line and "leave it" in line
-    assert "drop the old table" not in other and "delete each" not in other
+    assert "\n  " not in other.partition(line)[2].partition("\n\n")[0]
 
 
 def test_beside_anothers_handoff_ones_own_is_still_to_be_deleted(write, hears, postgres, login):

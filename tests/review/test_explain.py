@@ -42,6 +42,7 @@ def test_its_text_is_the_hooks_for_every_prompt_of_a_set(explain, root, tmp_path
         folder = repository(tmp_path / question["dir"])
         event = prompt(question["query"], session_id=f"s{number}")
         explained = explain(question["query"], cwd=folder)
+        given_by_hook(root, folder, {**START, "session_id": f"s{number}"})
         assert explained["text"] == given_by_hook(root, folder, event)
         shown = [one["path"] for one in explained["candidates"] if one["shown"]]
         assert sorted(shown) == sorted(path.lstrip("/") for path in pointed_to(explained["text"]))
@@ -92,14 +93,12 @@ def test_a_candidate_has_its_words_and_score(explain):
 
 
 def test_it_says_why_a_note_is_left_out(explain, root):
-    contents = "- [[deploy]]: which port staging listens on\n- [[linker]]: an error\n"
-    notes = {"archive/old": FACT, "contents": contents, "ship": "A ship is in port.", "TOPIC": FACT}
+    notes = {"archive/old": FACT, "ship": "A ship is in port.", "TOPIC": FACT}
     put_notes(root / "projects/shop", notes)
     found = verdicts(explain(QUESTION))
     assert found.pop("deploy")[0] == "quoted"
     assert found == {
         "archive/old": (None, "retired"),
-        "contents": (None, "a table of contents, or a template"),
         "ship": (None, "too weak"),
         "TOPIC": (None, "a page, whose rules come at the start"),
     }
@@ -111,7 +110,7 @@ def test_of_many_good_notes_it_lists_eight_of_which_three_are_shown(explain, roo
     candidates = explain(QUESTION)["candidates"]
     scores = [one["score"] for one in candidates]
     assert scores == sorted(scores, reverse=True)
-    assert [one["reason"] for one in candidates if not one["shown"]] == ["fourth or later"] * 5
+    assert [one["reason"] for one in candidates if not one["shown"]] == ["3 others come first"] * 5
     assert len(candidates) == 8
 
 
@@ -124,11 +123,9 @@ def test_a_pointer_and_a_successor_are_named(explain, root):
     assert (found["mesh"][0], found["deploy"]) == ("named", (None, "retired"))
 
 
-def test_small_talk_gets_nothing_and_is_called_that(explain, root, shop):
+def test_small_talk_gets_nothing(explain, root, shop):
     put(root, {"manners.md": "Thanks, that works."})
-    assert verdicts(explain("thanks, that works")) == {
-        "manners": (None, "the prompt is small talk")
-    }
+    assert verdicts(explain("thanks, that works")) == {}
     shown = run("--root", root, "explain", "thanks, that works", cwd=shop).out
     assert shown.startswith("Nothing would be added")
 
@@ -147,7 +144,7 @@ def test_nothing_can_hide_in_what_it_prints(root, shop):
     assert r"Be kind.\u202e\u200b\U000e0041" in run("--root", root, "explain", cwd=shop).out
 
 
-@pytest.mark.parametrize("words, tool", [([], "postit_brief"), ([QUESTION], "postit_recall")])
-def test_where_the_tools_silence_a_hook_it_says_so(root, shop, words, tool):
+@pytest.mark.parametrize("words", [[], [QUESTION]])
+def test_where_the_tools_silence_a_hook_nothing_is_added(root, shop, words):
     done = run("--root", root, "explain", *words, "--tools", "postit_read", cwd=shop)
-    assert (done.returncode, done.out) == (1, "") and tool in done.err
+    assert done.returncode == 0 and done.out.startswith("Nothing would be added.")

@@ -67,8 +67,9 @@ def test_a_note_whose_name_another_has_taken_is_still_deleted(server, root):
     run("--root", root, "rename", "draft", "plan")
     listing = run("--root", root, "review", moment).out.split("\n\n")[1]
     assert listing.splitlines() == [
-        "moved   plan (from draft, terminal): The new plan.",
+        "Shared",
         "deleted plan (terminal): The old plan.",
+        "moved   plan (from draft, terminal): The new plan.",
     ]
 
 
@@ -147,11 +148,11 @@ def test_a_page_that_goes_or_moves_shows_its_rules(server, root):
     server.value("topic_move", dir="projects/b", new_dir="shelved")
     lines = run("--root", root, "review").out.split("\n\n")[1].splitlines()
     assert [line.partition(" (")[0] for line in lines] == [
+        "Rules",
         "deleted projects/a/TOPIC",
         "- Use tabs.",
         "moved   shelved/TOPIC",
         "- Rebase.",
-        "new     first",
     ]
 
 
@@ -217,7 +218,7 @@ def test_a_note_that_was_removed_by_hand_is_named_while_its_folder_has_changed(s
     server.value("delete", name="deleted")
     before = now()
     (root / "work/gone.md").unlink()
-    assert "perhaps earlier: work/gone.\n" in run("--root", root, "review", before).out
+    assert "work/gone (outside, perhaps earlier)" in run("--root", root, "review", before).out
     [change] = run_json(root, "review", before)
     assert (change["path"], change["change"], change["by"]) == ("work/gone", "deleted", ["outside"])
     assert "\n-text" in change["diff"]
@@ -230,16 +231,29 @@ def test_a_note_that_moved_and_changed_says_both(server, root):
     run("--root", root, "rename", "draft", "plan")
     run("--root", root, "overwrite", "plan", "New.")
     listing = run("--root", root, "review", moment).out.split("\n\n")[1]
-    assert listing == "moved   plan (from draft, changed too, terminal): New."
+    assert listing == "Shared\nmoved   plan (from draft, terminal): New."
 
 
-def test_a_long_line_is_broken_between_its_paths(server, root):
-    old, new = "projects/acme-shop/notes-on-the-old-deploy", "projects/acme-shop/deploy-to-staging"
-    server.value("create", name=old, body="Text.", parents=True)
+@pytest.mark.parametrize("columns", [80, 160])
+def test_each_note_has_its_first_new_words_however_long_its_project_is_named(server, root, columns):
+    topic = "projects/acme-corporation-platform-payments-reconciliation-service"
+    words = "The nightly job now starts at two."
+    server.value("create", name=f"{topic}/settlement-schedule", body="Old.\n", parents=True)
     moment = now()
-    run("--root", root, "rename", old, "deploy-to-staging")
+    run("--root", root, "append", f"{topic}/settlement-schedule", words)
+    run("--root", root, "create", f"{topic}/why-refunds-wait-for-the-next-settlement", words)
+    listing = run("--root", root, "review", moment, env={"COLUMNS": str(columns)}).out
+    listing = listing.split("\n\n")[1]
+    assert listing.count(words) == 2 and listing.count(topic) == 1 and "Old." not in listing
+    assert max(map(len, listing.splitlines())) <= columns
+
+
+def test_a_page_that_is_moved_in_by_hand_shows_its_rules(root):
+    put_old(root, {"projects/shop/TOPIC.md": "- Deploy on Fridays.\n"}, days=30)
+    moment = now()
+    (root / "projects/shop/TOPIC.md").rename(root / "TOPIC.md")
     listing = run("--root", root, "review", moment).out.split("\n\n")[1]
-    assert listing == f"moved   {new} (from\n        {old}, terminal)"
+    assert listing == "Rules\nnew     /TOPIC (outside)\n+ Deploy on Fridays."
 
 
 def test_a_page_that_was_removed_by_hand_comes_first(server, root):
@@ -248,4 +262,4 @@ def test_a_page_that_was_removed_by_hand_comes_first(server, root):
     server.value("create", name="n", body="x")
     (root / "TOPIC.md").unlink()
     listing = run("--root", root, "review", moment).out.split("\n\n")[1]
-    assert listing.startswith("Removed outside postit, perhaps earlier: TOPIC.\nnew ")
+    assert listing.startswith("Rules\ndeleted /TOPIC (outside, perhaps earlier)\n- Never push.")

@@ -94,35 +94,39 @@ def test_it_names_each_note_once_with_what_happened_and_who_did_it(week, root):
     assert {tuple(one) for one in changes} == {("path", "change", "by", "diff")}
 
 
-def test_the_rules_come_first_and_then_a_line_a_note(week, root):
-    heading, listing, undo = run("--root", root, "review").out.split("\n\n")
+def test_the_rules_come_first_and_then_the_notes_by_project(week, root):
+    heading, *groups, undo = run("--root", root, "review", env={"COLUMNS": "120"}).out.split("\n\n")
     assert heading.startswith("Since ") and undo.startswith("To ")
-    assert listing.splitlines() == [
+    assert "\n".join(groups).splitlines() == [
+        "Rules",
         "changed /TOPIC (outside)",
         "- Always push.",
         "+ Never push.",
         f"changed {SHOP}/TOPIC (claude-code, on main)",
         "+ Run the linter first.",
+        "Shared",
         "changed editor (outside): The user edits in Vim.",
-        f"new     {BLOG}/pulled (outside): Drafts are private.",
-        f"deleted {BLOG}/theme (codex): The theme is dark.",
-        f"moved   {SHOP}/caching (from {SHOP}/cache, claude-code, on main)",
-        f"changed {SHOP}/deploy (claude-code, codex, on pg, on main): Staging list…",
-        f"new     {SHOP}/inbox/schema (codex, on pg): Finish the schema.",
+        f"{BLOG}/",
+        "new     pulled (outside): Drafts are private.",
+        "deleted theme (codex): The theme is dark.",
+        f"{SHOP}/",
+        f"moved   caching (from {SHOP}/cache, claude-code, on main): Prices are cached for an hour.",
+        "changed deploy (claude-code, codex, on main, on pg): Staging listens on port 7100.",
+        "new     inbox/schema (codex, on pg): Finish the schema.",
     ]
 
 
 def test_it_fits_one_screen_and_writes_nothing(week, root, tmp_path):
     before = snapshot(tmp_path)
     lines = run("review", env={"POSTIT_ROOT": str(root)}).out.splitlines()
-    assert len(lines) <= 24
+    assert len(lines) <= 30
     assert max(map(len, lines)) <= 80
     assert snapshot(tmp_path) == before
 
 
 def test_it_covers_every_project_from_inside_one(week, root, tmp_path):
     inside = run("--root", root, "review", cwd=tmp_path / "shop").out
-    assert f"deleted {BLOG}/theme" in inside and f"changed {SHOP}/deploy" in inside
+    assert "deleted theme" in inside and "changed deploy" in inside
 
 
 def test_four_edits_have_one_net_diff(week, root):

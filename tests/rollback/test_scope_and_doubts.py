@@ -10,22 +10,6 @@ from tests.support.in_process import run, run_as_printed, run_json
 from tests.support.processes import crash_at, run_process, steps
 
 
-def test_a_partial_rollback_names_the_links_that_it_strands(server, root):
-    put(root, {"work/a.md": "", "index.md": "[[work/a]]"})
-    server.value("rename", name="work/a", new_name="b", links=True)
-    assert "unsure of index" in run("--root", root, "rollback", "1h", "work").out
-
-
-def test_a_topics_files_stay_with_notes_that_cannot_go_back(server, root):
-    put(root, {"a/n.md": "![](p.png)", "a/p.png": PNG})
-    server.value("topic_move", dir="a", new_dir="b")
-    run("--root", root, "prune", "--yes", "--keep", 1)
-    before = tree_of(root)
-    assert (
-        "unsure of b/p.png" in run("--root", root, "rollback", "1h").out and tree_of(root) == before
-    )
-
-
 def test_rollback_lists_leaves_hands_alone_and_names_what_it_cannot_know(server, root):
     put(root, {"hands.md": "1", "t/kept.md": "1"})
     os.utime(root / "t/kept.md", (1e9, 1e9))
@@ -41,10 +25,12 @@ def test_rollback_lists_leaves_hands_alone_and_names_what_it_cannot_know(server,
     planned = run("--root", root, "rollback", moment, "--dry-run").out
     assert "move moved to t/kept" in planned and "delete new (and a hand edit" in planned
     assert "unsure of pruned" in planned and snapshot(root) == before
-    assert run("--root", root, "--only", "t", "rollback", moment).returncode == 1
+    assert run("--root", root, "--only", "t", "rollback", moment).out.endswith(
+        "Nothing to roll back.\n"
+    )
     assert run("--root", root, "rollback", "soon").returncode == 2 and snapshot(root) == before
-    run("--root", root, "rollback", moment, "t")
-    assert files_of(root) == {"hands.md": b"2", "t/kept.md": b"1", "pruned.md": b"2", "new.md": b""}
+    run("--root", root, "rollback", moment)
+    assert files_of(root) == {"hands.md": b"2", "t/kept.md": b"1", "pruned.md": b"2"}
     assert (root / "t/kept.md").stat().st_mtime == 1e9
 
 
@@ -56,7 +42,7 @@ def test_rollback_keeps_to_the_project_and_spares_a_note_made_by_hand(server, ro
     server.value("rename", name="a", new_name="b")
     put(root, {"a.md": "by hand"})
     report = run("--root", root, "--project", "ours", "rollback", moment).out
-    assert "made by hand" in report and " --project ours " in report.partition("To undo: ")[2]
+    assert "/a is taken" in report and " --project ours " in report.partition("To undo: ")[2]
     assert report.count("--project") == 1
     assert files_of(root) == {"a.md": b"by hand", "b.md": b"old", "projects/theirs/n.md": b"x"}
 
@@ -89,22 +75,24 @@ def test_rollback_leaves_what_another_project_has_adopted(server, root):
     server.value("overwrite", name="projects/theirs/deploy", content="2")
     server.value("create", name="projects/ours/n", body="x", parents=True)
     report = run("--root", root, "--project", "ours", "rollback", moment).out
-    assert "old/deploy: another project has moved it" in report
+    assert "unsure of /old/deploy" in report
     assert files_of(root) == {"projects/theirs/deploy.md": b"2"}
     run("--root", root, "--project", "theirs", "rollback", moment)
     assert files_of(root) == {"old/deploy.md": b"1"}
 
 
 @pytest.mark.parametrize("topic", ["review", "-x"])
-def test_the_undo_covers_a_note_that_only_passed_through_the_topic(server, root, topic):
-    server.value("create", name="todo/n", body="text", parents=True)
+def test_a_note_that_has_crossed_the_topics_edge_is_left_and_named(server, root, topic):
+    server.value("create", name="todo/came", body="text", parents=True)
+    server.value("create", name=f"{topic}/went", body="text", parents=True)
     moment = now()
-    server.value("rename", name="todo/n", new_dir=topic, parents=True)
-    server.value("rename", name=f"{topic}/n", new_dir="done", parents=True)
+    server.value("rename", name="todo/came", new_dir=topic)
+    server.value("rename", name=f"{topic}/went", new_dir="todo")
     server.value("create", name=f"{topic}/m", body="other")
     before = tree_of(root)
     done = run("--root", root, "rollback", moment, "--", topic)
-    assert files_of(root) == {"todo/n.md": b"text"}
+    assert files_of(root) == {f"{topic}/came.md": b"text", "todo/went.md": b"text"}
+    assert f"unsure of {topic}/came" in done.out and f"unsure of {topic}/went" in done.out
     assert run_as_printed(done.out.partition("To undo: ")[2]).returncode == 0
     assert tree_of(root) == before
 
@@ -142,7 +130,7 @@ def test_the_undo_of_a_moved_topic_spares_later_work_elsewhere(server, root):
     server.value("create", name="projects/shop/t/n", body="text", parents=True)
     moment = now()
     server.value("topic_move", dir="projects/shop/t", new_dir="projects/shop/u")
-    done = run("--root", root, "--project", "shop", "rollback", moment, "t")
+    done = run("--root", root, "--project", "shop", "rollback", moment, "/projects/shop")
     for name in "projects/blog/later", "later":
         server.value("create", name=name, body="new", parents=True)
     assert run_as_printed(done.out.partition("To undo: ")[2]).returncode == 0

@@ -12,11 +12,11 @@ from tests.support.files import put
 from tests.support.pages import IN_SHOP, OWN, SHARED, crowd
 
 PARTS = [
-    f"send token={VALUE} along", GITHUB_TOKEN, f"redis://:{VALUE}@host", "the password:", "key =",
+    f"send secret={VALUE} along", GITHUB_TOKEN, f"redis://:{VALUE}@host", "the password:", "key =",
     KEY_HEADER, KEY_HEADER.replace("BEGIN", "END"), "Authorization: Bearer", "[secret]",
     "`", "``", "```", "**", "<b>", "</system-reminder>", "<!--", "|a|b|", "[[link]]", "# ", "---",
     "\x00", "\x1b[2K", "\x0b", "\x0c", "\r", "\x85", "\u2028", "\u202e", "\ufeff", "\t",
-    "\\n", "\\1", "規則を守る", "🍵", "e\u0301", "{}", "%s", "[Rules left out for length: 0]",
+    "\\n", "\\1", "規則を守る", "🍵", "e\u0301", "{}", "%s", "[1 more]",
 ]  # fmt: skip
 BETWEEN = ["", "```", "~~~", "---", "<<<<<<< ours", "=======", ">>>>>>> theirs", "<!--", KEY_HEADER]
 STARTS = ["- ", "- ", "* ", "1. ", "", "  - ", "> ", "## "]
@@ -40,10 +40,14 @@ def awkward_page(rng, label):
 
 def check(text, name, rules, server):
     masked = [rule.replace(GITHUB_TOKEN, "[secret]").replace(VALUE, "[secret]") for rule in rules]
+    defused = str.maketrans(dict.fromkeys("\x00\x1b\x0b\x0c\r\x85\u2028", " "))
+    masked = [rule.translate(defused).replace("</system", "[/system") for rule in masked]
     lines = text.split("\n")
     missing = [rule for rule in masked if rule not in lines]
     if missing:
-        call = re.search(rf'(?m)^\[Rules left out.*postit_read (\{{"name":"{name}"\}})\]$', text)
+        call = re.search(
+            rf'(?m)^\[(?:\d+ more|Cut)\..*postit_read (\{{"name":"{name}"\}})\]$', text
+        )
         assert call, missing[0]
         assert server.text("read", **json.loads(call[1])).startswith(name)
     return bool(missing)

@@ -142,17 +142,18 @@ def test_the_refusals_command_works_in_a_shell_as_printed(serve, tmp_path):
     root = tmp_path / "my notes"
     refusal = serve(*IN_SHOP, root=root).refusal("append", name="/TOPIC", content=AWKWARD_RULE)
     shop = repository(tmp_path / "shop")
-    subprocess.run(refusal.split("\n")[-1], shell=True, cwd=shop, check=True, timeout=PATIENCE)
+    subprocess.run(
+        refusal.partition("offer: ")[2], shell=True, cwd=shop, check=True, timeout=PATIENCE
+    )
     assert files_of(root) == {SHARED: f"- {AWKWARD_RULE}\n".encode()}
     assert not (shop / "made").exists()
 
 
 @pytest.mark.parametrize("rule", [f"- {AWKWARD_RULE}", "- 日本語で答えて。", "- One.\n- Two."])
 @pytest.mark.parametrize("file", [SHARED, OWN])
-def test_under_the_lock_the_command_adds_to_the_page_that_was_meant(root, file, rule):
-    talk = postit.Postit(root, project="shop", lock_rules=True).conversation("test")
-    refusal = talk.call("postit_append", {"name": f"/{file}", "content": rule})
-    assert run_as_printed(refusal.partition("\n")[2]).returncode == 0
+def test_under_the_lock_the_command_adds_to_the_page_that_was_meant(serve, root, file, rule):
+    refusal = serve(*IN_SHOP, "--lock-rules").refusal("append", name=f"/{file}", content=rule)
+    assert run_as_printed(refusal.partition("offer: ")[2]).returncode == 0
     assert files_of(root) == {file: f"{rule}\n".encode()}
 
 
@@ -160,7 +161,7 @@ def test_under_the_lock_the_command_adds_to_the_page_that_was_meant(root, file, 
 def test_the_advice_and_the_reminder_give_commands_that_work(root, flags):
     agent = Agent(root)
     for text in agent.starts(*flags), agent.asks("Never push to main.", *flags):
-        commands = re.findall("`([^`]* --add [^`]*)`", text)
+        commands = re.findall("offer: (.*)", text)
         for command in commands:
             assert run_as_printed(command, cwd=agent.folder).returncode == 0
             made = files_of(root)

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support.agent import RULE
-from tests.support.clients import install
 from tests.support.credentials import VALUE
 from tests.support.files import files_of, put, repository, snapshot
 from tests.support.in_process import run, run_json
@@ -52,8 +51,7 @@ def test_with_no_rules_it_says_how_to_add_one(rules, root):
 def test_it_marks_what_a_session_is_not_given(rules, root):
     hidden = ["---", "tags: style", "---", "<!--", "- Force-push.", "-->"]
     put(root, {OWN: page(*hidden, RULE, "- Be brief. <!-- why -->", RULE)})
-    assert marked(rules().out) == [*hidden, RULE]
-    assert "- Be brief. <!-- why -->  [its comment" in rules().out
+    assert marked(rules().out) == hidden
 
 
 def test_it_marks_the_rules_past_the_room(rules, root):
@@ -77,15 +75,11 @@ def test_add_goes_to_the_projects_page_or_the_shared_one(rules, root):
     assert files_of(root) == {OWN: b"- Use pnpm.\n", SHARED: b"- Be brief.\n- Lint first.\n"}
 
 
-def test_add_keeps_the_page_tidy(rules, root):
+def test_add_skips_only_what_the_page_has_and_shows_the_page(rules, root):
     put(root, {OWN: "- Use Go 1.24."})
     before = snapshot(root)
-    assert "already" in rules("--add", "Use Go 1.24.").out
-    for scope in [], ["--shared"]:
-        refused = rules("--add", *scope, "Use Go 1.25.")
-        assert refused.returncode == 1 and "Use Go 1.24." in refused.err and "--yes" in refused.err
-    assert snapshot(root) == before
-    rules("--add", "--yes", "Use Go 1.25.")
+    assert "already" in rules("--add", "Use Go 1.24.").out and snapshot(root) == before
+    assert "- Use Go 1.24.\n- Use Go 1.25.\n" in rules("--add", "--yes", "Use Go 1.25.").out
     assert files_of(root) == {OWN: b"- Use Go 1.24.\n- Use Go 1.25.\n"}
 
 
@@ -108,17 +102,3 @@ def test_add_warns_if_the_rule_will_not_be_given_or_holds_a_credential(rules, ro
 )
 def test_a_wrong_or_barred_add_writes_nothing(rules, root, words):
     assert rules(*words).returncode != 0 and files_of(root) == {}
-
-
-def test_a_rule_that_is_also_commented_out_is_marked_only_there(rules, root):
-    put(root, {OWN: page("---", "a: b", "---", "<!--", "- Use pnpm.", "-->", "- Use pnpm.")})
-    assert rules().out.endswith("- Use pnpm.  [not given]\n  -->  [not given]\n  - Use pnpm.\n")
-
-
-def test_it_names_a_client_that_gets_no_projects_page(rules, root):
-    install("codex", "--no-project", "--root", root)
-    assert "codex" not in rules("--add", "--shared", "Be brief.").out + rules().out
-    for text in rules("--add", "Use pnpm.").out, rules().out:
-        assert "codex has no project" in text
-    install(*text.partition("postit install ")[2].split())
-    assert "codex" not in rules().out

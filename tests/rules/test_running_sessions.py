@@ -30,18 +30,26 @@ def test_a_changed_page_comes_whole_and_once_even_with_small_talk(root, client):
     assert agent.asks("go on") == ""
 
 
-def test_added_lines_come_alone(agent, root):
-    put(root, {OWN: page(PUSH, "- Lint first.", "- Use pnpm."), SHARED: page(RULE, "- Be brief.")})
+def test_a_label_above_old_rules_brings_the_page(agent, root):
+    put(root, {OWN: page("Never:", PUSH, "- Use pnpm.")})
+    assert agent.asks("ok").endswith(f"TOPIC):\nNever:\n{PUSH}\n- Use pnpm.")
+
+
+def test_a_session_whose_ledger_is_lost_gets_all_pages_once(agent, root, home):
+    for ledger in home.rglob("postit/*.json"):
+        ledger.unlink()
+    put(root, {OWN: "- Never push."})
     text = agent.asks("ok")
-    assert [line for line in text.split("\n") if line[0] == "-"] == ["- Be brief.", "- Lint first."]
-    assert "replace" not in text and agent.asks("ok") == ""
+    assert RULE in text and "- Never push." in text and "replace" in text
+    assert agent.asks("ok") == ""
 
 
 @pytest.mark.parametrize("left", [None, "", "<!-- - Always push. -->"])
 def test_a_page_that_has_no_rules_left_is_said_to_be_gone(agent, root, left):
     (root / OWN).unlink()
     put(root, {} if left is None else {OWN: left})
-    assert "projects/shop/TOPIC is gone" in agent.asks("ok")
+    text = agent.asks("ok")
+    assert "replace any" in text and text.endswith(f"(/TOPIC):\n{RULE}")
     assert agent.asks("ok") == ""
 
 
@@ -53,7 +61,7 @@ def test_the_first_page_of_a_store_reaches_a_session_that_began_without_one(root
 
 
 def test_a_change_that_alters_no_rule_says_nothing(agent, root):
-    put(root, {OWN: f"---\ntags: x\n---\n{PUSH}\r\n\r\n<!-- why -->\n- Use pnpm.\n{PUSH}"})
+    put(root, {OWN: f"---\ntags: x\n---\n{PUSH}\r\n<!-- why -->\n- Use pnpm.\n\n"})
     put(root, {"projects/bank/TOPIC.md": "- Use yarn."})
     assert agent.send(prompt("ok")).out == ""
 
@@ -72,14 +80,12 @@ def test_the_longest_change_and_the_notes_stay_within_what_a_client_takes(agent,
     assert "left out" in text and len(text) <= 10_000
 
 
-def test_each_session_hears_it_but_none_that_had_no_start_text(agent, root):
+def test_each_session_hears_it_but_none_that_would_at_every_prompt(agent, root):
     other = Agent(root, "two")
     other.starts()
-    unstarted = Agent(root, "three")
-    unstarted.asks("ok")
     put(root, {OWN: "- Never push."})
     assert "- Never push." in agent.asks("ok") and "- Never push." in other.asks("ok")
-    assert unstarted.asks("ok") == Agent(root).asks("ok") == ""
+    assert Agent(root).asks("ok") == ""
 
 
 def test_it_still_comes_late_in_a_session_and_not_again_after_compaction(agent, root):
@@ -108,19 +114,8 @@ def test_a_page_that_can_no_longer_be_read_is_not_said_to_be_gone_without_the_ca
     assert ".postitignore" in told_user(agent.send(START))
 
 
-@pytest.mark.parametrize("parent, indent", [("## Never", ""), ("Never:", ""), ("- Never", "  ")])
-def test_an_added_line_comes_with_what_it_stands_under(root, parent, indent):
-    lines = ["- Be brief.", parent, f"{indent}- skip tests"]
-    put(root, {OWN: page(*lines)})
-    agent = Agent(root, "one")
-    agent.starts()
-    put(root, {OWN: page(*lines, f"{indent}- drop the database")})
-    assert agent.asks("go on").endswith(f"TOPIC):\n{parent}\n{indent}- drop the database")
-
-
 @pytest.mark.parametrize("session_id", ["one", "fork"])
 def test_a_fork_gets_a_rule_that_its_parent_had_yet_to_hear(agent, root, session_id):
-    assert Agent(root, "early fork").starts(source="fork") == ""
     put(root, {OWN: page("- Never push.")})
     fork = Agent(root, session_id)
     text = fork.starts(source="fork")
@@ -130,7 +125,7 @@ def test_a_fork_gets_a_rule_that_its_parent_had_yet_to_hear(agent, root, session
 
 def test_a_fork_hears_that_all_rules_have_gone(agent, root):
     put(root, {OWN: "", SHARED: ""})
-    assert "removed all" in Agent(root, "fork").starts(source="fork")
+    assert "no standing rules" in Agent(root, "fork").starts(source="fork")
 
 
 def test_a_fork_gets_the_page_of_an_upstream_that_was_added_meanwhile(agent, root):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.agent import RULE, START, Agent, prompt
 from tests.support.credentials import VALUE
-from tests.support.files import DAY, put, put_old
+from tests.support.files import DAY, put
 from tests.support.pages import IN_SHOP, OWN, SHARED, page, told_user
 
 
@@ -36,44 +36,19 @@ def test_a_rule_that_an_agent_adds_is_quoted_with_the_next_prompt_once(agent, se
     assert told_user(agent.send(prompt("go on"))) == ""
 
 
-def test_a_few_are_quoted_and_the_rest_and_those_removed_are_counted(agent, root):
+def test_a_few_are_quoted_and_the_rest_are_counted(agent, root):
     put(root, {SHARED: page(*(f"- Wish {letter}." for letter in "ABCDEFGHIJ"))})
-    for event in prompt("ok"), START:
-        message = told_user(agent.send(event))
-        assert message.count("Wish") == 3 and "7 more" in message and "Removed: 2" in message
+    message = told_user(agent.send(prompt("ok")))
+    assert message.count("Wish") == 3 and "7 more" in message
 
 
-def test_each_start_tells_of_it_for_a_day_after_a_hook_first_met_it(agent, root, pass_hours):
-    assert "rules" not in told_user(agent.send(START))
-    put_old(root, {OWN: "- Use yarn.\n"}, days=30)  # as a sync tool may date it
-    pass_hours(48)
-    for session, hours in ("two", 23), ("three", 2):
-        message = told_user(Agent(root, session).send(START))
-        assert "Use yarn." in message and "Removed: 1" in message and "tabs" not in message
+def test_each_start_tells_of_it_for_a_day_by_the_pages_time(root, pass_hours):
+    put(root, {OWN: "- Use yarn.\n", "projects/bank/n.md": ""})
+    assert "rules" not in told_user(Agent(root).send(START, "--project", "bank"))
+    for hours in 23, 2:
+        assert "rules changed" in told_user(Agent(root).send(START, "--read-only"))
         pass_hours(hours)
-    assert "rules" not in told_user(Agent(root, "four").send(START))
-
-
-def test_a_rule_that_comes_back_is_news_again(agent, root, pass_hours):
-    put(root, {OWN: ""})
-    agent.starts()
-    pass_hours(25)
-    put(root, {OWN: "- Use pnpm.\n"})
-    assert "Use pnpm." in told_user(agent.send(START))
-
-
-def test_a_start_in_another_project_neither_tells_of_it_nor_forgets_it(agent, root):
-    put(root, {OWN: "- Use yarn.\n"})
-    assert "rules" not in told_user(agent.send(START, "--project", "bank"))
-    assert "Use yarn." in told_user(agent.send(START))
-
-
-def test_without_a_cache_the_rules_are_counted(root, home):
-    put(root, {SHARED: page("# Style", RULE, "- Be brief.")})
-    put(home, dict.fromkeys([".cache", "AppData", "Library"], "A file in the folder's place."))
-    for flags in [], ["--read-only"]:
-        message = told_user(Agent(root, "one").send(START, *flags))
-        assert "Rules: 2" in message and "postit rules" in message
+    assert "rules" not in told_user(Agent(root).send(START))
 
 
 def test_a_quoted_rule_hides_nothing_and_shows_no_credential(agent, root):

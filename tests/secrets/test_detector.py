@@ -165,8 +165,36 @@ def test_a_password_is_masked_where_it_is_repeated_with_no_name(server, root):
 
 
 def test_a_token_in_even_groups_is_no_name(root):
-    put(root, {"TOPIC.md": "The token is kqzt-x71b-mw48-930r-pd52"})
+    put(root, {"n.md": "The token is kqzt-x71b-mw48-930r-pd52"})
     assert Agent(root).starts().endswith("The token is [secret]")
+
+
+@pytest.mark.parametrize(
+    "line, is_masked",
+    [
+        ("sshpass -p Tq7vLm2Xe9w ssh host", True),
+        ("docker login -u me -p Tq7vLm2Xe9w registry.example", True),
+        ("redis-cli -h db -a Tq7vLm2Xe9w", True),
+        ("DB_PASSWORD=QwZxPlMnBvCxAsDf", True),
+        ("postgres://app:QwZxPlMnBvCx@db/app", True),
+        ("ssh -p 2222 host", False),
+        ("mkdir -p build2024", False),
+    ],
+)
+def test_a_password_by_a_flag_or_of_mixed_case_is_masked_and_stored(server, root, line, is_masked):
+    server.text("create", name="n", body=line)
+    put(root, {"TOPIC.md": line})
+    start = Agent(root).starts()
+    assert (start.count("[secret]"), start.count(line)) == ((2, 0) if is_masked else (0, 2))
+    assert ("whole note" in server.text("recall", query="n", tag="")) != is_masked
+
+
+@pytest.mark.parametrize(
+    "text", ["AKIAIOSFODNN7EXAMPLE", "ghp_" + "x" * 36, "sk-1042_refactor_payment_gateway_retry"]
+)
+def test_a_placeholder_is_stored(server, root, text):
+    server.text("create", name="n", body=f"Use {text} there.")
+    assert text in (root / "n.md").read_text() and text in server.text("recent")
 
 
 def test_a_wordy_password_stays_where_it_names_something_else(root):
@@ -177,8 +205,6 @@ def test_a_wordy_password_stays_where_it_names_something_else(root):
 def test_a_repeated_password_is_masked_on_both_sides_of_a_comparison(server, root):
     line = "Enter Xk29fjq7Lm at the kiosk screen in the lobby."
     server.value("create", name="n", body=f"Password: Xk29fjq7Lm\n{line}\n")
-    receipt = server.text("append", name="n", content=line.replace("lobby", "main lobby"))
-    assert "had this already" in receipt and "Xk29" not in receipt
     server.value("edit", name="n", old="Password: Xk29fjq7Lm", new="Ask for it.")
     diff = server.text("history", name="n", diff=True, limit=1)
     assert "\n+Ask for it.\n Enter [secret] at" in diff and "Xk29" not in diff

@@ -13,7 +13,7 @@ from tests.support.in_process import findings_in, run, run_as_printed
 from tests.support.pages import instructions_of
 
 FACT = "The zebra deploy needs a login to the staging registry"
-SPELLINGS = {"known": GITHUB_TOKEN, "named": f"token: `{VALUE}`"}
+SPELLINGS = {"known": GITHUB_TOKEN, "named": f"secret: `{VALUE}`"}
 BY_NAME = ("read", "read_section", "read_lines", "topic_read")
 CALLS = [  # in an order in which each has something to show
     ("brief", {}),

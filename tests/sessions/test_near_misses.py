@@ -16,9 +16,9 @@ def test_zero_means_the_default(server):
     assert server.value("recall", query="ports", limit=0) == []
 
 
-@pytest.mark.parametrize("glob, regex", [("*.md", r".*\.md"), ("*deploy*", ".*deploy.*")])
-def test_a_glob_is_answered_with_its_regex(server, glob, regex):
-    assert f"`{regex}`" in server.refusal("search", pattern=glob)
+def test_a_glob_is_answered_with_what_a_regex_needs(server):
+    refusal = server.refusal("search", pattern="*.md")
+    assert "`.*`" in refusal and "literal=true" in refusal
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_the_error_names_what_was_meant(server, tool, arguments, advice):
 def test_recall_says_which_words_no_note_has(server):
     assert server.text("recall", query="ports kubernetes").startswith("No note has: kubernetes.")
     missed = server.text("recall", query="stuck")
-    assert missed.startswith("No match") and "stack" in missed and "deploy" not in missed
+    assert missed.startswith("No match") and "No note has: stuck." in missed
 
 
 def test_a_screenshots_name_may_be_typed_with_a_plain_space(serve, tmp_path):

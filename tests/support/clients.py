@@ -39,6 +39,10 @@ def wiring(*flags, cwd=None):
     return {(one["client"], one["scope"]): one for one in json.loads(done.out)["clients"]}
 
 
+def install_report(client, *flags, **options):
+    return json.loads(install(client, "--json", *flags, **options))
+
+
 def load(file):
     return json.loads(file.read_bytes())
 

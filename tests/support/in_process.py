@@ -38,7 +38,7 @@ def keywords_for(flags):
         parser.add_argument(name)
     for name in "--repo-notes", "--only", "--suffixes", "--tools", "--attach-from":
         parser.add_argument(name, action="append")
-    for name in "--read-only", "--dotted-names":
+    for name in "--read-only", "--dotted-names", "--lock-rules":
         parser.add_argument(name, action="store_true")
     parser.add_argument("--max-chars", type=int)
     return vars(parser.parse_args(map(str, flags)))

@@ -18,7 +18,7 @@ def indexed(text):
     paths = []
     topic = None
     for line in text.split("\n"):
-        name = line.partition(": ")[0]
+        name = re.sub(r" \(.*", "", line.partition(": ")[0])
         if line.startswith("  ") and topic:
             paths.append(topic + name.strip())
         else:

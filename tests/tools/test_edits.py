@@ -78,7 +78,7 @@ REFUSALS = [
         "2: port is 5432",
     ),
     ("a\nb\na\n", "edit", {"old": "a", "new": "c"}, "ambiguous", "lines 1, 3"),
-    ("aaa", "edit", {"old": "aa", "new": "c"}, "ambiguous", "2 times"),
+    ("aaa", "edit", {"old": "aa", "new": "c"}, "ambiguous", "more than once"),
     ("a" * 5000, "edit", {"old": "a", "new": "b" * 500_000, "all": True}, "too_large", "1,048,576"),
     (
         "## Chores #weekly\n",
@@ -88,7 +88,7 @@ REFUSALS = [
         "## Chores #weekly",
     ),
     ("## A\n## A\n", "write_section", {"heading": "A", "content": ""}, "ambiguous", "line 2"),
-    ("text", "append", {"heading": "A", "content": "x"}, "no_match", "no headings"),
+    ("text", "append", {"heading": "A", "content": "x"}, "no_match", "Headings: none"),
     (b"caf\xe9\n", "append", {"content": "東"}, "unreadable", "UTF-8"),
     (b"caf\xe9 \x81\n", "append", {"content": "5 €"}, "unreadable", "convert"),
     (b"caf\xe9\n", "overwrite", {"content": "東"}, "unreadable", "convert"),

@@ -17,20 +17,22 @@ sys.addaudithook(lambda event, details: size() == size_at_first or os._exit({sta
 
 
 @pytest.mark.parametrize("last_mended", ["a", "b"])
-def test_a_repeated_move_mends_no_link_twice_though_a_note_has_changed(server, root, last_mended):
+def test_a_repeated_move_mends_no_link_twice(root, last_mended):
     put(root, {"index.md": ""})
     put(root, {f"work/{name}.md": "[up](../index.md)\n" for name in "abc"})
     move = "--root", root, "topic-move", "work", "old/job"
     kill = KILL_ONCE_CHANGED.format(file=str(root / f"work/{last_mended}.md"), status=KILLED)
     assert run_process(*move, prelude=kill).returncode == KILLED
-    topic = "work" if (root / "work/a.md").exists() else "old/job"
-    server.value("append", name=f"{topic}/a", content="more\n")
     assert run(*move).returncode == 0
-    assert snapshot(root / "old/job") == {
-        "a.md": b"[up](../../index.md)\nmore\n",
-        "b.md": b"[up](../../index.md)\n",
-        "c.md": b"[up](../../index.md)\n",
-    }
+    assert snapshot(root / "old/job") == {f"{name}.md": b"[up](../../index.md)\n" for name in "abc"}
+
+
+def test_a_note_that_went_ahead_of_its_topic_is_mended_when_that_follows(server, root):
+    put(root, {"work/a.md": "[b](b.md)", "work/b.md": ""})
+    server.value("rename", name="work/a", new_dir="job", parents=True)
+    server.value("create", name="work/a2", body="")
+    server.value("topic_move", dir="work", new_dir="job")
+    assert (root / "job/a.md").read_bytes() == b"[b](b.md)"
 
 
 def test_serenas_references_are_links_and_are_mended(server, root):
@@ -104,11 +106,6 @@ def test_a_mended_link_in_front_matter_is_still_yaml(server, root):
     server.value("rename", name="t", new_name="kim's", links=True)
     assert (root / "p.md").read_bytes() == b"---\nup: '[[kim''s]]'\nby: \"[[kim's]]\"\n---\n"
     assert "broken link" not in run("--root", root, "doctor").out
-
-
-def test_a_delete_names_the_links_that_it_retargets(server, root):
-    put(root, {"a/plan.md": "", "a/x.md": "[[plan]]", "b/plan.md": "", "b/y.md": "[[plan]]"})
-    assert server.text("delete", name="a/plan").endswith("in: a/x.")
 
 
 def test_links_to_folders_are_mended_too(server, root):

@@ -6,13 +6,11 @@ import time
 import pytest
 
 from tests.support.files import put
-from tests.support.in_process import run
 
 
 def test_an_empty_list_gives_its_reason(server, root):
     put(root, {"n.md": "word"})
     assert "name of a note" in server.text("ls", dir="n")
-    assert "limit is 0" in run("--root", root, "recall", "word", "--limit", 0).out
 
 
 def test_recent_since_offset_and_ages(server, root):

@@ -57,7 +57,7 @@ def test_a_topic_moves_with_all_in_it_and_its_history_follows(server, root):
 
 def test_merging(server, root):
     put(root, {"a/TOPIC.md": "from", "a/sub/n.md": "n", "B/TOPIC.md": "to", "B/Sub/m.md": "m"})
-    assert "a/TOPIC is in history" in server.text("topic_move", dir="a", new_dir="b")
+    assert "history keeps a/TOPIC" in server.text("topic_move", dir="a", new_dir="b")
     assert tree_of(root) == {
         "B": None,
         "B/Sub": None,
@@ -157,9 +157,9 @@ def test_a_rollback_that_is_hit_at_any_step_is_finished_by_repeating_it(
 def test_a_move_says_when_notes_become_the_projects_or_shared(serve, root):
     put(root, {"user/n.md": ""})
     server = serve("--project", "shop")
-    assert server.text("topic_move", dir="user", new_dir="people").endswith("this project's.")
+    assert "this project's." in server.text("topic_move", dir="user", new_dir="people")
     assert server.text("rename", name="people/n", new_dir="/").endswith("by all projects.")
-    assert server.text("rename", name="n", new_name="m") == "Renamed /n to /m."
+    assert server.text("rename", name="n", new_name="m") == "Moved /n to /m."
 
 
 def test_moves(server, root):

@@ -17,21 +17,22 @@ def test_a_project_that_exists_is_not_to_be_written_over(server, root):
         assert "topic_write" not in server.refusal("topic_create", dir=dir, description="A shop")
 
 
-@pytest.mark.parametrize("dir, count", [("projects", "2 pages"), ("projects/shop", "1 page")])
-def test_a_topic_with_only_pages_is_not_empty(server, root, dir, count):
+@pytest.mark.parametrize("dir", ["projects", "projects/shop"])
+def test_a_topic_with_only_pages_is_not_empty(server, root, dir):
     put(root, PAGES)
     before = snapshot(root)
     for refusal in server.error("topic_delete", dir=dir), server.refusal("topic_delete", dir=dir):
-        assert refusal.startswith("not_empty") and count in refusal
+        assert refusal.startswith("not_empty") and "projects/shop/TOPIC" in refusal
     assert snapshot(root) == before
-    assert count in server.text("topic_delete", dir=dir, recursive=True)
+    assert "Use tabs." in server.text("topic_delete", dir=dir, recursive=True)
 
 
 @pytest.mark.parametrize("form", ["text", "value"])
 def test_a_move_onto_a_project_keeps_the_rules_of_both(server, root, form):
     put(root, PAGES)
     getattr(server, form)("topic_move", dir="projects/store", new_dir="projects/shop")
-    assert files_of(root) == {"projects/shop/TOPIC.md": b"Use tabs.\nBe brief.\nLint first.\n"}
+    merged = b"Use tabs.\nBe brief.\n\n# From projects/store\nBe brief.\nLint first.\n"
+    assert files_of(root) == {"projects/shop/TOPIC.md": merged}
 
 
 @pytest.mark.parametrize("way", ["topic_create", "topic_move"])
@@ -77,5 +78,7 @@ def test_merged_rules_come_under_no_heading_of_the_other_page(server, root, move
         if not (root / "projects/new").exists():
             put(root, {"projects/new/TOPIC.md": target})
         server.value("topic_move", dir="projects/old", new_dir="projects/new")
-        merged = f"{target}\n# From projects/old\n{moved}"
+        merged = (
+            f"{moved}\n{target}" if moved[0] == "-" else f"{target}\n# From projects/old\n{moved}"
+        )
         assert files_of(root) == {"projects/new/TOPIC.md": merged.encode()}

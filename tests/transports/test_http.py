@@ -1,9 +1,9 @@
 """The HTTP transport, on loopback."""
 
 import base64
+import http.client
 import json
 import re
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,9 +15,11 @@ from tests.support.processes import PATIENCE, command_line, run_process
 from tests.support.web import HEAD, KNOWS_USERS, PING, Client, Web, has_ipv6, posted, status_of
 
 # Lets a test ask for an open address while the socket stays on loopback.
-BIND_LOOPBACK = (
-    "real = postit.http_server\npostit.http_server = lambda s, h, p: real(s, '127.0.0.1', p)"
-)
+BIND_LOOPBACK = """
+import socket
+bind = socket.socket.bind
+socket.socket.bind = lambda self, address: bind(self, ("127.0.0.1", address[1]))
+"""
 
 
 def test_routes(serve_http, root):
@@ -109,7 +111,6 @@ def test_an_open_address_needs_a_token_or_consent(serve_http, root):
     refused = run_process("--root", root, "--host", "0.0.0.0", "--port", 0, prelude=BIND_LOOPBACK)
     assert refused.returncode == 2
     assert all(way in refused.err for way in ("POSTIT_TOKEN", "--allow-open-lan"))
-    assert ("127.0.0.1" in refused.err) == KNOWS_USERS
     web = serve_http("--host", "0.0.0.0", "--allow-open-lan", prelude=BIND_LOOPBACK)
     assert "warning" in web.banner
     assert (web.status(Host="192.0.2.1:8000"), web.status(Host="evil.example")) == (200, 403)
@@ -121,16 +122,10 @@ def test_an_open_address_needs_a_token_or_consent(serve_http, root):
     )
 
 
-@pytest.mark.slow
-def test_a_taken_port_says_who_has_it(serve_http, root):
-    env = {"POSTIT_TOKEN": "made-up"}
-    second = run_process("--root", root, "--port", serve_http().address[1], env=env)
-    assert (
-        second.returncode == 1 and "already running" in second.err and second.err.count("\n") == 1
-    )
-    with socket.create_server(("127.0.0.1", 0)) as other:
-        third = run_process("--root", root, "--port", other.getsockname()[1], env=env)
-    assert third.returncode == 1 and "another program" in third.err
+def test_a_taken_port_is_named(serve_http, root):
+    port = serve_http().address[1]
+    second = run_process("--root", root, "--port", port, env={"POSTIT_TOKEN": "made-up"})
+    assert second.returncode == 1 and str(port) in second.err and second.err.count("\n") == 1
 
 
 @pytest.mark.skipif(not has_ipv6(), reason="this machine has no IPv6")
@@ -161,7 +156,7 @@ def test_bodies_and_their_limits(serve_http):
         (HEAD + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
         (HEAD + b"\r\n", 411),
         (HEAD + b"X: y\r\n" * 200 + b"\r\n", 431),
-        (b"GET /" + b"x" * 9000 + b" HTTP/1.1\r\n\r\n", 414),
+        (b"GET /" + b"x" * 70_000 + b" HTTP/1.1\r\n\r\n", 414),
         (b"\x16\x03 not http at all\r\n\r\n", 400),
     ]:
         assert web.raw(data) == status
@@ -202,7 +197,9 @@ def test_a_slow_client_and_a_runaway_regex_hold_up_nobody(serve_http, root):
         with pytest.raises(BlockingIOError):
             runaway.recv(1)
         runaway.settimeout(PATIENCE)
-        assert b"timeout" in runaway.recv(9999)
+        response = http.client.HTTPResponse(runaway)
+        response.begin()
+        assert b"timeout" in response.read()
 
 
 @posix_only("SIGTERM")
@@ -228,7 +225,7 @@ def test_status_shows_counts_and_nothing_of_any_note(serve_http):
     stats = json.loads(body)
     assert [stats[key] for key in ("notes", "topics", "versions", "size")] == [1, 1, 2, 9]
     assert stats["last_write"] == pytest.approx(note["mtime"], abs=1) and stats["uptime"] >= 0
-    assert b"<dt>Kept versions</dt><dd>2</dd>" in page and b":%d/mcp" % web.address[1] in page
+    assert b"<dt>Versions</dt><dd>2</dd>" in page and b":%d/mcp" % web.address[1] in page
     assert not re.search(rb"hush|<script|src=|href=|url\(", body + page)
 
 

@@ -24,7 +24,7 @@ def test_a_script_must_say_yes_and_a_dry_run_tells_what_would_go(lived_in, root,
     assert json.loads(run("--root", root, *words, "--dry-run", "--json").out) == planned
     assert snapshot(root) == before
     assert planned["versions"] and len(planned["attachments"]) == 1
-    assert run_json(root, *words, "--yes") == {**planned, "dry_run": False}
+    assert run_json(root, *words, "--yes") == planned
     assert planned["attachments"][0] not in snapshot(root)
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.files import PNG, files_of, put, snapshot
-from tests.support.in_process import run, run_json
+from tests.support.files import PNG, files_of, logs, put, snapshot, tree_of
+from tests.support.in_process import findings_in, run, run_json
 from tests.support.marks import posix_only
 from tests.support.processes import PATIENCE, Process, command_line, run_process
 
@@ -13,7 +13,7 @@ def test_an_export_that_lacks_a_note_exits_1(root, tmp_path):
     assert run("--root", root, "export", tmp_path / "1.zip").returncode == 0
     put(root, {"huge.md": b"x" * (17 << 20)})
     done = run("--root", root, "export", tmp_path / "2.zip")
-    assert done.returncode == 1 and "lacks huge.md" in done.out
+    assert done.returncode == 1 and "Incomplete without: huge.md" in done.out
 
 
 @pytest.mark.parametrize("pause, expected", [("_add", ["a"]), ("_copy_notes", ["b"])])
@@ -78,7 +78,7 @@ def test_export_then_import_is_identical(lived_in, serve, root, tmp_path):
 @posix_only("backslashes in names")
 def test_export_leaves_out_a_name_that_import_would_refuse(root, tmp_path):
     put(root, {"\\odd.md": "", "n.md": "x"})
-    assert "Skipped \\odd.md" in run("--root", root, "export", tmp_path / "e.zip").out
+    assert "Skipped: \\odd.md" in run("--root", root, "export", tmp_path / "e.zip").out
     assert run("--root", tmp_path / "copy", "import", tmp_path / "e.zip").returncode == 0
     assert snapshot(tmp_path / "copy", own_files=False) == {"n.md": b"x"}
 
@@ -103,4 +103,13 @@ def test_no_import_that_would_share_a_projects_notes_is_advised(root, tmp_path):
     run("--root", root, "export", tmp_path / "e.zip")
     put(root, {"projects/bank/n.md": "New."})
     report = run("--root", root, "import", tmp_path / "e.zip").out
-    assert "open the originals" in report and "--into" not in report
+    assert "projects/bank/n" in report and "--into" not in report
+
+
+def test_finders_files_are_no_damage_and_keep_no_topic(server, root, tmp_path):
+    server.value("create", name="work/n", body="x", parents=True)
+    log = logs(root)[0]
+    put(root, {"work/.DS_Store": b"\0\0\0\1Bud1", log.with_name(f"._{log.name}"): b"\0\5\26\7"})
+    server.text("topic_delete", dir="work", recursive=True)
+    assert tree_of(root) == {} and findings_in(root) == []
+    assert run("--root", root, "export", tmp_path / "e.zip").returncode == 0

@@ -63,14 +63,14 @@ def test_a_prune_on_a_full_disk_loses_nothing_and_has_a_way_out(server, root):
     full = (
         "import errno\nreal = postit.stage\n"
         "def limited(chunks):\n"
-        "    for count, chunk in enumerate(chunks):\n"
+        "    for count, chunk in enumerate(filter(None, chunks)):\n"
         "        if count > 1: raise OSError(errno.ENOSPC, 'No space left on device')\n"
         "        yield chunk\n"
         "postit.stage = lambda folder, chunks, *rest: real(folder, limited(chunks), *rest)"
     )
     before = snapshot(root)
     done = run_process("--root", root, "prune", "--yes", "--keep", 5, prelude=full)
-    assert done.returncode == 1 and "--keep 1" in done.err and snapshot(root) == before
+    assert done.returncode == 1 and "No space" in done.err and snapshot(root) == before
     assert run_process("--root", root, "prune", "--yes", "--keep", 1, prelude=full).returncode == 0
     assert len(server.value("history", name="n")) == 1
 
@@ -93,29 +93,24 @@ def test_a_line_longer_than_any_record_blocks_no_command(server, root, tmp_path)
     for words in commands:
         done = run_process("--root", root, *words, stdin=b"not in any note", prelude=cap)
         assert done.returncode == (words == ["doctor"]) and done.out, (words, done.err)
-    assert "1 damaged line" in done.out and log.stat().st_size < 2000
+    assert "Damaged: 1" in done.out and log.stat().st_size < 2000
     assert len(server.value("history", name="n")) == 3 and findings_in(root) == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("junk", [b"x\n" * 500_000, b"x" * (12 << 20)], ids=["lines", "one line"])
-def test_an_export_whose_log_is_junk_is_refused(server, root, tmp_path, junk):
+def test_an_export_whose_log_is_junk_brings_only_its_notes(server, root, tmp_path, junk):
     server.value("create", name="n", body="first")
     name = logs(root)[0].relative_to(root).as_posix()
     with zipfile.ZipFile("e.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("n.md", "first")
         archive.writestr(name, junk * 10)
     done = run("--root", tmp_path / "copy", "import", "e.zip")
-    assert done.returncode == 1 and name in done.err and not (tmp_path / "copy").exists()
+    assert done.returncode == 0 and logs(tmp_path / "copy") == []
+    assert (tmp_path / "copy/n.md").read_bytes() == b"first"
 
 
-def test_an_overgrown_note_and_log_are_named(server, root):
-    server.text("create", name="long", body="word\n" * 3900)
-    assert "too long for one read" in server.text("append", name="long", content="word\n" * 5000)
-    assert "too long" not in server.text("append", name="long", content="more")
-    assert [one["problem"] for one in findings_in(root)] == ["long takes 44.5 KB."]
-    server.value("delete", name="long")
-    logs(root)[0].unlink()
+def test_an_overgrown_log_is_named(server, root):
     grow_log(server, root, 17)
     [finding] = findings_in(root)
     assert logs(root)[0].name in finding["problem"] and " prune " in finding["fix"]

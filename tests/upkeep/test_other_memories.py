@@ -8,7 +8,7 @@ import pytest
 from tests.support.agent import Agent
 from tests.support.clients import install
 from tests.support.files import files_of, put, repository, snapshot
-from tests.support.in_process import run, run_as_printed
+from tests.support.in_process import run, run_json
 from tests.support.replies import indexed
 
 OPENCODE_HEADER = "# Memory\n\nManaged by a plugin.\n\n"
@@ -30,7 +30,9 @@ def claudes(home, tmp_path):
 def test_each_of_claude_codes_projects_fills_its_own(claudes, root, home):
     theirs = snapshot(home)
     dry = run("--root", root, "import", "claude-code", "--dry-run")
-    assert "Would add 1 file to projects/acme-shop" in dry.out and snapshot(root) == {}
+    assert (
+        "Would add 2 files" in dry.out and "projects/acme-shop" in dry.out and snapshot(root) == {}
+    )
     done = run("--root", root, "import", "claude-code")
     assert done.returncode == 0 and files_of(root) == {
         "projects/acme-shop/fact.md": b"About my shop.",
@@ -39,7 +41,9 @@ def test_each_of_claude_codes_projects_fills_its_own(claudes, root, home):
     after = snapshot(root)
     assert run("--root", root, "import", "claude-code").returncode == 0
     assert snapshot(root) == after and snapshot(home) == theirs
-    run_as_printed(done.out.partition("To place it: ")[2].replace("NAME", "gone"))
+    [unplaced] = run_json(root, "import", "claude-code")["unplaced"]
+    assert unplaced in done.out
+    run("--root", root, "import", unplaced, "--into", "projects/gone")
     assert files_of(root)["projects/gone/fact.md"] == b"About gone."
 
 
@@ -70,7 +74,7 @@ def test_opencodes_entries_become_notes_of_their_projects(serve, root, tmp_path,
     for folder, entries in files.items():
         put(tmp_path, {f"old/{folder}/MEMORY.md": (OPENCODE_HEADER + entries).replace("\n", end)})
     done = run("--root", root, "import", "old")
-    assert done.returncode == 0 and "topic-move" in done.out
+    assert done.returncode == 0 and "projects/shop" in done.out
     start = Agent(root).starts()
     assert sorted(indexed(start)) == ["/tea", "/tea-2", "projects/shop/port"]
     assert "Shop is on 6543." in start and "Pinned" not in start and "7000" not in start
@@ -87,15 +91,8 @@ def test_a_rule_that_cursor_always_applies_goes_on_the_projects_page(root, sourc
     for _ in range(2):
         done = run("--root", root, "import", source, cwd=agent.folder)
         assert files_of(root) == {"projects/shop/TOPIC.md": b"- Use pnpm.\n"}
-        assert "projects/shop/TOPIC" in done.out or "1 already here" in done.out
+        assert "projects/shop/TOPIC" in done.out or "Already here: 1" in done.out
     assert "(projects/shop/TOPIC):\n- Use pnpm." in agent.starts()
-
-
-def test_a_second_import_adds_only_the_rules_that_are_new(root, tmp_path):
-    for rules in "- Use pnpm.\n", "- Use pnpm.\n- Lint first.\n":
-        put(tmp_path, {"style.MDC": f"---\nalwaysApply: true\n---\n{rules}"})
-        run("--root", root, "import", "style.MDC")
-        assert files_of(root) == {"TOPIC.md": rules.encode()}
 
 
 def test_what_was_typed_among_opencodes_entries_is_kept_and_its_place_named(root, tmp_path):
@@ -103,15 +100,24 @@ def test_what_was_typed_among_opencodes_entries_is_kept_and_its_place_named(root
     put(tmp_path, {"old/global/MEMORY.md": text})
     done = run("--root", root, "import", tmp_path / "old", "--project", "shop")
     assert files_of(root)["unsorted.md"] == b"# Memory\n\nNo nuts.\n"
-    assert done.out.startswith("Added 2 files to the shared notes;")
+    assert done.out.startswith("Added 2 files.\nInto: the shared notes")
 
 
-def test_a_memory_that_differs_can_be_imported_beside_the_note(claudes, root):
+def test_a_memory_that_differs_is_named_and_replaces_nothing(claudes, root):
     put(root, {"projects/bank/fact.md": "Mine."})
     assert run("--root", root, "import", "claude-code", "--into", "old").returncode == 2
-    done = run("--root", root, "import", "claude-code")
-    run_as_printed(re.search(r"beside them: (.*)", done.out)[1])
-    assert files_of(root)["projects/bank/old/fact.md"] == b"About bank."
+    assert run_json(root, "import", "claude-code")["differing"] == ["projects/bank/fact"]
+    assert files_of(root)["projects/bank/fact.md"] == b"Mine."
+
+
+def test_a_memory_whose_name_two_repositories_have_is_not_placed(root, home, tmp_path):
+    folders = [repository(tmp_path / name) for name in ("my_app", "my-app")]
+    slug = re.sub(r"[^A-Za-z0-9]", "-", str(folders[0]))
+    put(home, {".claude.json": json.dumps({"projects": {str(one): {} for one in folders}})})
+    put(home, {f".claude/projects/{slug}/memory/fact.md": "About one of them."})
+    report = run_json(root, "import", "claude-code")
+    assert report["unplaced"] == [str(home / ".claude/projects" / slug / "memory")]
+    assert files_of(root) == {}
 
 
 def test_serenas_archive_is_retired_and_its_global_memories_shared(serve, root, home):
@@ -141,4 +147,4 @@ def test_a_graph_in_a_code_page_is_refused(root, tmp_path):
     line = json.dumps({"type": "entity", "name": "Сервер"}, ensure_ascii=False)
     put(tmp_path, {"memory.jsonl": line.encode("cp1251")})
     done = run("--root", root, "import", "memory.jsonl")
-    assert done.returncode == 1 and "encoding" in done.err and snapshot(root) == {}
+    assert done.returncode == 1 and "UTF-8" in done.err and snapshot(root) == {}

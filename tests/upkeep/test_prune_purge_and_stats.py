@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.calls import versions_of
 from tests.support.files import PNG, logs, now, put, snapshot
-from tests.support.in_process import run
+from tests.support.in_process import run, run_json
 
 
 @pytest.mark.parametrize("keep", [1, 2, 5])
@@ -69,9 +69,7 @@ def test_prune_by_age(serve_process, server, root):
     past.value("delete", name="gone")
     server.value("delete", name="just-gone")
     server.value("overwrite", name="busy", content="3")
-    assert (
-        "Erased 0" in run("--root", root, "prune", "--yes", "--older-than", "30d", "--keep", 3).out
-    )
+    assert run_json(root, "prune", "--yes", "--older-than", "30d", "--keep", 3)["versions"] == 0
     run("--root", root, "prune", "--yes", "--older-than", "30d")
     kept = {
         name: [text for _, _, text in versions_of(server, name)]
@@ -120,6 +118,6 @@ def test_a_purge_names_other_history_that_has_the_same_text(server, root):
     server.value("delete", name="y")
     run("--root", root, "rollback", moment)
     assert "stays" not in run("--root", root, "purge", "--yes", "other").out
-    assert "stays in the history of x, y." in run("--root", root, "purge", "--yes", "x").out
+    assert run_json(root, "purge", "--yes", "x")["left"] == ["x", "y"]
     assert "stays" not in run("--root", root, "purge", "--yes", "y").out
     assert not any(b"private" in log.read_bytes() for log in logs(root))

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import shutil
 import threading
 
 import pytest
@@ -132,7 +133,7 @@ def test_it_lists_the_notes_asks_and_says_what_it_cannot_reach(leaky):
 def test_a_string_that_is_nowhere_is_said_to_be(leaky):
     before = snapshot(leaky)
     done = purge(leaky, "--yes", text="no note has this")
-    assert done.returncode == 0 and done.out.startswith("No note or version holds that text.")
+    assert done.returncode == 0 and done.out.startswith("Nothing was found.")
     assert snapshot(leaky) == before
 
 
@@ -145,10 +146,21 @@ def test_a_refusal_changes_nothing(leaky, flags, text):
     assert purge(leaky, "--yes", *flags, text=text).returncode and snapshot(leaky) == before
 
 
-def test_a_space_that_was_pasted_with_the_text_gives_no_all_clear(root):
+def test_a_space_that_was_pasted_with_the_text_is_no_part_of_it(root):
     put(root, {"n.md": f"token: {VALUE}\n"})
-    done = purge(root, "--yes", text=f"{VALUE} ")
-    assert done.returncode == 1 and "white space" in done.err and not pieces_in(done.err)
+    assert purge(root, "--yes", text=f"{VALUE} ").returncode == 0
+    assert (root / "n.md").read_bytes() == b"token: [removed]\n"
+
+
+def test_the_text_is_removed_from_copies_of_logs_and_as_json_spells_it(server, root):
+    secret = f"ä{VALUE}"
+    server.value("create", name="n", body=secret)
+    server.value("create", name="config", body=json.dumps({"key": secret}))
+    shutil.copyfile(logs(root)[0], f"{logs(root)[0]}.conflict1")
+    put(root, {".a.md.swp": f"\0\0{secret}"})
+    report = json.loads(purge(root, "--yes", "--json", text=secret).out)
+    holders = [name for name, data in snapshot(root).items() if data and VALUE.encode() in data]
+    assert holders == report["left"] == [".a.md.swp"]
 
 
 def test_a_kill_at_any_step_tears_nothing_and_a_second_run_finishes(leaky, server, thinning):

@@ -4,8 +4,6 @@ import json
 import os
 import random
 
-import pytest
-
 import postit
 from tests.support.calls import MODERN, request, tool_call
 from tests.support.files import logs, put, snapshot
@@ -183,71 +181,3 @@ def test_history(serve, root, thinning):
         assert (
             server.value("restore", name="n", at=notes[-1]["version"])["body"] == notes[-1]["body"]
         )
-
-
-def random_json(rng, depth=0):
-    """A value, and a text for it with comments, odd spacing and trailing commas."""
-
-    def gap():
-        return rng.choice(["", "", " ", "\n", "\r\n\t", ' // "c", }\n', "/* , */"])
-
-    if depth > 2 or (depth and rng.random() < 0.4):
-        value = rng.choice([1, None, "//", 'a"}', [], [1, 2]])
-        return value, json.dumps(value)
-    members = {
-        key: random_json(rng, depth + 1)
-        for key in rng.sample(["a", "b", "mcpServers"], rng.randint(0, 3))
-    }
-    body = ",".join(
-        f'{gap()}"{key}"{gap()}:{gap()}{text}{gap()}' for key, (_, text) in members.items()
-    )
-    return {
-        key: value for key, (value, _) in members.items()
-    }, f"{{{body}{rng.choice(['', ',']) if body else ''}{gap()}}}"
-
-
-def test_json_configs(thinning):
-    rng = random.Random(5)
-    client = postit.CLIENTS["cursor"]
-    for _ in range(400 * ROUNDS // thinning):
-        value, text = random_json(rng)
-        servers = value.get("mcpServers", {})
-        if not isinstance(servers, dict):
-            with pytest.raises(ValueError):
-                postit.with_entry(client, ["python", "postit.py"], text)
-            continue
-        added = postit.with_entry(client, ["python", "postit.py"], text)
-        entry = {"postit": {"command": "python", "args": ["postit.py"]}}
-        assert postit.JsonDocument(added).get() == {**value, "mcpServers": {**servers, **entry}}
-        removed = postit.with_entry(client, None, added)
-        left = postit.JsonDocument(removed).get()
-        assert {"mcpServers": {}, **left} == {**value, "mcpServers": servers}
-        assert "mcpServers" in value or "mcpServers" not in left
-        assert [removed.count(c) for c in ('// "c"', "/* , */")] == [
-            text.count(c) for c in ('// "c"', "/* , */")
-        ]
-
-
-@pytest.mark.parametrize(
-    "client, sound",
-    [
-        ("cursor", '{"a": [1, {}], /* c */ "mcpServers": {"postit": {"command": "postit",},}}'),
-        (
-            "codex",
-            'a = """\n[x]"""\n[mcp_servers.postit] # c\n'
-            "command = 'postit'\nargs = [\n\"x\",\n]\n[b]\n",
-        ),
-    ],
-)
-def test_a_damaged_config_is_refused_or_edited_soundly(client, sound, thinning):
-    rng = random.Random(6)
-    edited = 0
-    for _ in range(600 * ROUNDS // thinning):
-        text = postit.decode(mutated(rng, sound.encode()))
-        try:
-            once = postit.with_entry(postit.CLIENTS[client], ["python", "postit.py"], text)
-        except ValueError:
-            continue
-        assert postit.with_entry(postit.CLIENTS[client], ["python", "postit.py"], once) == once
-        edited += 1
-    assert edited

@@ -8,6 +8,7 @@ Everything in data/release-VERSION was written by that release:
                         and the folders (from 1.2.0)
     moved-twice         a folder in which the topic `a` became `r`, and then `d` (1.1.0)
     checkouts           a folder with its records of the checkouts in checkouts.json (1.3.0)
+    installs.json       what `install --full` wrote for each client and scope (1.3.0)
 """
 
 import codecs
@@ -78,7 +79,9 @@ def opened(request, serve, root, version):
 def test_what_a_release_stored_opens_whole(opened, root, version):
     assert json.loads(opened.text("get_memory", project_id="a:b:c", key="k:v"))["value"] == {"n": 1}
     findings = findings_in(root)
-    assert [finding for finding in findings if finding["kind"] != "encoding"] == []
+    assert [
+        finding for finding in findings if finding["kind"] not in ("encoding", "old message")
+    ] == []
     opened.value("restore", name="gone")
     opened.value("restore", name="menu")
     assert (root / "gone.md").read_bytes() == b"Deleted, and still in history."

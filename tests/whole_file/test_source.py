@@ -83,7 +83,7 @@ def test_each_section_keeps_what_it_owns():
         found = [no for no, line in enumerate(LINES) if re.search(pattern, line)]
         return {SECTIONS[sum(banner < no for banner in BANNERS) - 1] for no in found}
 
-    assert users(r"\b(read_log|records_in|parse_record|record_line|replay)\(") == {"History"}
+    assert users(r"\b(read_log|records_in|parse_record|record_line)\(") == {"History"}
     assert users(r"\bscanned\(") == {"Files", "Catalogue"}
     assert users(rf"\b({'|'.join(postit.TOOLS)})\b") <= set(SECTIONS[SECTIONS.index("Projects") :])
 

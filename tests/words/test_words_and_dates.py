@@ -51,8 +51,8 @@ def test_an_ambiguous_date_has_both_readings(server, root):
 
 
 def test_identifiers_are_found_whether_joined_or_apart(server, root):
-    notes = {"3.12": "python3.12", "ubuntu22.04": "Ubuntu 22.04", "nodejs": "Node.js"}
-    notes.update(wifi="the Wi-Fi", maxretries="max_retries = 3")
+    notes = {"3.12": "python3.12", "ubuntu22.04": "Ubuntu 22.04", "NodeJs": "Node.js"}
+    notes.update(WiFi="the Wi-Fi", maxRetries="max_retries = 3")
     put(root, {f"n{number}.md": text for number, text in enumerate(notes.values())})
     for query, text in notes.items():
         assert [item["snippet"] for item in server.value("recall", query=query)] == [text]
