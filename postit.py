@@ -7805,7 +7805,7 @@ def brief(session: Session, dir: str = "") -> Any:
 
 # --- Finding ---------------------------------------------------------------------------
 
-RECALL_BYTES = 2_950  # for a reply of five notes
+RECALL_BYTES = 2_780  # for a reply of five notes
 RECALL_LINES = 6  # of one note
 TITLE_BYTES_BESIDE = 40  # a note's path
 

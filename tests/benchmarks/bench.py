@@ -2,8 +2,8 @@
 
     python -m tests.benchmarks.bench [--notes 1000,10000,100000] [--release FILE] [--peer 'COMMAND']
     python -m tests.benchmarks.bench [--notes 200,10000,50000] [--release FILE] hooks
-    python -m tests.benchmarks.bench [--notes 500,2000,10000] [--release FILE] upkeep
-    python -m tests.benchmarks.bench recall|prompts|repeats FOLDER
+    python -m tests.benchmarks.bench [--notes 1000,10000] [--release FILE] upkeep
+    python -m tests.benchmarks.bench recall|prompts FOLDER
     python -m tests.benchmarks.bench agents|reversals SET.json
     python -m tests.benchmarks.bench linear
 
@@ -147,7 +147,7 @@ def in_turns(root, commands):
 
 
 def create_ms(server, root, dir):
-    """Of 400 characters, in text form, which looks for similar names and the closest note."""
+    """Of 400 characters, in text form, which looks for a related note."""
     notes = sorted(root.glob("t2/n*.md"))
     bodies = (" ".join(sorted(file.read_text().split()[::4]))[:400] for file in notes)
     name = f"{dir}/new-{server.process.pid}"
@@ -249,21 +249,22 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--notes")
-    parser.add_argument("--release")
+    parser.add_argument("--release", type=os.path.abspath)
     parser.add_argument("--peer")
     modes = parser.add_subparsers(dest="mode")
-    for mode in "recall", "prompts", "repeats", "agents", "reversals":
-        modes.add_parser(mode).add_argument("sets")
+    for mode in "recall", "prompts", "agents", "reversals":
+        modes.add_parser(mode).add_argument("sets", type=os.path.abspath)
     for mode in "linear", "hooks", "upkeep":
         modes.add_parser(mode)
     arguments = parser.parse_args()
+    os.chdir(tempfile.gettempdir())  # as postit would take the checkout for its project
     if arguments.mode == "linear":
         linear()
     elif arguments.mode == "hooks":
         for count in (arguments.notes or "200,10000,50000").split(","):
             hook_speed(int(count), arguments.release)
     elif arguments.mode == "upkeep":
-        for count in (arguments.notes or "500,2000,10000").split(","):
+        for count in (arguments.notes or "1000,10000").split(","):
             upkeep_speed(int(count), arguments.release)
     elif arguments.mode:
         getattr(quality, arguments.mode)(arguments.sets)

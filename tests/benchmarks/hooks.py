@@ -14,6 +14,13 @@ from pathlib import Path
 from tests.benchmarks.notes import generate
 from tests.benchmarks.pipe import BARE_PYTHON, POSTIT, launched, median_ms
 
+RULES = "- Be brief.\n- Before `git commit`, run the whole suite.\n- Use `pnpm`, never `npm`.\n"
+
+
+def script(size):
+    """A long command that has a cue's program, and so must be taken apart, but matches no rule."""
+    return {"tool_name": "Bash", "tool_input": {"command": "git add 'a file'\n" * (size // 17)}}
+
 
 def events(root, question):
     lines = [file.read_text().split("\n")[3] for file in sorted(root.glob("t0/n*.md"))]
@@ -24,6 +31,9 @@ def events(root, question):
         "a prompt": {"hook_event_name": "UserPromptSubmit", "prompt": question},
         "a log of 40 lines": {"hook_event_name": "UserPromptSubmit", "prompt": "\n".join(log)},
         "small talk": {"hook_event_name": "UserPromptSubmit", "prompt": "thanks, that works"},
+        "before a command": {"hook_event_name": "PreToolUse", **ran},
+        "before one of 10 KB": {"hook_event_name": "PreToolUse", **script(10_000)},
+        "before one of 1 MB": {"hook_event_name": "PreToolUse", **script(1_000_000)},
         "a command that worked": {"hook_event_name": "PostToolUse", **ran, "tool_response": {}},
     }
 
@@ -51,6 +61,7 @@ def hook_speed(count, release):
             folder.mkdir(parents=True)
         env = {**os.environ, "XDG_CACHE_HOME": scratch, "LOCALAPPDATA": scratch}
         by_label = events(root, generate(root, count))
+        (root / "TOPIC.md").write_text(RULES)
         time.sleep(0.1)  # as a note that has only just changed is treated apart
         for _ in range(25 if count <= 1000 else 5):
             floor = median_ms(lambda: subprocess.run(BARE_PYTHON, capture_output=True), 3)

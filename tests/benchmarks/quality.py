@@ -1,4 +1,4 @@
-"""How well recall, the prompt hook and the repeat warning do on labelled sets.
+"""How well recall, the prompt hook and a new note's receipt do on labelled sets.
 
 Each set is a JSON file: {"notes": {path: text}, "questions": [{"dir", "query", "relevant":
 [path], "evidence": [line]}]}, where evidence is optional. Recall's weights are chosen on the even
@@ -182,23 +182,8 @@ def prompts(folder):
             )
 
 
-def repeats(folder):
-    """A set's distinct notes, added one by one. The warning should keep silent."""
-    for name, data in load(folder).items():
-        paths = {text: path for path, text in data["notes"].items()}
-        with tempfile.TemporaryDirectory() as scratch:
-            server = Pipe(POSTIT, scratch)
-            receipts = [
-                server.text("postit_create", name=path, body=text, parents=True)
-                for text, path in paths.items()
-            ]
-            server.close()
-        warned = sum("mostly repeats" in receipt for receipt in receipts)
-        print(f"{name:<12} silent for {1 - warned / len(paths):.3f} of {len(paths):,}")
-
-
 def reversal_figures(notes, scratch):
-    """How many of data/reversals.json's new facts get a receipt that names a closest note."""
+    """How many of data/reversals.json's new facts get a receipt that names a related note."""
     facts = data_set("reversals.json")
     put_notes(scratch, notes)
     put_notes(scratch, {pair["old"]["name"]: pair["old"]["body"] for pair in facts["pairs"]})
