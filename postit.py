@@ -8,22 +8,27 @@ It needs Python 3.9 or later and nothing else, and it promises:
 
 1. The folder is the truth. A note is a plain file, a hand edit shows in the next call,
    and reading never writes.
-2. No write is lost. Whatever is replaced or removed can be restored, and a refusal
-   changes nothing.
+2. No write is lost. A model replaces only text that it has seen, whatever postit replaces
+   or removes can be restored, and a refusal changes nothing.
 3. Only the bytes asked for change. Encoding, line ends and file mode stay.
-4. Nothing leaves the root, by path or by symlink.
-5. Replies are short and bounded, and say how to go on. A hook says nothing twice.
+4. No path or symlink leads out of the root, and no connection is made. What is written in
+   a project stays there, unless its writer says otherwise.
+5. Replies are short and bounded, and say how to go on. Only a hook brings a note unasked.
 6. Every request is answered. An error gives its cause and the fix. No hook blocks a prompt.
+7. A rule is given, or the model and the user are told why not.
+
+postit shows, and the model judges: nothing here decides what a sentence means. Its guesses, such
+as which note matches or what looks like a password, say so where they stand.
 
 Each section has one job and uses only the sections above it:
 
     Limits          shared limits, the error class, and wording
     Secrets         finding and masking credentials
-    Markdown        bytes to text; blocks, properties, tags and links; edits
+    Markdown        bytes to text; blocks, properties, tags and links; edits and diffs
     Names           what a caller typed, to a checked place
     Files           safe reads, the atomic write, the lock
-    History         the logs, a note's past through its renames, and diffs
-    Store           `commit`, by which notes change
+    History         the logs, and a note's past through its renames
+    Store           `commit`, by which notes change, and what has become of a file
     Words           text as the words that a search compares
     Catalogue       a fresh view of the folder: files, words, and where links lead
     Regex search    the lines that match a pattern
@@ -39,7 +44,7 @@ Each section has one job and uses only the sections above it:
     Upkeep          export, import, convert, prune, purge
     Rollback        the folder as it was at some moment
     Review          what has changed since some moment
-    Doctor          what is unsound, stale or untidy
+    Doctor          what is known to be wrong
     Protocol        a JSON-RPC message to its reply
     Transports      stdio and HTTP
     Flags           the server's flags, and their parser
@@ -58,7 +63,8 @@ Each of these words has one meaning here:
     description a topic's TOPIC.md
     page        the root's or a project's description, whose lines are the user's rules
     project     the topic `projects/NAME`, for one repository. All other notes are shared
-    checkout    a working copy of a repository, on this machine
+    cue         the backticked words in a rule, by which it pauses a shell command
+    checkout    a working copy of a repository; its `claim` says that it has written to a project
     mount       the folders of a checkout that are read as notes, under `repo:`
     selection   what `--only` lets a caller reach: a wall
     focus       what a call looks at: not what is ignored, and no other project
@@ -68,11 +74,12 @@ Each of these words has one meaning here:
     marker      a record with no text: `moved` under a note's old name, `carried` for another file
     change      one step of a `commit`; a `plan` is a function that lists them
     moment      a time, in epoch seconds
+    story       what has become of one file since a moment
     session     one run of an agent, or one command; a `Session` is its way into the notes
-    model's call  a client's call of a tool in the text form. The JSON form is for programs
+    caller      a model, whose replies are text; a program, whose are JSON; or a person at a shell
     brief       what a session should know first: the rules, the inbox and the index
     index       the list of notes' names in a brief
-    client      an editor or agent that starts postit, by an `entry` in its config
+    client      an editor or agent that starts postit, by an `entry` in its `setup` of configs
     hook        a command that a client runs at an `occasion`, such as a start or a prompt
     prompt      what the user has just typed. One that a client offers is an `McpPrompt`
     ledger      what hooks have already told a session
@@ -80,9 +87,11 @@ Each of these words has one meaning here:
 postit can stand in for agent-postit, an earlier server, on its folders and for its callers.
 That is why tools also have dotted names and take `{"arg": ...}`, and why some JSON is as it is.
 
-To follow one write, read `append`, `revise`, `Store.commit` and `Commit.make`. To follow one
+To follow one write, read `edit`, `commit_guarded`, `Store.commit` and `Commit.make`. To follow one
 question, read `recall`, `Catalogue.view` and `Ranking`. To follow one prompt, read `hook`,
-`Hook.reply` and `Relevance`.
+`Hook.reply`, `Conversation.prompt` and `verdicts`.
+
+What it reads, writes and starts outside the root is listed in the README, under "What it touches".
 
 The names in `__all__` are the stable interface; all others may change. A hook starts this
 file for every prompt, so modules that few calls need are imported where they are used.
@@ -95,9 +104,7 @@ from __future__ import annotations
 import errno
 import fnmatch
 import gc
-import heapq
 import io
-import itertools
 import json
 import math
 import os
@@ -108,29 +115,46 @@ import stat
 import sys
 import threading
 import time
-import unicodedata
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque, namedtuple
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
-from itertools import chain, compress, filterfalse, groupby, islice, starmap, takewhile
+from heapq import merge, nlargest
+from itertools import (
+    chain,
+    compress,
+    filterfalse,
+    groupby,
+    islice,
+    product,
+    repeat,
+    starmap,
+    takewhile,
+)
+from math import inf
 from operator import attrgetter, itemgetter
+from os.path import commonprefix, expanduser, isabs, isdir, isfile, islink, lexists
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, AnyStr, Literal, Optional, TypeVar, Union, cast
+from time import monotonic
+from unicodedata import category, normalize
 
+TYPE_CHECKING = False  # importing `typing` would slow every hook, so only a checker does
 if TYPE_CHECKING:
     import socket
     import zipfile
     from http.server import BaseHTTPRequestHandler as HandlerBase
-    from typing import NamedTuple
+    from typing import IO, Any, AnyStr, NamedTuple, Self, TypeVar
+
+    T = TypeVar("T")
+    Bytes = bytes | bytearray
+    AnyPath = str | os.PathLike[str]
 else:
-    HandlerBase = object  # until HTTP is served, as few calls need that module
+    Any = HandlerBase = object  # the second until HTTP is served
 
     class NamedTupleMaker(type):
-        """Makes what `typing.NamedTuple` would. That compiles each annotation, which would take a
-        tenth of a hook's time."""
+        """Makes what `typing.NamedTuple` would."""
 
         def __new__(cls, name, bases, body):
             fields = body["__annotations__"]
@@ -140,12 +164,12 @@ else:
 
     NamedTuple = type.__new__(NamedTupleMaker, "NamedTuple", (), {})
 
-__version__ = "1.3.0"
+__version__ = "1.4.0"
 __all__ = ["Postit", "PostitError", "main"]
 
-T = TypeVar("T")
 Json = dict[str, Any]
-Bytes = Union[bytes, bytearray]
+Stat = os.stat_result
+Edit = Callable[[str], str]  # any function from text to text
 
 
 # ======================================================================================
@@ -154,6 +178,7 @@ Bytes = Union[bytes, bytearray]
 # Every refusal is a `PostitError`. A limit that one section alone needs stands in that section.
 # ======================================================================================
 
+UNLIMITED = sys.maxsize
 MIB = 1 << 20
 MAX_WRITE = MIB
 MAX_READ = 16 * MIB
@@ -193,7 +218,7 @@ WINDOWS = sys.platform == "win32"
 class PostitError(Exception):
     """A refusal or a failure: `code` is for programs, `message` gives cause and fix."""
 
-    def __init__(self, code: str, message: str, advice: str = "") -> None:
+    def __init__(self, code: str, message: str, advice: str = ""):
         super().__init__(code, message)
         self.code = code
         self.message = message
@@ -204,14 +229,17 @@ class PostitError(Exception):
         return f"{self.code}: {self.message}"
 
 
+FAILURES = OSError, PostitError  # what any use of the notes may raise
+
+
 def error_value(error: PostitError) -> Json:
     """An error as JSON."""
     return {"code": error.code, "message": error.message}
 
 
-def invalid(message: str) -> PostitError:
+def invalid(message: str, advice: str = "") -> PostitError:
     """The error for a bad argument."""
-    return PostitError("invalid_argument", message)
+    return PostitError("invalid_argument", message, advice)
 
 
 def too_large(what: str, size: int, limit: int, fix: str) -> PostitError:
@@ -225,19 +253,12 @@ def reporting_os_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = cause_of(error)
-        if target := error.filename2 or error.filename:
-            cause += f" at {quoted(str(target), 200)}"
-        fix = "Check permissions and free space, and that no program holds the file open."
-        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EEXIST, errno.EISDIR):
-            fix = "Check the path."
-        if WINDOWS and (length := len(str(target))) >= 248:
-            fix = f"The path has {length} characters, and Windows may allow only 260. Shorten it."
-        raise PostitError("io_error", f"{cause}. {fix}") from error
+        target = error.filename2 or error.filename
+        place = f" at {quoted(str(target), 200)}" if target else ""
+        fix = "Check the path and its length, permissions, free space, and programs that hold it."
+        raise PostitError("io_error", f"{cause_of(error)}{place}. {fix}") from error
     except UnicodeEncodeError as error:
-        if error.encoding == "utf-8":  # so it is not from a file's name
-            raise
-        cause = f"This locale's encoding cannot spell {quoted(error.object, 200)}."
+        cause = f"The encoding {error.encoding} cannot spell {quoted(error.object, 200)}."
         raise PostitError("io_error", f"{cause} Use a UTF-8 locale, such as C.UTF-8.") from error
 
 
@@ -264,9 +285,7 @@ SECONDS_IN = {
 
 def clip(text: str, width: int) -> str:
     """A text cut to `width` characters, with `…` where it was cut."""
-    if len(text) <= width:
-        return text
-    return text[: max(width - 1, 0)] + "…"
+    return text if len(text) <= width else text[: max(width - 1, 0)] + "…"
 
 
 def byte_size(text: str) -> int:
@@ -275,12 +294,15 @@ def byte_size(text: str) -> int:
 
 
 def clip_bytes(text: str, size: int) -> str:
-    """As `clip`, to `size` bytes of UTF-8."""
+    """As `clip`, to `size` bytes of UTF-8, of which `…` takes three."""
     data = text.encode()
-    if len(data) <= size:
-        return text
-    room = size - len("…".encode())
-    return data[:room].decode(errors="ignore") + "…"
+    return text if len(data) <= size else data[: size - 3].decode(errors="ignore") + "…"
+
+
+def titled(name: str, facts: Sequence[str], words: str = "") -> str:
+    """A line such as `deploy (2 days ago): Staging is on port 6543.` Empty parts are left out."""
+    title = f"{name} ({', '.join(filter(None, facts))})" if any(facts) else name
+    return f"{title}: {words}" if words else title
 
 
 def fit(
@@ -330,8 +352,7 @@ def quoted(value: object, width: int = 80) -> str:
 
 def counted(number: int, noun: str) -> str:
     """A number with its noun, as in "1 note" or "2,000 notes"."""
-    ending = "" if number == 1 else "s"
-    return f"{number:,} {noun}{ending}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def one_line(text: str) -> str:
@@ -342,9 +363,7 @@ def one_line(text: str) -> str:
 def name_a_few(items: Sequence[str], most: int = 5, width: int = 80) -> str:
     """The first few items and a count of the rest, as in "a, b, c and 7 more"."""
     text = ", ".join(clip(item, width) for item in items[:most])
-    if len(items) > most:
-        text += f" and {len(items) - most:,} more"
-    return text
+    return f"{text} and {len(items) - most:,} more" if len(items) > most else text
 
 
 def sentences(*parts: str) -> str:
@@ -377,7 +396,7 @@ def first_true(cases: Mapping[str, object]) -> str:
     return next(filter(cases.get, cases), "")
 
 
-def nearest(wanted: str, choices: Iterable[str], key: Callable[[str], str] = str) -> list[str]:
+def nearest(wanted: str, choices: Iterable[str], key: Edit = str) -> list[str]:
     """Up to three choices whose `key` is most like `wanted`."""
     from difflib import get_close_matches
 
@@ -463,6 +482,15 @@ def parse_json(text: str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
+def value_at(value: Any, *path: str | int) -> Any:
+    """What is at a path of keys and indexes in a JSON value; None if nothing is."""
+    with suppress(LookupError, TypeError):
+        for key in path:
+            value = value[key]
+        return value
+    return None
+
+
 def as_text(value: object) -> str:
     """A JSON value that must be text, which half a surrogate pair is not. Else a ValueError."""
     if not isinstance(value, str):
@@ -472,12 +500,8 @@ def as_text(value: object) -> str:
 
 def parse_boolean(text: str) -> bool | None:
     """What a word such as "yes" or "0" means; None if it is neither true nor false."""
-    word = text.strip().lower()
-    if word in ("true", "yes", "on", "1"):
-        return True
-    if word in ("false", "no", "off", "0"):
-        return False
-    return None
+    word = re.fullmatch(r"(true|yes|on|1)|false|no|off|0", text.strip().lower())
+    return bool(word[1]) if word else None
 
 
 def iso_time(microseconds: int) -> str:
@@ -716,7 +740,7 @@ def has_utf16(data: bytes) -> bool:
     return not codec_of(data).startswith("utf-8") or UTF16_LINE_END.encode() in data
 
 
-def rewrite(data: bytes, edit: Callable[[str], str]) -> bytes:
+def rewrite(data: bytes, edit: Edit) -> bytes:
     """Edit the text of `data`, and encode it as it was. A ValueError if it is not all text."""
     codec = codec_of(data)
     whole = data.decode(codec)
@@ -725,18 +749,9 @@ def rewrite(data: bytes, edit: Callable[[str], str]) -> bytes:
 
 
 def recoded(data: bytes, codec: str) -> bytes:
-    """Bytes as UTF-8, taking each line that is not UTF-8 yet to be in `codec`.
-
-    A word of GBK may be UTF-8 by chance, as 目录 is `Ŀ¼`. Real UTF-8 is shorter than the other
-    reading, has more such letters, or has them within words.
-    """
-    lines = []
-    for line in data.removeprefix(BOM.encode()).split(b"\n"):
-        text = line.decode(errors="ignore")
-        is_shorter = len(text) < len(line.decode(codec, "replace"))
-        is_likely = is_shorter or re.search(r"[a-z][^\0-~]|[^\0-~][a-z]|[^\0-~]{5}", text)
-        lines.append(line if is_likely and text.encode() == line else line.decode(codec).encode())
-    return b"\n".join(lines)
+    """Bytes as UTF-8, taking each line that is not UTF-8 yet to be in `codec`."""
+    lines = data.removeprefix(BOM.encode()).split(b"\n")
+    return b"\n".join(line if is_text(line) else line.decode(codec).encode() for line in lines)
 
 
 def line_end(text: str) -> str:
@@ -770,19 +785,30 @@ def count_lines(text: str) -> int:
 
 def line_offset(text: str, line_no: int) -> int:
     """Where a line starts, or the end of the text if it has no such line."""
-    most_splits = min(line_no - 1, len(text))
-    *above, rest = text.split("\n", most_splits)
-    if len(above) < line_no - 1:
-        return len(text)
-    return len(text) - len(rest)
+    parts = text.split("\n", min(line_no - 1, len(text)))
+    return len(text) - len(parts[-1]) if len(parts) == line_no else len(text)
 
 
 def fold(text: str) -> str:
     """The form in which names, headings and tags are compared."""
     if text.isascii():
         return text.lower()
-    decomposed = unicodedata.normalize("NFD", text)
-    return unicodedata.normalize("NFC", decomposed.casefold())
+    decomposed = normalize("NFD", text)
+    return normalize("NFC", decomposed.casefold())
+
+
+Splice = tuple[int, int, str]  # a start, an end, and what takes the place of that
+
+
+def spliced(text: str, splices: Iterable[Splice]) -> str:
+    """A text with some spans replaced. What is new gets its line ends."""
+    ending = line_end(text)
+    pieces = []
+    done = 0
+    for start, end, new in sorted(splices, key=itemgetter(0, 1)):
+        pieces += [text[done:start], in_style_of(ending, new)]
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
 
 
 def occurrences(text: AnyStr, part: AnyStr, step: int) -> Iterator[int]:
@@ -795,13 +821,8 @@ def occurrences(text: AnyStr, part: AnyStr, step: int) -> Iterator[int]:
 
 def cut_around(line: str, column: int, width: int) -> str:
     """A piece of a long line, with `column` a third of the way in."""
-    if len(line) <= width:
-        return line
-    latest = len(line) - width + 1
-    start = min(column - width // 3, latest)
-    if start > 0:
-        line = "…" + line[start:]
-    return clip(line, width)
+    start = min(column - width // 3, len(line) - width + 1)
+    return clip(f"…{line[start:]}" if start > 1 else line, width)
 
 
 # --- Blocks ----------------------------------------------------------------------------
@@ -818,7 +839,7 @@ HTML_BLOCK_TAGS = """address article aside base basefont blockquote body caption
     head header hr html iframe legend li link main menu menuitem nav noframes ol optgroup option p
     param search section summary table tbody td tfoot th thead title tr track ul"""
 BLANK_LINE = r"^\s*$"
-FENCED_CODE = r"(?ms:^ *(```|~~~).*?(?:^ *\1|\Z))"  # a quicker and rougher cut than `Blocks` makes
+FENCED_CODE = r"(?ms:^ *(?P<fence>```|~~~).*?(?:^ *(?P=fence)|\Z))"  # a rougher cut than `Blocks`'
 CODE = rf"{FENCED_CODE}|`[^`\n]+`"
 TABLE_ROW = r"[^|\n]*\|.*"
 TABLE_HEAD = rf"(?m:^({TABLE_ROW})\n(?=.*\|) *\|? *:?-[-:| ]*\r?\n)"  # with the dashes below it
@@ -831,7 +852,7 @@ HTML_BLOCKS = {  # how each kind starts, and what its last line holds
     rf"(?i)</?({'|'.join(HTML_BLOCK_TAGS.split())})( |/?>|$)": BLANK_LINE,
 }
 LINK_DEFINITION = (  # [label]: target "title"
-    r"\[(?!\^)(?P<label>[^\[\]\n]+)\]:[ \t]*(?:\r?\n[ \t]*)?"
+    r"\[(?!\^)[^\[\]\n]+\]:[ \t]*(?:\r?\n[ \t]*)?"
     r"(?:<(?P<angled>[^<>\n]*)>|(?P<bare>\S+))"
     r"(?:[ \t]+[\"'(].*[\"')])?[ \t\r]*$"
 )
@@ -882,13 +903,11 @@ class Blocks:
     Only headings outside lists and quotes divide a note into sections.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str):
         self.text = text
         self.headings: list[Heading] = []
         self.prose: list[tuple[int, int]] = []  # where tags and links may stand
-        self.end = len(text)  # of the last section; a kanban board's settings come after it
         self._containers: list[int] = []  # a list item's indent, or 0 for a quote
-        self._item_is_empty = False
         self._paragraph: tuple[int, int] | None = None  # its line number and start
         self._closer = ""  # a regex for the last line of the hidden block that is open
         self._last_comment_mark = text.rfind("%%")
@@ -923,7 +942,6 @@ class Blocks:
                 self._closer = ""
             return
         self._closer = ""
-        self._item_is_empty = False
         if self._paragraph and is_continued and re.fullmatch(r" {0,3}(=+|-+)", rest):
             level = 1 if "=" in rest else 2
             self._add_underlined(level, *self._paragraph, start, end)
@@ -952,10 +970,7 @@ class Blocks:
                 rest = rest[marker.end() :]
             else:
                 return rest, depth
-        depth = len(self._containers)
-        if self._item_is_empty and not rest:  # an item cannot open with two blank lines
-            depth -= 1
-        return rest, depth
+        return rest, len(self._containers)
 
     def _opened(self, rest: str, depth: int) -> tuple[str, int]:
         """A line without the markers of the containers that it opens, and its new depth."""
@@ -974,7 +989,6 @@ class Blocks:
                 gap = len(rest) - width - len(content)
                 width += gap if 0 < gap <= 4 else 1  # a wider gap starts indented code
             self._containers[depth:] = [0 if is_quote else width]
-            self._item_is_empty = not (is_quote or content)
             self._paragraph = None
             rest = rest[width:]
             depth += 1
@@ -998,7 +1012,10 @@ class Blocks:
         if content.startswith("<"):
             return self._starts_html(content)
         if content.startswith("%%"):
-            return self._starts_comment(content, start, end)
+            # One that is never closed is text, and one closed on its own line is left to `blanked`.
+            if "%%" not in content[2:] and self._last_comment_mark >= end:
+                self._closer = "%%"
+            return bool(self._closer)
         is_definition = not self._paragraph and re.match(LINK_DEFINITION, content)
         if is_definition or re.match(r"#{1,6}( |$)", content):
             self.prose.append((start, end))
@@ -1014,19 +1031,6 @@ class Blocks:
         if not self._paragraph and re.fullmatch(HTML_TAG, content):
             self._closer = BLANK_LINE
         return bool(self._closer)
-
-    def _starts_comment(self, content: str, start: int, end: int) -> bool:
-        """Whether a line opens a `%%` comment that a later line closes. One that is never closed is
-        text, and one that closes on its own line is left to `blanked`."""
-        if "%%" in content[2:] or self._last_comment_mark < end:
-            return False
-        self._closer = "%%"
-        if content == "%% kanban:settings":
-            closing = self.text.find("%%", end)
-            is_last_comment = closing == self._last_comment_mark
-            if is_last_comment and not self.text[closing + 2 :].strip():
-                self.end = start
-        return True
 
     def _add_prose(self, line_no: int, start: int, end: int) -> None:
         """Start a paragraph, or extend the one that is open."""
@@ -1089,24 +1093,21 @@ class Blocks:
 
     def missing(self, typed: str) -> str:
         """What to say of a heading that is not there."""
-        labels = [heading.label for heading in self.headings]
+        labels = name_a_few([heading.label for heading in self.headings], 40)
         if "\r" in self.text and "\n" not in self.text:
-            return f"No heading {quoted(typed)}: the lines end in a bare CR. Save it with LF."
-        if len(labels) > 20:
-            labels = unique(nearest(typed, labels[:2000]) + labels)
-        return f"No heading {quoted(typed)}. Headings: {name_a_few(labels, 20) or 'none'}"
+            labels = "none, as the lines end in a bare CR. Save it with LF."
+        return f"No heading {quoted(typed)}. Headings: {labels or 'none'}"
 
     def section_end(self, heading: Heading) -> int:
         """Where a heading's section ends, with its subsections."""
         for other in self.headings:
             if other.start > heading.start and other.level <= heading.level:
                 return other.start
-        return self.end
+        return len(self.text)
 
     def shape_from(self, at: int) -> list[int]:
-        """How far from the text's end each later heading stands, and a board's settings."""
-        starts = [heading.start for heading in self.headings] + [self.end]
-        return [len(self.text) - start for start in starts if start >= at]
+        """How far from the text's end each later heading stands."""
+        return [len(self.text) - heading.start for heading in self.headings if heading.start >= at]
 
 
 def blanked(prose: str) -> str:
@@ -1117,14 +1118,14 @@ def blanked(prose: str) -> str:
     """
     if "`" not in prose and "<" not in prose and "%%" not in prose:
         return prose
-    runs: dict[str, list[int]] = {}  # where each length of backticks stands
+    runs = defaultdict(list)  # where each length of backticks stands
     for run in re.finditer(r"`+", prose):
-        runs.setdefault(run[0], []).append(run.start())
+        runs[run[0]].append(run.start())
     closers = {"<!--": "-->", "%%": "%%"}
     last = {mark: prose.rfind(closer) for mark, closer in closers.items()}
     opener = re.compile(rf"\\.|`+|<!--|%%|(?<!\]\()(?<!\]: )(?:{HTML_TAG})")
-    pieces = []
-    done = at = 0
+    blanks = []
+    at = 0
     while match := opener.search(prose, at):
         mark = match[0]
         at = match.end()
@@ -1136,20 +1137,18 @@ def blanked(prose: str) -> str:
             at = prose.find(closer, at) + len(closer)
         elif not mark.endswith(">"):
             continue  # an escape, or an opener that nothing closes
-        pieces.append(prose[done : match.start()])
-        pieces.append("\0" * (at - match.start()))
-        done = at
-    return "".join(pieces) + prose[done:]
+        blanks.append((match.start(), at, "\0" * (at - match.start())))
+    return spliced(prose, blanks)
 
 
 # --- Properties, tags and links --------------------------------------------------------
 
-# From a `#` that starts a word, up to a space or to punctuation other than `-`, `_` and `/`.
-INLINE_TAG = r"#(?<!\S#)([^\s\0-,.:-@\[-^`{-~\u2000-\u200c\u200e-\u206f、。，！？]+)"
+TAG_LETTER = r"[^\s\0-,.:-@\[-^`{-~\u2000-\u200c\u200e-\u206f、。，！？]"  # or `-`, `_` or `/`
+# From a `#` that starts a word. `#123` is a ticket's number, and `#--` a decoration.
+INLINE_TAG = rf"#(?<!\S#)(?!(?:\d+|[-_/]+)(?!{TAG_LETTER}))({TAG_LETTER}+)"
 LINK_TOKEN = (
     r"\\[^\n]"  # an escape
     r"|\[\[(?P<wiki>[^\[\]\n]+)\]\]"
-    r"|\[(?P<label>[^\[\]]*)\](?![(:])"  # which a LINK_DEFINITION may give a target
     r"|\["
     r"|\](?:\(\s*"  # a closing bracket, and perhaps a target with its title
     r"(?:<(?P<angled>[^<>\n]+)>|(?P<bare>(?:[^()\s]|\([^()\s]*\)){1,2000}))"
@@ -1161,18 +1160,10 @@ SUCCESSOR_NAME = (  # alone or first in a list, in quotes or bare, but not a lin
     rf"{SUCCESSOR_KEY}(?:\[ *|\r?\n *- +)?"
     r"""(?:"([^"\[\n]+)"|'((?:[^'\[\n]|'')+)'|(?!null\b)([\w/.][^\[\],#\r\n]*)(?=[,#\r\n]|\](?!\()|\Z))"""
 )
-SCHEME_LINK = r"(?<!`)`mem:([^`\n]+)`(?!`)|(?<![\w`:/])(?:mem:|memory://)(\w[\w/-]*(?:\.md)?)"
-QUOTE_ESCAPES = {"": "", "'": "''", '"': '\\"', "`": "`"}  # of a quote, inside such quotes
+QUOTE_ESCAPES = {"": "", "'": "''", '"': '\\"'}  # of a quote, inside such quotes
 YAML_ENTRY = r"(?m)^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t\]#]|-[ \t]|\r?$).*)*)"  # with lines that go on
 NESTED_ENTRY = r"(?m)(?:^[ \t]+|[{,] *)([\w-]+) *:([^,{}\n]*)"
 YAML_COMMENT = r"(?m)(?<!\S)#(?: .*|\r?$)|(?<=\n)#.*"  # but not a #tag
-CLOSED_VALUE = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\n]|'')*'(?!')|\[[^\[\]\n"']*\]"""
-BROKEN_PROPERTY = (
-    r"""(?m)^[\w-]+: +(?:[^\s"'\[{|>#][^#\n]*:(?:[ \t].*|\r?$)"""  # a bare value with a colon
-    r"|(?:[@`%*]|- ).*"  # or with a start that YAML reserves
-    rf"|(?:{CLOSED_VALUE}) *[^\s#].*"  # one that goes on after its quote or bracket
-    r"""|"[^"]*\Z|'[^']*\Z|\[[^\]]*\Z|\{[^}]*\Z)"""  # one that is never closed
-)
 LOGSEQ_ENTRY = r"(?m)^(?:- |  )?([\w-]+)::(.*)"
 LOGSEQ_ENTRIES = r"\s*(?:- )?(?:(?:  )?[\w-]+::(?:[ \t].*)?\r?(?:\n|\Z))+"
 NOT_LOCAL = r"[a-zA-Z][a-zA-Z0-9+.-]*:|//"
@@ -1185,7 +1176,7 @@ class Properties:
     it meets is no value: the lines stay in the note, where search still finds them.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str):
         self.end = front_matter_end(text)
         self.is_yaml = bool(self.end)
         entries = []
@@ -1251,13 +1242,8 @@ def find_tags(text: str) -> list[str]:
     tags += properties.items("tag", by_words=True)
     if "#" in text:
         for _, prose in Blocks(text).visible():
-            tags += filter(is_tag, re.findall(INLINE_TAG, prose))
+            tags += re.findall(INLINE_TAG, prose)
     return unique(filter(None, map(tag_key, tags)))
-
-
-def is_tag(word: str) -> bool:
-    """Whether a word after `#` is a tag. `#123` is a ticket's number, and `#--` a decoration."""
-    return not word.isdigit() and bool(word.strip("-_/"))
 
 
 def tag_key(tag: str) -> str:
@@ -1266,17 +1252,12 @@ def tag_key(tag: str) -> str:
 
 
 class Link(NamedTuple):
-    """A link to something local. `text[start:end]` is its target, and nothing else of it."""
+    """A link to something local. Its target stands at `start` in its text."""
 
     target: str  # as spelled, without brackets, anchor or label
     start: int
     style: str  # "wiki" for [[x]], "bare" for [label](x), or "angled" for [label](<x>)
-    quote: str = ""  # around a wiki link: YAML's in front matter, or the backtick of `mem:x`
-
-    @property
-    def end(self) -> int:
-        """Where the target ends in its text."""
-        return self.start + len(self.target)
+    quote: str = ""  # YAML's, around a wiki link in front matter
 
     @property
     def path(self) -> str:
@@ -1292,37 +1273,20 @@ class Link(NamedTuple):
         from urllib.parse import quote
 
         if self.style == "wiki":
-            if re.search(r"[\[\]|#]", path) or (self.quote == "`" and "`" in path):
-                return None
-            return path.replace(self.quote, QUOTE_ESCAPES[self.quote])
-        unsafe = r"[%#<>\\\"'`]"
-        if self.style == "bare":
-            unsafe += r"|[()\[\]:\s]"
-        if self.target.isascii() and not self.path.isascii():  # its writer escapes other letters
-            unsafe += r"|[^\0-~]"
+            escaped = path.replace(self.quote, QUOTE_ESCAPES[self.quote])
+            return None if re.search(r"[\[\]|#]", path) else escaped
+        unsafe = r"[%#<>\\\"'`()\[\]:\s]" if self.style == "bare" else r"[%#<>\\\"'`]"
         return re.sub(unsafe, lambda char: quote(char[0]), path)
 
 
 def find_links(text: str) -> list[Link]:
     """Every link in the body or the properties, in order.
 
-    A new kind of link is a function that yields `Link`s, as these three do. The style "wiki" is
+    A new kind of link is a function that yields `Link`s, as these two do. The style "wiki" is
     resolved and mended as a name, and any other as a path.
     """
-    kinds = bracket_links, scheme_links, successor_names
-    local = filter(None, map(local_target, chain(*(kind(text) for kind in kinds))))
-    return sorted(local, key=attrgetter("start"))
-
-
-def scheme_links(text: str) -> Iterator[Link]:
-    """Serena's links, like `mem:name`, and basic-memory's `memory://name`. Serena mostly writes
-    them as inline code, which hides any other link."""
-    for start, end in Blocks(text).prose if "mem:" in text or "memory:" in text else ():
-        visible = blanked(text[start:end])
-        for found in re.finditer(SCHEME_LINK, text[start:end]):
-            if found[1] or visible[found.start()] != "\0":
-                name = found.lastindex or 0
-                yield Link(found[name], start + found.start(name), "wiki", "`")
+    local = map(local_target, chain(bracket_links(text), successor_names(text)))
+    return sorted(filter(None, local), key=attrgetter("start"))
 
 
 def successor_names(text: str) -> Iterator[Link]:
@@ -1332,49 +1296,30 @@ def successor_names(text: str) -> Iterator[Link]:
         yield Link(found[group], found.start(group), "wiki", ("", '"', "'", "")[group])
 
 
-def bracket_links(text: str) -> list[Link]:
-    """The wiki links and Markdown links of a text, outside its code."""
-    if "]" not in text:
-        return []
-    links: list[Link] = []
-    labels: set[str] = set()
-    definitions: dict[str, Link] = {}  # by label; one is a link only if its label is used
+def bracket_links(text: str) -> Iterator[Link]:
+    """The wiki links, Markdown links and link definitions of a text, outside its code."""
     body = front_matter_end(text)
-    for start, prose in [(0, text[:body]), *Blocks(text).visible()]:
+    for start, prose in [(0, text[:body]), *Blocks(text).visible()] if "]" in text else ():
         if "[" not in prose:
             continue
-        if definition := re.match(LEADING_MARKERS + LINK_DEFINITION, prose):
-            style = "bare" if definition["bare"] else "angled"
-            link = Link(definition[style], start + definition.start(style), style)
-            definitions.setdefault(fold(definition["label"]), link)
-            continue
-        for style, token in link_tokens(prose):
-            if style == "label":
-                labels.add(fold(token[style]))
-                continue
-            before = prose[token.start() - 1]
-            quote = before if start < body and before in QUOTE_ESCAPES else ""
-            links.append(Link(token[style], start + token.start(style), style, quote))
-    return links + [link for label, link in definitions.items() if label in labels]
-
-
-def link_tokens(prose: str) -> Iterator[tuple[str, re.Match[str]]]:
-    """Each link or label, after the name of its group in LINK_TOKEN."""
-    unclosed = 0  # brackets, without which `](x)` is text
-    for token in re.finditer(LINK_TOKEN, prose):
-        if token[0] == "[":
-            unclosed += 1
-        elif token[0].startswith("]"):
-            if not unclosed:
-                continue
-            unclosed -= 1
-        if token.lastgroup:
-            yield token.lastgroup, token
+        definition = re.match(LEADING_MARKERS + LINK_DEFINITION, prose)
+        unclosed = 0  # brackets, without which `](x)` is text
+        for token in [definition] if definition else re.finditer(LINK_TOKEN, prose):
+            if token[0] == "[":
+                unclosed += 1
+            elif token[0].startswith("]"):
+                if not unclosed:
+                    continue
+                unclosed -= 1
+            if style := token.lastgroup:
+                before = prose[token.start() - 1]
+                quote = before if start < body and before in QUOTE_ESCAPES else ""
+                yield Link(token[style], start + token.start(style), style, quote)
 
 
 def local_target(link: Link) -> Link | None:
     """A link narrowed to its target; None if that is a URL or a place in the same note."""
-    if re.match("memory://" if link.style == "wiki" else NOT_LOCAL, link.target):
+    if link.style != "wiki" and re.match(NOT_LOCAL, link.target):
         return None
     target_end = r"\\?\||#" if link.style == "wiki" else "#"  # in a table, `|` is escaped
     spelled = re.split(target_end, link.target)[0]
@@ -1405,7 +1350,7 @@ MARKUP = (  # and in its group inline code, in which none of it is markup
 MARKUP_CHARS = 2_000  # that badges and comments may take before a note's first words
 CONTENTS_LINE = (  # of a list or a table: a link to a note, and perhaps a few words on it
     r"(?:[-*+] +|[0-9]+[.)] +|\| *)?[*_]*"
-    r"(?:\[\[[^\[\]]+\]\]|`mem:[^`]+`|\[[^\[\]]*\]\((?:[^():#]+\.md|[^():.#]+)(?:#[^()]*)?\))"
+    r"(?:\[\[[^\[\]]+\]\]|\[[^\[\]]*\]\((?:[^():#]+\.md|[^():.#]+)(?:#[^()]*)?\))"
     r"[*_]* *(?:[-–—:|(]|$)"
 )
 PINNING_TYPES = ("feedback", "user")  # Claude Code's
@@ -1431,7 +1376,7 @@ def stated_status(body: str) -> tuple[str, str]:
     return (found[1], found[0]) if found else ("", "")
 
 
-def preview(text: str, width: int, censor: Callable[[str], str] = str) -> str:
+def preview(text: str, width: int, censor: Edit = str) -> str:
     """A note's `description`, or else its first words, on one line.
 
     It leaves out markup, and a status, which is shown beside it. Whole lines go through `censor`
@@ -1462,14 +1407,14 @@ class Standing(NamedTuple):
     flaw: str = ""  # CONFLICTED or UNDECODED
     status: str = ""  # as written, unless it is "accepted"
     is_archived: bool = False
-    expires: float = math.inf
+    expires: float = inf
     successor: Link | None = None  # its `superseded_by`
 
     @classmethod
     def of(cls, text: str) -> Standing:
         """A text's standing. A start reads every note, so most are passed by quick tests."""
         has_marks = text.startswith("---") or "::" in text[:200] or "]" in text or "<" in text
-        if not (has_marks or "status" in text.lower() or "mem:" in text):
+        if not (has_marks or "status" in text.lower()):
             return ORDINARY
         properties = Properties(text)
         head = text[: properties.end]
@@ -1482,7 +1427,7 @@ class Standing(NamedTuple):
             CONFLICTED if is_conflicted(text) else "",
             "" if status.lower().rstrip(".") == "accepted" else status,
             properties.is_true("archived"),
-            stated_time(properties.text("expires"), "23:59:59") or math.inf,
+            stated_time(properties.text("expires"), "23:59:59") or inf,
             successor_link(head),
         )
         return ORDINARY if standing == ORDINARY else standing
@@ -1493,7 +1438,7 @@ ORDINARY = Standing()
 
 def is_contents(body: str) -> bool:
     """Whether a text is mostly links to notes, both by its lines and by its size."""
-    if "](" not in body and "[[" not in body and "`mem:" not in body:
+    if "](" not in body and "[[" not in body:
         return False
     lines = [line for line in map(str.strip, body.split("\n")) if line and line[0] != "#"]
     links = list(filter(re.compile(CONTENTS_LINE).match, lines))
@@ -1501,11 +1446,9 @@ def is_contents(body: str) -> bool:
 
 
 def is_conflicted(text: str) -> bool:
-    """Whether git has left the markers of a failed merge in a text, outside its code."""
-    if "<<<<<<<" not in text or "\n=======" not in text or "\n>>>>>>>" not in text:
-        return False
-    spans = [(0, front_matter_end(text)), *Blocks(text).prose]
-    return any(re.search(r"(?m)^<{7}(?= |\r?$)", text[start:end]) for start, end in spans)
+    """Whether git has left the markers of a failed merge in a text, outside its fenced code."""
+    has_markers = "<<<<<<<" in text and "\n=======" in text and "\n>>>>>>>" in text
+    return has_markers and bool(re.search(r"(?m)^<{7}(?= |\r?$)", re.sub(FENCED_CODE, "", text)))
 
 
 def stated_time(stated: str, usual_hour: str = "00:00") -> float | None:
@@ -1518,10 +1461,10 @@ def stated_time(stated: str, usual_hour: str = "00:00") -> float | None:
 
 def successor_link(head: str) -> Link | None:
     """The first link in the `superseded_by` of a note's properties."""
-    if stated := "by" in head.lower() and re.search(rf"{SUCCESSOR_KEY}.*(?:\n(?: +|- ).*)*", head):
-        for link in find_links(head):
-            if stated.start() < link.start < stated.end():
-                return link
+    stated = "by" in head.lower() and re.search(rf"{SUCCESSOR_KEY}.*(?:\n(?: +|- ).*)*", head)
+    for link in find_links(head) if stated else ():
+        if stated and link.start in range(*stated.span()):
+            return link
     return None
 
 
@@ -1529,19 +1472,15 @@ def successor_link(head: str) -> Link | None:
 
 
 def append_text(text: str, content: str, heading: str = "") -> str:
-    """A text with content as its last lines, or a section's. A board's settings stay last."""
+    """A text with content as its last lines, or a section's."""
     at = len(text)
     if heading:
         blocks = Blocks(text)
         found = blocks.only(heading, 0)
         content = without_heading(content, found)
         at = blank_tail(text, found.body, blocks.section_end(found))
-    elif "kanban:settings" in text and (end := Blocks(text).end) < at:
-        at = blank_tail(text, 0, end)
-    if re.match(r" {0,3}(?:=+|-+)[ \t]*(?:\r?\n|\Z)", content):  # may underline the line above
-        underlined = Blocks(splice_lines(text, at, at, content)).headings
-        if any(one.start < at < one.body for one in underlined):
-            content = f"\n{content}"
+    if re.search(r"\S[ \t]*\r?\n?\Z", text[:at][-99:]):  # which a rule would turn into a heading
+        content = re.sub(r"\A(?= {0,3}(?:=+|-+)[ \t]*(?:\r?\n|\Z))", "\n", content)
     return splice_section(text, at, at, content)
 
 
@@ -1627,38 +1566,23 @@ def replace_literal(text: str, old: str, new: str, everywhere: bool) -> str:
         raise too_large("The new text alone", added, MAX_WRITE, "Split the note.")
     # Where `plain` has lost a CR, to turn its offsets back into those of `text`.
     dropped = [at - earlier for earlier, at in enumerate(occurrences(text, "\r\n", 2))]
-    kept = []
-    done = 0
-    for start in occurrences(plain, old, len(old)):
-        end = start + len(old)
-        kept.append(text[done : start + bisect_left(dropped, start)])
-        done = end + bisect_left(dropped, end)
-    edited = in_style_of(text, new).join([*kept, text[done:]])
-    refuse_broken_front_matter(text, edited)
-    return edited
 
+    def offset(at: int) -> int:
+        return at + bisect_left(dropped, at)
 
-def refuse_broken_front_matter(text: str, edited: str) -> None:
-    """Refuse an edit that leaves front matter open, or with a line that YAML cannot read."""
-    old = text[: front_matter_end(text)]
-    new = edited[: front_matter_end(edited)]
-    if old and not new and edited.startswith("---"):
+    starts = occurrences(plain, old, len(old))
+    edited = spliced(text, ((offset(at), offset(at + len(old)), new) for at in starts))
+    if front_matter_end(text) and edited.startswith("---") and not front_matter_end(edited):
         raise invalid("That would break the front matter. Keep both of its `---` lines.")
-    before = re.findall(BROKEN_PROPERTY, old)
-    after = re.findall(BROKEN_PROPERTY, new)
-    if len(after) > len(before):
-        line, _, _ = min(Counter(after) - Counter(before)).partition("\n")
-        cause = f"That would break the front matter, at {quoted(line.strip(), 200)}."
-        raise invalid(f"{cause} Edit that line by itself, with its value in quotes.")
+    return edited
 
 
 def closest_lines(text: str, old: str) -> str:
     """Advice for an `old` that is not in a text: the lines like its first that is missing."""
-    wanted = list(filter(str.strip, split_lines(old)[:50])) or [old]
-    culprit = next((line for line in wanted if line not in text), wanted[0])
+    culprit = next((line for line in split_lines(old)[:50] if line not in text), old)
     words = set(culprit.split())
     lines = split_lines(text)
-    likely = heapq.nlargest(200, lines, key=lambda line: len(words.intersection(line.split())))
+    likely = nlargest(200, lines, key=lambda line: len(words.intersection(line.split())))
     close = [f"{lines.index(line) + 1}: {clip(line, 200)}" for line in nearest(culprit, likely)]
     if not close:
         return "No line is like it: read the note again."
@@ -1678,16 +1602,15 @@ def marked_lines(old: list[str], new: list[str]) -> Iterator[str]:
     gone, come = deque(old), deque(new)
     in_old, in_new = Counter(old), Counter(new)
     while gone and come:
-        is_same = gone[0] == come[0]
-        is_gone = (in_new[gone[0]] or math.inf, len(gone)) >= (
-            in_old[come[0]] or math.inf,
-            len(come),
-        )
-        if is_same or not is_gone:
+        old_rank = in_new[gone[0]] or inf, len(gone)
+        new_rank = in_old[come[0]] or inf, len(come)
+        sign = "-" if old_rank >= new_rank else "+"
+        sign = " " if gone[0] == come[0] else sign
+        if sign != "-":
             in_new[line := come.popleft()] -= 1
-        if is_same or is_gone:
+        if sign != "+":
             in_old[line := gone.popleft()] -= 1
-        yield (" " if is_same else "-" if is_gone else "+") + line
+        yield sign + line
     yield from (f"-{line}" for line in gone)
     yield from (f"+{line}" for line in come)
 
@@ -1695,7 +1618,7 @@ def marked_lines(old: list[str], new: list[str]) -> Iterator[str]:
 def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:
     """The changes between two texts, as `diff -u` gives them; "" if nothing differs."""
     olds, news = (re.findall(r".*\n|.+", text) for text in (old, new))
-    same = max(len(os.path.commonprefix([olds, news])) - 3, 0)  # which an append leaves be
+    same = max(len(commonprefix([olds, news])) - 3, 0)  # which an append leaves be
     marked = list(marked_lines(olds[same:], news[same:]))
     signs = "".join(line[0] for line in marked)
 
@@ -1743,9 +1666,7 @@ WINDOWS_FORBIDS = r'(?i)[<>:"\\|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|(com|lpt)[0
 
 def join(dir: str, filename: str) -> str:
     """A place below a folder. Either may be ""."""
-    if dir and filename:
-        return f"{dir}/{filename}"
-    return dir or filename
+    return f"{dir}/{filename}" if dir and filename else dir or filename
 
 
 def dir_of(file: str) -> str:
@@ -1814,6 +1735,14 @@ def is_archived(file: str) -> bool:
     return not {"archive", "archived", "_archive"}.isdisjoint(topics)
 
 
+def is_conflict_copy(place: str, present: Collection[str]) -> bool:
+    """Whether a place is named like a sync tool's copy, among some that are `present`."""
+    stem, suffix = posixpath.splitext(place)
+    originals = (stem[: mark.start()] + suffix for mark in re.finditer(f"(?={COPY_MARK})", stem))
+    is_marked = bool(re.search(CONFLICT_COPY, base_of(place)))
+    return is_marked or any(map(present.__contains__, originals))
+
+
 def unaddressable(filename: str) -> str:
     """Why no file or folder of this name can be used, or "" if one can."""
     if not filename:
@@ -1855,37 +1784,30 @@ def note_path(name: str, dir: str) -> str:
 
 def new_spelling(filename: str) -> str:
     """A name as a new file gets it: lower case, and composed."""
-    return unicodedata.normalize("NFC", filename.lower())
+    return normalize("NFC", filename.lower())
 
 
 def check_new(filename: str, code: str) -> None:
     """Refuse a new name that is blank, too long, or has a backslash or control character. Existing
     files are exempt."""
-    bare = filename.removesuffix(".md")
-    if not bare.strip() or re.search(r"[\\\x00-\x1f\x7f-\x9f]", filename):
-        fault = "is blank, or holds a backslash or a control character"
-        raise PostitError(code, f"The name {quoted(bare)} {fault}.")
-    if (size := byte_size(filename)) > MAX_NAME:
-        fault = f"takes {size} bytes on disk; the limit is {MAX_NAME}"
-        raise PostitError(code, f"The name {quoted(bare, 20)} {fault}.")
+    is_unfit = re.search(r"^\s*(\.md)?$|[\\\x00-\x1f\x7f-\x9f]", filename)
+    if is_unfit or byte_size(filename) > MAX_NAME:
+        faults = f"is blank, is over {MAX_NAME} bytes, or holds a backslash or a control character"
+        raise PostitError(code, f"The name {quoted(filename)} {faults}.")
 
 
 def safe_name(text: str) -> str:
     """Any text as a name that every system allows. A name that is fit stays as it is."""
-    whole = text.encode(errors="replace").decode()  # half a surrogate pair becomes `?`
-    name = re.sub(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f]', "-", whole)
-    data = name.lstrip(". ").encode()
-    short = data[: MAX_NAME - 30]  # leaves room for a number and a suffix
-    name = short.decode(errors="ignore").rstrip(". ")
-    if re.search(WINDOWS_FORBIDS, name):  # a device, such as `con`
-        return f"_{name}"
-    return name or "unnamed"
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f\x7f-\x9f\ud800-\udfff]', "-", text).lstrip(". ")
+    short = name.encode()[: MAX_NAME - 30]  # leaves room for a number and a suffix
+    name = short.decode(errors="ignore").rstrip(". ") or "unnamed"
+    return f"_{name}" if re.search(WINDOWS_FORBIDS, name) else name  # a device, such as `con`
 
 
 class Suffixes:
     """Which files are notes, and what they are called. Only `.md` is left off a name."""
 
-    def __init__(self, suffixes: Iterable[str]) -> None:
+    def __init__(self, suffixes: Iterable[str]):
         names = [suffix.strip().lstrip(".").lower() for suffix in suffixes]
         for name in names or [""]:
             if not (name.isascii() and name.isalnum()):
@@ -1926,7 +1848,7 @@ class Suffixes:
 class Selection:
     """The topics and notes that a store is confined to: a wall. None stands for all."""
 
-    def __init__(self, paths: Iterable[str] | None) -> None:
+    def __init__(self, paths: Iterable[str] | None):
         self.everything = paths is None
         self.files: set[str] = set()
         self.folders: tuple[str, ...] = ()
@@ -1941,52 +1863,51 @@ class Selection:
 
     @property
     def notice(self) -> str:
-        """A sentence that names what is within reach, after a space; "" if all is."""
-        if self.everything:
-            return ""
+        """A sentence that names what is within reach; "" if all is."""
         places = name_a_few(self.typed, 10) or "nothing"
-        return f" This server is confined to: {places}."
+        return "" if self.everything else f"This server is confined to: {places}."
 
     def allows(self, file: str) -> bool:
-        """Whether a file is within reach. To ask of a folder and all in it, end its name with
-        `/`."""
-        if self.everything:
-            return True
-        key = fold(file)
-        return key in self.files or key.startswith(self.folders)
+        """Whether a file is within reach. With a final `/`, it asks of a folder and all in it."""
+        return self.everything or fold(file) in self.files or fold(file).startswith(self.folders)
 
     def reaches(self, dir: str) -> bool:
         """Whether a folder is allowed, or lies on the way to something that is."""
-        if not dir or self.allows(f"{dir}/"):
-            return True
-        return any(folder.startswith(f"{fold(dir)}/") for folder in self.folders)
+        leads_on = (is_within(folder, dir) for folder in self.folders)
+        return not dir or self.allows(f"{dir}/") or any(leads_on)
 
-    def refusal(self, path: str) -> PostitError:
-        """The error for a path that is out of reach."""
-        return PostitError("forbidden", f"{quoted(path)} is out of reach.{self.notice}")
+    def require(self, place: str, is_on_the_way: bool = False) -> None:
+        """Refuse a place that is out of reach, or not even on the way to what is within it."""
+        if not (self.reaches(place) if is_on_the_way else self.allows(place)):
+            raise PostitError("forbidden", f"{quoted(place)} is out of reach. {self.notice}")
 
 
 class Project(NamedTuple):
     """The repository that a caller works in. Its notes are the topic `projects/NAME`."""
 
     name: str
-    reason: str = "--project names it"
+    reason: str = ""
     earlier: Sequence[str] = ()  # its own topics under other names: in view, and writable
     kin: Sequence[str] = ()  # its upstream's and its parent's: in view
     doubtful: Sequence[str] = ()  # topics that may be its own or another's: only named
 
     @classmethod
-    def named(cls, name: str) -> Project:
+    def named(cls, name: str, source: str = "--project") -> Project:
         """The project of a name that a person typed. Refuses one that is no fit topic."""
         if "/" in name or unaddressable(name):
-            raise invalid(f"{quoted(name)} is not a project's name. Give one word, like shop.")
+            raise invalid(f"{source} must be one word, like shop, and not {quoted(name)}.")
         check_new(name, "invalid_argument")
-        return cls(new_spelling(name))
+        return cls(new_spelling(name), f"{source} names it")
+
+    @property
+    def own(self) -> list[str]:
+        """The projects that it may write to, its present name first."""
+        return [self.name, *self.earlier]
 
     @property
     def in_view(self) -> list[str]:
         """The projects whose notes and rules it is given, the nearest last."""
-        return [*self.kin, *self.earlier, self.name]
+        return [*self.kin, *self.own[::-1]]
 
 
 class Focus:
@@ -1997,27 +1918,22 @@ class Focus:
 
     def __init__(
         self, dir: str, project: Project | None, ignore_file: str, chosen: Iterable[str] = ()
-    ) -> None:
-        self.project = fold(project.name) if project and not dir else ""
+    ):
+        self.is_in_a_project = bool(project and not dir)
         self._shown = {"", *map(project_of, chosen)}  # --only may name another project
         self._shown.update(map(fold, project.in_view if project else ()))
         asked_for = [f"/{above}{end}" for above in dirs_upward(fold(dir)) for end in ("", "/")]
-        folder_patterns = []
-        file_patterns = []
-        for line in [*ALWAYS_IGNORED, *split_lines(ignore_file)]:
-            glob = fold(line.strip())
-            if glob.startswith("#") or not glob.strip("/"):
-                continue
+        patterns: Json = {}  # each with whether it is for files too
+        for glob in map(str.strip, [*ALWAYS_IGNORED, *split_lines(fold(ignore_file))]):
             whole = glob if glob.startswith("/") else "*/" + glob.removeprefix("**/")
             pattern = fnmatch.translate(whole.rstrip("/"))
             with suppress(re.error):  # as in Python 3.9 for `[k-i]`, which matches nothing
-                if not any(map(re.compile(pattern).match, asked_for)):
-                    folder_patterns.append(pattern)
-                    file_patterns += [] if glob.endswith("/") else [pattern]
-        never = "$^"
-        self.ignores_files = bool(file_patterns)
-        self._folders = re.compile("|".join(folder_patterns) or never)
-        self._files = re.compile("|".join(file_patterns) or never)
+                is_asked_for = any(map(re.compile(pattern).match, asked_for))
+                if glob.strip("/") and not (glob.startswith("#") or is_asked_for):
+                    patterns[pattern] = patterns.get(pattern) or not glob.endswith("/")
+        self.ignores_files = any(patterns.values())
+        self._folders = re.compile("|".join(["$^", *patterns]))
+        self._files = re.compile("|".join(["$^", *filter(patterns.get, patterns)]))
 
     def ignores_folder(self, dir: str) -> bool:
         """Whether a glob matches this very folder."""
@@ -2029,16 +1945,11 @@ class Focus:
 
     def ignores(self, file: str) -> bool:
         """Whether a file is ignored, or a folder above it."""
-        above = dirs_upward(dir_of(file))
-        return self.ignores_file(file) or any(map(self.ignores_folder, above))
+        return self.ignores_file(file) or any(map(self.ignores_folder, dirs_upward(dir_of(file))))
 
     def is_foreign(self, place: str) -> bool:
         """Whether a place belongs to a project that is out of focus."""
-        return bool(self.project) and project_of(place) not in self._shown
-
-    def shows(self, file: str) -> bool:
-        """Whether a file is in focus: neither ignored, nor another project's."""
-        return not self.is_foreign(file) and not self.ignores(file)
+        return self.is_in_a_project and project_of(place) not in self._shown
 
 
 # ======================================================================================
@@ -2054,9 +1965,7 @@ PRIVATE = 0o777 if WINDOWS else 0o700
 
 OWN_FOLDER = ".postit"
 FINDERS_FILE = ".DS_Store"  # how macOS shows a folder; it goes with its folder
-LOCAL_FILE_SYSTEMS = (
-    "ext2", "ext3", "ext4", "xfs", "btrfs", "bcachefs", "zfs", "f2fs", "tmpfs", "overlay",
-)  # fmt: skip
+LOCAL_FILE_SYSTEMS = "ext2 ext3 ext4 xfs btrfs bcachefs zfs f2fs tmpfs overlay"
 NO_REPLACE = 4 if sys.platform == "darwin" else 1  # flags of renamex_np, or of Linux's renameat2
 EXCHANGE = 2
 MACOS_ATTRIBUTES = 5  # for copyfile: the ACL and extended attributes
@@ -2086,11 +1995,11 @@ def version_of(data: Bytes) -> str:
     return digest(data)[:12]
 
 
-def absolute(path: str | os.PathLike[str]) -> Path:
+def absolute(path: AnyPath) -> Path:
     """A typed path from the top, with `~` expanded. Refuses one that is blank."""
     if not str(path).strip() or "\0" in str(path):
         raise invalid(f"{quoted(str(path))} is not a path.")
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    return Path(os.path.abspath(expanduser(path)))
 
 
 def own_script() -> str:
@@ -2098,12 +2007,12 @@ def own_script() -> str:
     return os.path.abspath(__file__)
 
 
-def real_path(path: str | Path) -> Path:
+def real_path(path: AnyPath) -> Path:
     """A path with its links followed. Unlike `Path.resolve`, it does not raise at a loop."""
     return Path(os.path.realpath(path))
 
 
-def look_at(path: str | Path) -> os.stat_result | None:
+def look_at(path: AnyPath) -> Stat | None:
     """What is at a path, links not followed; None if nothing is or could be."""
     try:
         return os.lstat(path)
@@ -2115,12 +2024,12 @@ def look_at(path: str | Path) -> os.stat_result | None:
         raise
 
 
-def is_file(info: os.stat_result | None) -> bool:
+def is_file(info: Stat | None) -> bool:
     """Whether `look_at` found a regular file."""
     return info is not None and stat.S_ISREG(info.st_mode)
 
 
-def is_folder(info: os.stat_result | None) -> bool:
+def is_folder(info: Stat | None) -> bool:
     """Whether `look_at` found a folder, and no link to one."""
     junction = getattr(info, "st_reparse_tag", 0) & 0x20000000  # a link, on Windows
     return info is not None and stat.S_ISDIR(info.st_mode) and not junction
@@ -2134,8 +2043,8 @@ def is_spelled(path: str) -> bool:
     folder, filename = os.path.split(path)
     if WINDOWS:  # this also refuses short names, by which GIT~1 would mean .git
         return os.path.basename(os.path.realpath(path)) == filename
-    is_composed = unicodedata.is_normalized("NFC", filename)
-    variant = unicodedata.normalize("NFD" if is_composed else "NFC", filename.swapcase())
+    is_composed = normalize("NFC", filename) == filename
+    variant = normalize("NFD" if is_composed else "NFC", filename.swapcase())
     if variant == filename or not look_at(f"{folder}/{variant}"):
         return True
     return filename in os.listdir(folder)
@@ -2145,7 +2054,7 @@ def is_spelled(path: str) -> bool:
 signature = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 
 
-def filenames_in(folder: str | Path) -> list[str]:
+def filenames_in(folder: AnyPath) -> list[str]:
     """The names in a folder, sorted; none if it is missing, or is a link."""
     return sorted(os.listdir(folder)) if is_folder(look_at(folder)) else []
 
@@ -2179,19 +2088,15 @@ def c_library() -> Any:
     return None
 
 
-def file_system_of(path: str | Path) -> str:
-    """The type of the file system that a path is on, such as "ext4"; "" where the system does not
-    tell."""
+def is_on_a_local_disk(path: AnyPath) -> bool:
+    """Whether Linux says that a path is on a file system which no other machine writes to."""
     kinds = {}
     with suppress(OSError):
         for line in Path("/proc/self/mounts").read_bytes().splitlines():
             _, point, kind, *_ = os.fsdecode(line).split(" ")
-            kinds[point.replace(r"\040", " ")] = kind
-    real = real_path(path)
-    for folder in map(str, [real, *real.parents]):
-        if folder in kinds:
-            return kinds[folder]
-    return ""
+            kinds[Path(point.replace(r"\040", " "))] = kind
+    mounts = filter(None, map(kinds.get, (real_path(path) / "x").parents))
+    return next(mounts, "") in LOCAL_FILE_SYSTEMS.split()
 
 
 def is_terminal(descriptor: int) -> bool:
@@ -2225,14 +2130,14 @@ def last_line(output: bytes) -> str:
 # --- Reading ---------------------------------------------------------------------------
 
 
-def open_file(path: str | Path, flags: int) -> int:
+def open_file(path: AnyPath, flags: int) -> int:
     """A descriptor for a file that is no symlink. A new file is its owner's alone."""
     attempt = partial(os.open, path, flags | OPEN_FLAGS, 0o600)
     return with_retries(attempt, tries=7) if WINDOWS else attempt()
 
 
 @contextmanager
-def opened(path: str | Path, flags: int) -> Iterator[int]:
+def opened(path: AnyPath, flags: int) -> Iterator[int]:
     """As `open_file`, and closed after the block."""
     descriptor = open_file(path, flags)
     try:
@@ -2253,7 +2158,7 @@ def scanned(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
         yield stack.enter_context(os.scandir(source))
 
 
-def read_file(path: str | Path, limit: int) -> tuple[bytes, os.stat_result]:
+def read_file(path: AnyPath, limit: int) -> tuple[bytes, Stat]:
     """A regular file's bytes, and the `stat` of the very file that they came from. Refuses one past
     `limit`."""
     descriptor = open_file(path, os.O_RDONLY)  # not `opened`, whose cost shows in a big folder
@@ -2296,17 +2201,17 @@ def is_open_for_writing(path: Path) -> bool:
             try:
                 fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
             except BlockingIOError:
-                return file_system_of(path) in LOCAL_FILE_SYSTEMS
+                return is_on_a_local_disk(path)
             fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     return False
 
 
 def wait_for_writers(paths: Iterable[Path]) -> bool:
     """Give other programs a moment to close these files. Returns whether any had one open."""
-    deadline = time.monotonic() + WRITER_SECONDS
+    deadline = monotonic() + WRITER_SECONDS
     waited = False
     for path in paths:
-        while time.monotonic() < deadline and is_open_for_writing(path):
+        while monotonic() < deadline and is_open_for_writing(path):
             waited = True
             time.sleep(0.002)
     return waited
@@ -2366,12 +2271,10 @@ def sync_folders(folders: Iterable[Path]) -> None:
 def make_folders(base: Path, dir: str, undo: ExitStack | None = None) -> list[str]:
     """Make private folders below `base`, never passing through a link. Returns those made."""
     made = []
-    place = ""
-    for part in filter(None, dir.split("/")):
-        place = join(place, part)
-        if is_folder(look_at(f"{base}/{place}")):
+    for place in sorted(dirs_upward(dir)):
+        if is_folder(look_at(f"{base}/{place}")):  # as joining Paths is slow
             continue
-        folder = Path(f"{base}/{place}")
+        folder = base / place
         with suppress(FileExistsError):
             folder.mkdir(PRIVATE)
             made.append(place)
@@ -2380,7 +2283,7 @@ def make_folders(base: Path, dir: str, undo: ExitStack | None = None) -> list[st
             give_to_folders_owner(folder)
             sync_folders([folder.parent])
         if not is_folder(look_at(folder)):
-            raise PostitError("forbidden", f"{quoted(part)} is a file or a link, not a folder.")
+            raise PostitError("forbidden", f"{quoted(place)} is a file or a link, not a folder.")
     return made
 
 
@@ -2411,9 +2314,7 @@ def temp_file(folder: Path) -> Iterator[tuple[Path, int]]:
         undo.pop_all()
 
 
-def stage(
-    folder: Path, chunks: Iterable[bytes], like: os.stat_result | None, mtime_ns: int | None
-) -> Path:
+def stage(folder: Path, chunks: Iterable[bytes], like: Stat | None, mtime_ns: int | None) -> Path:
     """Write a temp file, with the mode and owner of the file that it will replace."""
     with temp_file(folder) as (temp, descriptor):
         with open(descriptor, "wb", closefd=False) as stream:
@@ -2448,7 +2349,7 @@ def publish(temp: Path, target: Path) -> None:
         # The target's folder is on another mount, so the bytes have to be staged there.
         for leftover in target.parent.glob(".postit-*.tmp"):
             quietly(leftover.unlink)
-        data, info = read_file(temp, sys.maxsize)
+        data, info = read_file(temp, UNLIMITED)
         write_file(target, [data], target.parent, like=info, mtime_ns=info.st_mtime_ns)
         quietly(temp.unlink)
 
@@ -2457,7 +2358,7 @@ def write_file(
     target: Path,
     chunks: Iterable[bytes],
     scratch: Path,
-    like: os.stat_result | None = None,
+    like: Stat | None = None,
     mtime_ns: int | None = None,
 ) -> None:
     """Write a file whole or not at all, by way of the folder `scratch`."""
@@ -2517,13 +2418,25 @@ def replace_keeping(temp: Path, target: Path, keep: Path) -> None:
 # --- The lock --------------------------------------------------------------------------
 
 
+def set_lock(descriptor: int, is_held: bool) -> None:
+    """Take a file's lock among processes, or free it. An OSError if another has it."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK if is_held else msvcrt.LK_UNLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if is_held else fcntl.LOCK_UN)
+
+
 class WriteLock:
     """One writer at a time in a root, among threads and processes. Readers take no lock.
 
     The system frees the lock when its holder dies, so none is ever stale.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path):
         self.root = root
         self.file = root / OWN_FOLDER / "lock"
         self.ignore_file = root / OWN_FOLDER / ".gitignore"
@@ -2534,78 +2447,47 @@ class WriteLock:
     @contextmanager
     def held(self) -> Iterator[list[Path]]:
         """Hold the lock for a block. Gives what a crash has left in the temp folder."""
-        deadline = time.monotonic() + LOCK_SECONDS
+        deadline = monotonic() + LOCK_SECONDS
+        cause = f"Another writer has held the lock for {LOCK_SECONDS:g} s"
+        busy = PostitError("busy", f"{cause}. Nothing was changed; try again.")
         if not self.threads.acquire(timeout=LOCK_SECONDS):
-            raise self._busy()
+            raise busy
         with ExitStack() as release:
             release.callback(self.threads.release)
             make_folders(self.root, f"{OWN_FOLDER}/tmp")
             descriptor = release.enter_context(opened(self.file, os.O_RDWR | os.O_CREAT))
             give_to_folders_owner(self.file)
             while not self._try(descriptor):
-                if time.monotonic() > deadline:
-                    raise self._busy()
+                if monotonic() > deadline:
+                    raise busy
                 time.sleep(0.0005 + os.urandom(1)[0] / 64_000)  # random, so none starves
-            release.callback(quietly, self._unlock, descriptor)
+            # Closing is not enough: Windows frees it late, and a forked child would share it.
+            release.callback(quietly, set_lock, descriptor, False)
             self.holder = threading.get_ident()
             release.callback(setattr, self, "holder", None)
             yield self._tidy()
 
     def _try(self, descriptor: int) -> bool:
-        """Take the lock among processes, if it is free."""
-        if sys.platform == "win32":
-            import msvcrt
-
-            with suppress(OSError):  # its errno for "held" differs between versions
-                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-                return True
-        else:
-            import fcntl
-
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return True
-            except (BlockingIOError, PermissionError):
-                pass
-            except OSError as error:
-                raise self._unavailable(error) from None
-        return False
-
-    @staticmethod
-    def _unlock(descriptor: int) -> None:
-        """Free the lock. Closing is not enough: Windows frees it late, and a forked child would
-        share it."""
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        """Take the lock among processes, if it is free. Windows has many errors for "held"."""
+        try:
+            set_lock(descriptor, True)
+        except OSError as error:
+            if WINDOWS or error.errno in (errno.EAGAIN, errno.EACCES):
+                return False
+            cause = f"The file system of {self.root} gives no locks: {cause_of(error)}."
+            raise PostitError("io_error", f"{cause} Mount it with locking.") from None
+        return True
 
     def _tidy(self) -> list[Path]:
-        """Remove a crash's temp files, and return all that it left. The first write also makes git
-        ignore postit's own folder."""
-        # Only the holder has temp files, so any found now were left by a crash.
-        leftovers = [self.temp_folder / name for name in os.listdir(self.temp_folder)]
+        """Remove a crash's temp files, as only the holder has any, and return all that it left. The
+        first write also makes git ignore postit's own folder."""
+        leftovers = list(self.temp_folder.iterdir())
         for leftover in leftovers:
             if leftover.suffix == ".tmp":
                 quietly(leftover.unlink)
         if not look_at(self.ignore_file):
             write_file(self.ignore_file, [b"*\n"], self.temp_folder)
         return leftovers
-
-    def _busy(self) -> PostitError:
-        """The error for a lock that was not freed in time."""
-        cause = f"Another writer has held the lock for {LOCK_SECONDS:g} s"
-        return PostitError("busy", f"{cause}. Nothing was changed; try again.")
-
-    def _unavailable(self, error: OSError) -> PostitError:
-        """The error for a file system that has no locks."""
-        kind = file_system_of(self.root) or "unknown type"
-        cause = f"The file system of {self.root} ({kind}) gives no locks: {cause_of(error)}."
-        return PostitError("io_error", f"{cause} Mount it with locking, or use a local folder.")
 
 
 # ======================================================================================
@@ -2621,9 +2503,9 @@ class WriteLock:
 #   time           UTC, to the microsecond, and never before a record already known for that name.
 #                  A note's history is its logs from all machines, in this order
 #   action         create, append, edit, write_section, overwrite, rename, delete or restore;
-#                  "external" for a hand edit, recorded before a write replaces it; "unchanged"
-#                  where a crash kept the last record from happening; "moved", which a rename
-#                  leaves under the old name; "carried", for another file of a moved topic
+#                  "external" for a text that history lacked, recorded before a write replaces it
+#                  (older logs also call that "unchanged"); "moved", which a rename leaves under
+#                  the old name; "carried", for another file of a moved topic
 #   path           the file, from the root
 #   version, size  the first 12 hex digits of the file's SHA-256, and its length; null and 0 where
 #                  no file is left
@@ -2633,7 +2515,7 @@ class WriteLock:
 #   from, seen     on a rename: the old path, and for each machine the time up to which that
 #                  path's records belong to this note
 #   to             on "moved" and "carried": the new path
-#   mtime          on "external" and "unchanged": when the file was last changed, in epoch seconds
+#   mtime          on "external": when the file was last changed, in epoch seconds
 #
 # These may be absent:
 #
@@ -2687,7 +2569,7 @@ class Note(NamedTuple):
 
     file: str
     data: bytes
-    info: os.stat_result
+    info: Stat
 
     @property
     def text(self) -> str:
@@ -2773,6 +2655,9 @@ class Change(NamedTuple):
         return steps
 
 
+Plan = Callable[[], list[Change]]
+
+
 class Record(NamedTuple):
     """One line of history, less its bytes, which `log` and `end` lead back to."""
 
@@ -2808,6 +2693,9 @@ class Record(NamedTuple):
         return self.time, self.action, self.file, self.version or ""
 
 
+RecordTest = Callable[[Record], bool]
+
+
 # --- Lines -----------------------------------------------------------------------------
 
 
@@ -2827,7 +2715,7 @@ def parse_record(line: bytes, log: Path, end: int) -> tuple[Record, Json] | None
     with suppress(ValueError, TypeError, LookupError, AttributeError, OverflowError, OSError):
         fields = parse_json(line.decode())
         get = fields.get
-        texts: Any = [get(key) or None for key in TEXT_FIELDS.split()]
+        texts = [get(key) or None for key in TEXT_FIELDS.split()]
         seen = get("seen", {})
         folders = get("made"), get("removed", [])
         "".join(filter(None, [*texts, *seen.values(), *(folders[0] or []) + folders[1]])).encode()
@@ -2837,7 +2725,7 @@ def parse_record(line: bytes, log: Path, end: int) -> tuple[Record, Json] | None
         numbers = fields["size"] | 0, get("at", 0) | 0  # which only integers pass
         record = Record._make([*texts, *numbers, *times, is_new, seen, *folders, log, end])
         is_whole = record.action and record.file and "version" in fields
-        if is_whole and record.time.endswith("Z") and 0 <= moment < math.inf:
+        if is_whole and record.time.endswith("Z") and 0 <= moment < inf:
             return record, fields
     return None
 
@@ -2853,7 +2741,7 @@ def payload(fields: Json) -> bytes:
 
 def insertion(old: bytes, new: bytes) -> tuple[int, bytes] | None:
     """Where and what to insert in `old` to get `new`, if that is enough."""
-    at = len(old) if new.startswith(old) else len(os.path.commonprefix([old, new]))
+    at = len(old) if new.startswith(old) else len(commonprefix([old, new]))
     added = len(new) - len(old)
     return (at, new[at : at + added]) if added >= 0 and new.endswith(old[at:]) else None
 
@@ -2941,7 +2829,7 @@ def texts_of(records: Iterable[Record]) -> Iterator[bytes | None]:
 class Growing:
     """A text and its version. Adding at its end costs no more than what is added."""
 
-    def __init__(self, data: Bytes = b"") -> None:
+    def __init__(self, data: Bytes = b""):
         from hashlib import sha256
 
         self.data = bytearray(data)
@@ -3007,9 +2895,10 @@ def replay(log: Path) -> Iterator[Entry]:
 
 # The lines of a log as it is to be, each after what has changed there: "" if nothing has.
 Revision = Iterator[tuple[str, bytes]]
+Scrub = Callable[["Bytes"], bytes]  # takes a secret out of some bytes
 
 
-def filtered(log: Path, is_doomed: Callable[[Record], bool]) -> Revision:
+def filtered(log: Path, is_doomed: RecordTest) -> Revision:
     """A log without doomed and damaged records. An append that loses its base is made whole."""
     base = None
     for entry in replay(log):
@@ -3023,42 +2912,39 @@ def filtered(log: Path, is_doomed: Callable[[Record], bool]) -> Revision:
             base = record.version
 
 
-def scrubbed(log: Path, scrub: Callable[[bytes], bytes], reach: int) -> Revision:
+def scrubbed(log: Path, scrub: Scrub, reach: int) -> Revision:
     """A log with every version scrubbed of a text that takes at most `reach` bytes.
 
     That text may lie across two appends, so a version is scrubbed whole unless it only adds at its
     end, and nothing shows at the seam. It then has a new hash, which is the same in every log. A
-    damaged line that holds the text is left out.
+    damaged line is left out if it holds the text, or may, in base64.
     """
     base = None
     clean = Growing()
     for entry in replay(log):
-        record = entry.record
+        line, record, fields, text = entry
         if not (record and record.version):
-            in_base64 = re.findall(r'"base64":"((?:[\w+/=]{4})*)', entry.line.decode("latin-1"))
-            parts = [] if record else [entry.line, *(payload({"base64": one}) for one in in_base64)]
-            is_spoilt = any(scrub(part) != part for part in parts)
-            yield ("scrubbed", b"") if is_spoilt else ("", entry.line)
+            is_spoilt = not record and (scrub(line) != line or b'"base64"' in line)
+            yield ("scrubbed", b"") if is_spoilt else ("", line)
             continue
-        piece = payload(entry.fields)
-        seam = bytes(clean.data[-reach:])
+        piece = payload(fields)
+        seam = clean.data[-reach:]
         clean_base = clean.version
         inserted = None
         if record.extends and record.extends == base:
             if record.at + len(piece) == record.size and scrub(seam + piece) == seam + scrub(piece):
                 inserted = len(clean.data), scrub(piece)
             else:
-                inserted = insertion(bytes(clean.data), scrub(bytes(entry.text.data)))
-        clean = (
-            clean.with_inserted(*inserted) if inserted else Growing(scrub(bytes(entry.text.data)))
-        )
+                inserted = insertion(bytes(clean.data), scrub(text.data))
+        clean = clean.with_inserted(*inserted) if inserted else Growing(scrub(text.data))
         base = record.version
-        if clean.version == base and record.extends in (None, inserted and clean_base):
-            yield "", entry.line
+        change = "" if clean.version == base else "scrubbed"
+        if not change and record.extends in (None, inserted and clean_base):
+            yield "", line
+        elif inserted:
+            yield change, entry.restated(clean, inserted[1], extends=clean_base, at=inserted[0])
         else:
-            extension: Json = {"extends": clean_base, "at": inserted[0]} if inserted else {}
-            line = entry.restated(clean, inserted[1] if inserted else clean.data, **extension)
-            yield "scrubbed" * (clean.version != base), line
+            yield change, entry.restated(clean, clean.data)
 
 
 def merged(log: Path, theirs: IO[bytes]) -> Revision:
@@ -3072,7 +2958,7 @@ def merged(log: Path, theirs: IO[bytes]) -> Revision:
 
     last_time = ""
     with open(log if look_at(log) else os.devnull, "rb") as ours:
-        for stamp, change, line in heapq.merge(timed(ours, ""), timed(theirs, "added")):
+        for stamp, change, line in merge(timed(ours, ""), timed(theirs, "added")):
             if not change or stamp not in ("", last_time):
                 yield change, line
             last_time = stamp or last_time
@@ -3094,7 +2980,7 @@ class History:
     A log never depends on another, so logs can be synced, copied and read one by one.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path):
         self.root = root
         self.folder = root / HISTORY_FOLDER
 
@@ -3104,12 +2990,12 @@ class History:
         tool would copy it. A new value only costs space."""
         info = self.root.stat()
         if sys.platform == "win32":
-            host = os.environ.get("COMPUTERNAME")
+            host = os.getenv("COMPUTERNAME")
         elif sys.platform == "darwin":  # where the host name changes with the network
             host = getattr(info, "st_birthtime", "")
         else:
             host = os.uname().nodename
-        traits: list[object] = [host, self.root.resolve(), info.st_ino]
+        traits = [host, self.root.resolve(), info.st_ino]
         with suppress(OSError):
             traits.append(Path("/etc/machine-id").read_bytes())
         described = ascii([str(trait) for trait in traits])
@@ -3180,25 +3066,23 @@ class History:
         """The last record of a name, on any machine."""
         return max(self.heads(file), key=attrgetter("time"), default=None)
 
-    def latest(self, wanted: Callable[[Record], bool], count: int, since: float) -> list[Record]:
-        """The newest records of all notes."""
-        found: dict[tuple[str, ...], Record] = {}
-        newest = partial(heapq.nlargest, count, key=attrgetter("moment", "time"))
+    def latest(self, wanted: RecordTest, count: int, since: float) -> list[Record]:
+        """The newest records of all notes. Each log is read only while it can add to them."""
+        found: list[Record] = []
         for log in self.logs():
-            for record in filter(
-                wanted, takewhile(lambda one: one.moment >= since, records_in(log))
-            ):  # noqa: B023
-                found[record.identity] = record
-                if len(found) > 2 * count:  # from here on, older ones cannot make the list
-                    found = {one.identity: one for one in newest(found.values())}
-                    since = min(one.moment for one in found.values())
-        return newest(found.values())
+            earliest = found[-1].moment if len(found) == count else since
+            for record in records_in(log):
+                if record.moment < earliest:
+                    break
+                if wanted(record) and record.identity not in map(attrgetter("identity"), found):
+                    found = nlargest(count, [*found, record], attrgetter("moment", "time"))
+        return found
 
 
 class Recorder:
     """Writes the records of one commit. `undo` takes them back, and `sync` makes them last."""
 
-    def __init__(self, history: History, author: Json, clock: int, undo: ExitStack) -> None:
+    def __init__(self, history: History, author: Json, clock: int, undo: ExitStack):
         self.history = history
         self.author = author  # the fields `by` and `branch`, where they are known
         self.clock = clock  # the true time, in microseconds
@@ -3250,10 +3134,10 @@ class Recorder:
             fields["seen"] = {head.machine: head.time for head in left_behind}
             self._moves.append((change, now))
         piece = None
-        if old and change.data and change.action == "append" and base == old.version:
-            if inserted := insertion(old.data, change.data):
-                fields["extends"] = base
-                fields["at"], piece = inserted
+        extends = change.action == "append" and old and base == old.version
+        if old and extends and (inserted := insertion(old.data, change.data or b"")):
+            fields["extends"] = base
+            fields["at"], piece = inserted
         self._append(change.action, change.file, change.data, now, fields, piece)
 
     def _after(self, heads: Iterable[Record]) -> int:
@@ -3263,28 +3147,17 @@ class Recorder:
 
     def _keep_old(self, change: Change, old: Note, heads: list[Record], now: int) -> str | None:
         """Record a text that history lacks. Returns the version that this machine's log ends in."""
-        its_heads = [head for head in heads if head.file == old.file]
+        its_heads = (head for head in heads if head.file == old.file)
         newest = max(its_heads, key=attrgetter("time"), default=None)
-        if newest and newest.version == old.version:
-            # Rebuilding would make each append read all those before it.
-            is_sound = change.action == "append" or rebuild(newest) is not None
-            if is_sound:
-                own = (head.version for head in heads if head.machine == self.history.machine)
-                return next(own, None)
-        # After a crash, the log may end in a write that never happened.
-        is_known = any(old.info.st_mtime <= one.moment + 1e-5 for one in self._lately(old))
-        self._add_external(old, now - 1, "unchanged" if is_known else "external")
+        is_append = change.action == "append"  # for which rebuilding would read all those before it
+        if newest and newest.version == old.version and (is_append or rebuild(newest) is not None):
+            return next((one.version for one in heads if one.machine == self.history.machine), None)
+        self._add_external(old, now - 1)
         return old.version
 
-    def _lately(self, note: Note) -> list[Record]:
-        """The records of a note's text among each machine's last few of that name."""
-        logs = map(records_in, self.history.logs(note.file))
-        recent = (record for log in logs for record in islice(log, 5))
-        return [record for record in recent if record.version == note.version]
-
-    def _add_external(self, note: Note, now: int, action: str = "external") -> None:
+    def _add_external(self, note: Note, now: int) -> None:
         """Record the text that a note was found with, and its mtime."""
-        self._append(action, note.file, note.data, now, {"mtime": note.info.st_mtime})
+        self._append("external", note.file, note.data, now, {"mtime": note.info.st_mtime})
 
     def mark_moves(self) -> None:
         """Leave each move's marker under the old name. That follows the renames, so that a crash
@@ -3292,14 +3165,16 @@ class Recorder:
         for change, now in self._moves:
             self._append("moved", change.origin, None, now, {"to": change.file})
 
-    def rescue(self, log_name: str, data: bytes, info: os.stat_result) -> None:
+    def rescue(self, log_name: str, data: bytes, info: Stat) -> None:
         """Record what another program wrote to a file as it was being replaced.
 
         The record of the replacement is then repeated, so that the log ends as the note does.
         """
-        last = next(records_in(self.history.folder / self.history.machine / log_name), None)
-        if not last or self._lately(Note(last.file, data, info)):
+        log = self.history.folder / self.history.machine / log_name
+        recent = list(islice(records_in(log), 5))
+        if not recent or any(record.version == version_of(data) for record in recent):
             return
+        last = recent[0]
         now = self._after(self.history.heads(last.file)) + 1
         self._add_external(Note(last.file, data, info), now - 1)
         current = rebuild(last) if last.version else None
@@ -3369,12 +3244,9 @@ class Lineage:
 
     is_damaged = False  # whether a line that is no record has been met
 
-    def __init__(
-        self, history: History, allows: Callable[[str], bool], has: Callable[[str], bool], file: str
-    ) -> None:
+    def __init__(self, history: History, allows: Callable[[str], bool], file: str):
         self.history = history
         self.allows = allows  # whether a file is within reach
-        self.has = has  # whether it exists
         self.file = file
 
     def __bool__(self) -> bool:
@@ -3404,56 +3276,38 @@ class Lineage:
             advance(stream)
 
     def filed(self, file: str) -> Iterator[Record]:
-        """All that is filed under a name on any machine, whichever note it belongs to."""
+        """All that is filed under just this spelling on any machine, whichever note it belongs to.
+        `A.md` shares its log with `a.md`, and is another name."""
 
         def sound(log: Path) -> Iterator[Record]:
             for parsed in read_log(log):
-                if parsed and fold(parsed[0].file) == fold(file):
+                self.is_damaged |= not parsed or fold(parsed[0].file) != fold(file)
+                if parsed and parsed[0].file == file:
                     yield parsed[0]
-                else:
-                    self.is_damaged = True
 
         logs = map(sound, self.history.logs(file))
-        return iter(heapq.merge(*logs, key=attrgetter("identity"), reverse=True))
+        return iter(merge(*logs, key=attrgetter("identity"), reverse=True))
 
     def _own(self, file: str, rename: Record | None) -> Iterator[Record]:
         """What this note left under a name, up to the `rename` by which it gave the name up.
 
         A rename takes only the records that it saw, not those that were synced later.
         """
-        records = (one for one in self.filed(file) if not rename or one.time < rename.time)
         taken: dict[str, str] = {}  # by other notes' renames: up to what time, for each machine
-        for record in self._without_namesakes(records, file):
-            if record.destination:
-                arrivals = (
-                    one for one in self.filed(record.destination) if one.time <= record.time
-                )
-                for arrival in islice(arrivals, 1):
-                    for machine, last in (
-                        arrival.seen.items() if arrival.time == record.time else ()
-                    ):
-                        taken[machine] = max(last, taken.get(machine, ""))
+        for record in self.filed(file):
+            if rename and record.time >= rename.time:
                 continue
             up_to = rename.seen.get(record.machine, "") if rename else END_OF_TIME
-            if taken.get(record.machine, "") < record.time <= up_to:
+            if record.destination:
+                for machine, last in self._seen_by(record.destination, record.time).items():
+                    taken[machine] = max(last, taken.get(machine, ""))
+            elif taken.get(record.machine, "") < record.time <= up_to:
                 yield record
 
-    def _without_namesakes(self, records: Iterable[Record], file: str) -> Iterator[Record]:
-        """Records, less those of another note that shares the log, as `A.md` does with `a.md`. It
-        is another if it still exists, or if it was removed and this one did not take its name after
-        that."""
-        is_other = {file: False}
-        took_name = False
-        for record in records:
-            if record.file not in is_other:
-                exists = self.allows(record.file) and self.has(record.file)
-                was_removed = not record.version
-                is_other[record.file] = exists or (was_removed and not took_name)
-            if is_other[record.file]:
-                continue
-            if record.file == file and record.action in ("create", "rename"):
-                took_name = True
-            yield record
+    def _seen_by(self, file: str, stamp: str) -> dict[str, str]:
+        """What the rename that brought a note to a name at some time had seen of its old name."""
+        since = takewhile(lambda record: record.time >= stamp, self.filed(file))
+        return next((record.seen for record in since if record.time == stamp), {})
 
 
 PRUNED = "its history from that time is pruned or damaged"
@@ -3514,6 +3368,8 @@ class State(NamedTuple):
 # ======================================================================================
 
 PARKED = ".parked"  # LOG.N.parked is a replaced file, until it has been looked at once more
+# Options with which git writes nothing, starts no monitor, and fetches nothing.
+HARMLESS = "--no-optional-locks --git-dir=.git -c core.fsmonitor= -c protocol.allow=never"
 RACED = "Another program wrote here at the same moment; its text is in history."
 
 
@@ -3541,7 +3397,7 @@ class Store:
         self.name = suffixes.name
         self.lock = WriteLock(root)
         self.history = History(root)
-        self.lineage = partial(Lineage, self.history, self.allows, self.has)
+        self.lineage = partial(Lineage, self.history, self.allows)
         self._device: int | None = None  # of the root, once it has been seen
         self._last_time = 0
 
@@ -3577,14 +3433,11 @@ class Store:
             return f"{self.checkout}/{place[len(REPOSITORY) :]}"
         return self.prefix + place
 
-    def locate_dir(self, typed: str, spell: Callable[[str], str] = new_spelling) -> Located:
-        """The folder that a path from the root means. Parts that do not exist go through `spell`."""
-        dir = ""
-        if self.mounts(typed):
-            dir, typed = self._mounted_folder(typed.lstrip("./"))
+    def locate_dir(self, typed: str, spell: Edit = new_spelling) -> Located:
+        """The folder that a path from the root means. Missing parts go through `spell`."""
+        dir, typed = self._mounted_folder(typed.lstrip("./")) if self.mounts(typed) else ("", typed)
         parts = split_dir(typed)
-        if not self.selection.reaches("/".join(parts)):
-            raise self.selection.refusal("/".join(parts))
+        self.selection.require("/".join(parts), is_on_the_way=True)
         for index, part in enumerate(parts):
             filename = self._filename(dir, [part], is_folder)
             if filename is None:
@@ -3597,10 +3450,8 @@ class Store:
         for folder in self.mounted:
             if is_within(f"{path}/", folder):
                 return folder, path[len(folder) :]
-        folders = name_a_few(self.mounted) or "none of its folders"
-        raise PostitError(
-            "not_found", f"No {quoted(path)}. The repository's notes are in {folders}."
-        )
+        known = f"The repository's notes are in: {name_a_few(self.mounted) or 'no folder'}."
+        raise PostitError("not_found", f"No {quoted(path)}. {known}")
 
     def locate(self, path: str) -> Located:
         """The file that a path from the root means."""
@@ -3610,11 +3461,10 @@ class Store:
         spellings = self.suffixes.spellings(bare)
         if new == TOPIC_FILE:
             spellings.append(new)
-        allowed = [filename for filename in spellings if self.selection.allows(join(dir, filename))]
+        allowed = [filename for filename in spellings if self.allows(join(dir, filename))]
         filename = self._filename(dir, allowed, is_file) if dir_exists else None
         file = join(dir, filename or new)
-        if not self.selection.allows(file):
-            raise self.selection.refusal(self.path(file))
+        self.selection.require(file)
         return Located(file, filename is not None)
 
     def _filename(self, dir: str, spellings: list[str], fits: Callable[[Any], bool]) -> str | None:
@@ -3624,7 +3474,7 @@ class Store:
         for filename in spellings:
             if fits(look_at(folder + filename)) and is_spelled(folder + filename):
                 return filename
-        present = os.listdir(folder) if os.path.isdir(folder) else []
+        present = os.listdir(folder) if isdir(folder) else []
         for key in map(fold, spellings):
             alike = [name for name in present if fold(name) == key and fits(look_at(folder + name))]
             for name in alike:
@@ -3667,10 +3517,9 @@ class Store:
     def has_attachment(self, file: str) -> bool:
         """Whether an attachment exists. These lie outside every selection, as only a note's link
         reveals the name."""
-        if not re.fullmatch(ATTACHMENT, file):
-            return False
         path = self.root / file
-        return is_folder(look_at(path.parent)) and is_file(look_at(path))
+        is_named = bool(re.fullmatch(ATTACHMENT, file))
+        return is_named and is_folder(look_at(path.parent)) and is_file(look_at(path))
 
     def missing_folders(self, dir: str) -> list[str]:
         """The folders that a place in `dir` needs, deepest first. Refuses unfit names."""
@@ -3691,31 +3540,22 @@ class Store:
 
         So `A` means the deleted `A.md`, even beside an `a.md` that exists.
         """
-        file, exists = present = self.locate(path)
-        past = self.lineage(file)
+        present = self.locate(path)
         for filename in self.suffixes.spellings(base_of(path)):
-            if exists and base_of(file) == filename:
+            typed = join(dir_of(present.place), filename)
+            if present == (typed, True):
                 break
-            typed = join(dir_of(file), filename)
-            newest = next(past.filed(typed), None)
-            if newest is None:
-                continue
-            best = file if exists else newest.file
-            as_typed = (record for record in past.filed(typed) if base_of(record.file) == filename)
-            exact = next(as_typed, None)
-            if exact and exact not in self.lineage(best):
-                best = exact.file
-            if not self.has(best) and self.lineage(best):
-                folder = self.locate_dir(dir_of(best), spell=str)
-                return Located(join(folder.place, base_of(best)), True)
+            others = [] if present.exists else [head.file for head in self.history.heads(typed)]
+            lasts = [last for one in (typed, *others) for last in islice(self.lineage(one), 1)]
+            if lasts:  # a spelling that has a text and no file was changed by hand
+                return Located(min(lasts, key=lambda last: bool(last.version)).file, True)
         return present
 
     # --- Changing ---
 
     @contextmanager
     def writing(self, is_dry: bool = False) -> Iterator[None]:
-        """Hold the lock, in a root that can be written. A dry run needs none, nor does its
-        holder."""
+        """Hold the lock, in a root that can be written. A dry run needs none, nor its holder."""
         if is_dry or self.lock.holder == threading.get_ident():
             yield
             return
@@ -3731,7 +3571,7 @@ class Store:
                 self._settle_parked(dict.fromkeys(parked))
             yield
 
-    def commit(self, plan: Callable[[], list[Change]], author: Json) -> Commit:
+    def commit(self, plan: Plan, author: Json) -> Commit:
         """Plan changes under the lock, record them all, and make them all or none.
 
         `plan` may run more than once, so it must only read.
@@ -3745,7 +3585,7 @@ class Store:
                 commit = Commit(self, plan())
             commit.make(author, self._clock())
             expected = {commit.parked[old.file]: old.data for old in commit.replaced}
-            with suppress(OSError, PostitError):  # the changes are made, and the reply must say so
+            with suppress(*FAILURES):  # the changes are made, and the reply must say so
                 if self._settle_parked(expected):
                     commit.remarks.append(RACED)
             return commit
@@ -3769,12 +3609,8 @@ class Store:
         A clone has dated them all now."""
 
         def git(words: str) -> list[str]:
-            options = (
-                "--no-optional-locks --git-dir=.git -c core.fsmonitor= -c protocol.allow=never"
-            )
-            return output_of(["git", "-C", self.prefix, *f"{options} {words} -z".split()])[0].split(
-                "\0"
-            )
+            listed, _ = output_of(["git", "-C", self.prefix, *f"{HARMLESS} {words} -z".split()])
+            return listed.split("\0")
 
         undated = set(git("ls-files")) - {one[3:] for one in git("status --porcelain --no-renames")}
         for entry in git("log --name-only --no-renames --format=/%ct"):
@@ -3783,19 +3619,17 @@ class Store:
                 seconds = int(file[1:])
             elif file in undated and self.suffixes.admits(file):
                 undated.remove(file)
-                with suppress(OSError, PostitError):
-                    if self.has(file) and seconds < os.stat(self.prefix + file).st_mtime:
-                        os.utime(self.prefix + file, (seconds, seconds))
+                with suppress(*FAILURES):
+                    if self.has(file) and seconds < os.path.getmtime(self.root / file):
+                        os.utime(self.root / file, (seconds, seconds))
 
     def _clock(self) -> int:
         """The time for a commit, in microseconds, and later than the last: a file system's clock
         would tie notes written in a burst."""
         now = time.time_ns() // 1000
         earliest = self._last_time + RECORD_STEP
-        if now <= earliest <= now + CLOCK_SLACK:
-            now = earliest
-        self._last_time = now
-        return now
+        self._last_time = earliest if now <= earliest <= now + CLOCK_SLACK else now
+        return self._last_time
 
     def _settle_parked(self, parked: Mapping[Path, bytes | None]) -> bool:
         """Look at replaced files once more, and drop them. Returns whether any had changed.
@@ -3807,7 +3641,7 @@ class Store:
         wait_for_writers(parked)
         raced = False
         for path in filter(look_at, parked):
-            data, info = read_file(path, sys.maxsize)
+            data, info = read_file(path, UNLIMITED)
             if data != parked[path]:
                 raced = True
                 log_name = Path(path.stem).stem
@@ -3818,6 +3652,13 @@ class Store:
                     undo.pop_all()
             with_retries(path.unlink)
         return raced
+
+
+def just_changed(file: AnyPath) -> PostitError:
+    """The error for a file that has changed since it was read."""
+    return PostitError(
+        "conflict", f"Another program is changing {quoted(str(file), 200)}. Try again."
+    )
 
 
 class Commit:
@@ -3840,11 +3681,10 @@ class Commit:
     parked file that history lacks.
     """
 
-    def __init__(self, store: Store, changes: Iterable[Change]) -> None:
+    def __init__(self, store: Store, changes: Iterable[Change]):
         self.store = store
         self.changes = sorted(changes, key=self.turn)
-        displacing = (change for change in self.changes if change.kind in ("replace", "remove"))
-        self.replaced = [change.old for change in displacing if change.old]
+        self.replaced = [change.old for change in self.changes if change.old and not change.origin]
         self.notes: dict[str, Note] = {}  # as they are afterwards
         self.clock = 0  # when it was made, in microseconds
         self.remarks: list[str] = []  # for the reply
@@ -3879,10 +3719,9 @@ class Commit:
                 records.close()
                 raise
             undo.pop_all()
-        places = [change.file for change in steps]
-        places += [change.origin for change in steps if change.origin]
+        places = (place for change in steps for place in (change.file, change.origin) if place)
         sync_folders(root / dir for dir in unique(map(dir_of, places)))
-        with suppress(OSError, PostitError):  # the changes are made, and the reply must say so
+        with suppress(*FAILURES):  # the changes are made, and the reply must say so
             recorder.mark_moves()
             recorder.sync()
         for change in self.changes:
@@ -3892,41 +3731,39 @@ class Commit:
     def _prepare(self, change: Change, recorder: Recorder, undo: ExitStack) -> None:
         """Make a change's folders, record it, and stage its text."""
         store = self.store
-        folder = change.file if change.kind == "mkdir" else dir_of(change.file)
+        file = change.file
+        old = change.old
+        folder = file if change.kind == "mkdir" else dir_of(file)
         recorder.add(change, made=make_folders(store.root, folder, undo))
-        if change.kind == "move" and change.old:
-            moved = self.notes.pop(change.origin, change.old)
-            self.notes[change.file] = moved._replace(file=change.file)
+        if change.kind == "move" and old:
+            self.notes[file] = self.notes.pop(change.origin, old)._replace(file=file)
         elif change.data is not None:
-            like = change.old.info if change.old else None
             mtime_ns = change.mtime_ns or self.clock * 1000
-            temp = stage(store.lock.temp_folder, [change.data], like, mtime_ns)
+            temp = stage(store.lock.temp_folder, [change.data], old.info if old else None, mtime_ns)
             undo.callback(quietly, temp.unlink)
-            if like:
-                copy_attributes(store.root / change.file, temp)
-            self._staged[change.file] = temp
-            self.notes[change.file] = Note(change.file, change.data, temp.stat())
+            if old:
+                copy_attributes(store.root / file, temp)
+            self._staged[file] = temp
+            self.notes[file] = Note(file, change.data, temp.stat())
 
     def _apply(self, change: Change) -> None:
         """Make one change, by a single rename."""
         target = self.store.root / change.file
-        is_a_move = change.kind in ("move", "carry")
-        self._expect(change.file, None if is_a_move else change.old)
+        self._expect(change.file, None if change.origin else change.old)
         try:
-            if is_a_move:
+            if change.origin:
                 move_to_vacant(self.store.root / change.origin, target)
-            elif change.kind in ("add", "attach"):
-                move_to_vacant(self._staged[change.file], target)
-            else:
+            elif change.old:
                 self._displace(change, target)
+            else:
+                move_to_vacant(self._staged[change.file], target)
         except (FileExistsError, FileNotFoundError):
-            raise self._conflict(change.file, "just changed") from None
+            raise just_changed(change.file) from None
 
     def _displace(self, change: Change, target: Path) -> None:
         """Replace or remove a file, and park it where the system allows."""
         name = f"{History.log_name(change.file)}.{len(self._made)}{PARKED}"
-        parked = self.store.lock.temp_folder / name
-        self.parked[change.file] = parked
+        parked = self.parked[change.file] = self.store.lock.temp_folder / name
         with ExitStack() as undo:
             undo.callback(quietly, parked.unlink)
             if change.kind == "replace":
@@ -3942,13 +3779,13 @@ class Commit:
         """Take back a change that was applied."""
         store = self.store
         target = store.root / change.file
-        if change.kind in ("move", "carry"):
+        if change.origin:
             move_to_vacant(target, store.root / change.origin)
-        elif change.kind in ("add", "attach"):
+        elif not change.old:
             with_retries(target.unlink)
         elif (parked := self.parked[change.file]).exists():
             publish(parked, target)
-        elif change.old:
+        else:
             _, data, info = change.old
             write_file(target, [data], store.lock.temp_folder, info, info.st_mtime_ns)
 
@@ -3956,22 +3793,13 @@ class Commit:
         """Refuse if a file is no longer as the plan found it. Editors take no lock, so this looks
         at the last moment."""
         target = self.store.root / file
-        if old and is_open_for_writing(target):
-            raise self._conflict(file, "is writing to")
+        is_in_use = old and is_open_for_writing(target)
         info = look_at(target)
         if info and not is_file(info):
-            path = quoted(self.store.path(file))
-            raise PostitError("forbidden", f"A link or a folder has the place of {path}.")
+            raise PostitError("forbidden", f"A link or a folder has the place of {quoted(file)}.")
         facts = attrgetter("st_size", "st_mtime_ns")
-        found = facts(info) if info else None
-        expected = facts(old.info) if old else None
-        if found != expected:
-            raise self._conflict(file, "just changed")
-
-    def _conflict(self, file: str, deed: str) -> PostitError:
-        """The error for a file that another program has touched."""
-        path = quoted(self.store.path(file))
-        return PostitError("conflict", f"Another program {deed} {path}. Try again.")
+        if is_in_use or (info and facts(info)) != (old and facts(old.info)):
+            raise just_changed(file)
 
 
 # --- What has become of a file ---------------------------------------------------------
@@ -3983,7 +3811,7 @@ class Story:
     """One file since a moment: the `places` that it has had, its `records`, what it held `then`,
     and its `place` and text `now`. A review prints stories, and a rollback undoes them."""
 
-    def __init__(self, store: Store, moment: float, start: str, is_first: bool = True) -> None:
+    def __init__(self, store: Store, moment: float, start: str, is_first: bool = True):
         self.store = store
         self.moment = moment
         self.places = [start]
@@ -4011,7 +3839,7 @@ class Story:
         """The note at the moment."""
         start = self.places[0]
         filed = self.store.lineage(start).filed(start) if self.is_first and self.is_note else ()
-        return State.at((record for record in filed if record.file == start), self.moment)
+        return State.at(filed, self.moment)
 
     @property
     def origin(self) -> str:
@@ -4033,8 +3861,8 @@ class Story:
         old = rebuild(record) if record and not self.then.doubt else b""
         return decode(old or b""), self.now.text if self.now else ""
 
-    def find(self, free: Callable[[str], bool], looseness: int) -> None:
-        """Set where it is now, if one of its places that is still `free` passes for that.
+    def find(self, is_free: Callable[[str], bool], looseness: int) -> None:
+        """Set where it is now, if one of its places that `is_free` passes for that.
 
         Most files are where they were last put, and as they were left. After a crash, one may be at
         an earlier place or text. Failing those, it has been edited by hand. That is not so of a
@@ -4042,20 +3870,22 @@ class Story:
         fingerprint, leaves a doubt if the file may as well be at another of its places.
         """
         store = self.store
-        marks = [record.version or record.fingerprint for record in self.records]
-        if looseness == 1 and self.then.record:
-            marks.append(self.then.record.version)
-        for place in filter(free, reversed(self.places) if looseness == 1 else self.places[-1:]):
+        last = self.records[-1]
+        last_mark = last.version or last.fingerprint
+        for place in filter(is_free, self.places[::-1] if looseness == 1 else self.places[-1:]):
             note = store.read_if_present(place) if self.is_note else None
             mark = note.version if note else not self.is_note and fingerprint(store.root / place)
-            is_ours = self.records[-1].machine == store.history.machine
-            is_edited = note and marks[-1] and (is_ours or note.info.st_mtime > self.moment)
-            is_alone = (
-                not (self.is_note or marks[-1])
-                and store.has(place)
-                and not any(map(free, set(self.places[1:]) - {place}))
-            )
-            if [mark == marks[-1], mark in marks, is_edited or is_alone][looseness]:
+            if looseness == 0:
+                passes = mark == last_mark
+            elif looseness == 1:
+                known = filter(None, [*self.records, self.then.record])
+                passes = any(mark == (record.version or record.fingerprint) for record in known)
+            elif note and last_mark:
+                passes = last.machine == store.history.machine or note.info.st_mtime > self.moment
+            else:
+                is_alone = not any(map(is_free, set(self.places[1:]) - {place}))
+                passes = is_alone and not (self.is_note or last_mark) and store.has(place)
+            if passes:
                 self.place = place
                 self.now = note
                 return
@@ -4086,14 +3916,14 @@ def stories_of(store: Store, records: Iterable[Record], moment: float) -> list[S
         story.records.append(record)
         story.places.append(new)
         last_at[old] = last_at[new] = story
-    taken: set[str] = set()
+    taken = set()
 
     def is_free(place: str) -> bool:
         is_there = store.has_dir(dir_of(place)) and look_at(store.prefix + place)
         return bool(is_there) and place not in taken
 
-    for looseness, story in itertools.product(range(3), stories):
-        with suppress(OSError, PostitError):  # it is out of reach, or cannot be read
+    for looseness, story in product(range(3), stories):
+        with suppress(*FAILURES):  # it is out of reach, or cannot be read
             if not story.place:
                 story.find(is_free, looseness)
                 taken.add(story.place)
@@ -4124,10 +3954,7 @@ INNER_DOT = b"\x01"  # stands for the dots of 1.2.3, which keep it one word
 # Tables for `bytes.translate`. The first keeps what words are made of, in lower case, and
 # makes a space of the rest. The second tells only `a` from `A` from no letter.
 WORD_BYTES = re.sub(rb"[^a-z0-9\n\x01\x80-\xff]", b" ", bytes(range(256)).lower())
-LETTER_CASES = b"".join(
-    b"a" if byte.islower() else b"A" if byte.isupper() else b" "
-    for byte in (bytes([code]) for code in range(256))
-)
+LETTER_CASES = b" " * 65 + b"A" * 26 + b" " * 6 + b"a" * 26 + b" " * 133
 # Runs of these characters stay in one piece on their way through `word_form`.
 UNBROKEN_RUN = (
     r"[a-z]{3,}|[0-9]{2,}|[\u4e00-\u9fff]"
@@ -4144,13 +3971,13 @@ class Letters(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         char = chr(code)
-        kind = unicodedata.category(char)
+        kind = category(char)
         is_symbol = kind == "So"
         is_unspaced = re.match(UNSPACED, char) and not kind.startswith("P")
         if is_symbol or is_unspaced:  # a word by itself
             plain = f" {char} "
         elif kind.startswith(("L", "M", "N")) or re.match(ACCENTS, char):
-            decomposed = unicodedata.normalize("NFD", char.casefold())
+            decomposed = normalize("NFD", char.casefold())
             plain = re.sub(ACCENTS, "", decomposed)
         else:
             plain = " "
@@ -4169,7 +3996,7 @@ def word_form(data: bytes) -> bytes:
     """
 
     def plain(run: re.Match[bytes]) -> bytes:
-        composed = unicodedata.normalize("NFKC", run[0].decode())
+        composed = normalize("NFKC", run[0].decode())
         return composed.translate(LETTERS).encode()
 
     data = data.replace(INNER_DOT, b" ")
@@ -4253,16 +4080,8 @@ DERIVATION = (  # the looser the tie to its stem, the longer the stem must be
 )
 
 
-@cache
-def stop_words() -> frozenset[str]:
-    return frozenset(STOP_WORDS.split())
-
-
-@cache
-def word_families() -> dict[str, list[str]]:
-    """For each form of an irregular word, all its forms, the base first."""
-    families = [family.split("/") for family in IRREGULAR_WORDS.split()]
-    return {word: family for family in families for word in family}
+FILLERS = frozenset(STOP_WORDS.split())
+FAMILY_OF = {word: family for family in IRREGULAR_WORDS.split() for word in family.split("/")}
 
 
 @lru_cache(maxsize=20_000)
@@ -4351,34 +4170,25 @@ def date_words(text: str) -> list[list[str]]:
     text = re.sub(word, mark_month, text)
     if not re.search(r"<\d|(?:19|20)\d\d|\d(?:[/.]\d| ?[月월])", text):  # as with most queries
         return []
-    found = []
+    found: list[list[str]] = []
     for shape, order in DATE_SHAPES.items():
         for match in re.finditer(shape, text):
-            numbers = list(map(int, match.groups("0")))
-            found += date_readings(order, numbers)
+            found += date_readings(order, list(map(int, match.groups("0"))))
         text = re.sub(shape, " ", text)  # so that no later shape reads a part of it
     return found
 
 
-def date_readings(order: str, numbers: list[int]) -> list[list[str]]:
+def date_readings(order: str, numbers: list[int]) -> Iterable[list[str]]:
     """The words for one date. A part that it lacks is 0."""
     parts = {kind: number for kind, number in zip(order, numbers) if number}
-    pairs = [(parts.get("m", 0), parts.get("d", 0))]
+    pairs = [[parts.get("m", 0), parts.get("d", 0)]]
     if order.startswith("??"):
-        first, second = numbers[:2]
-        pairs = unique([(first, second), (second, first)])
-    months = []
-    days = []
-    months_of_a_year = []
-    for month, day in pairs:
-        if not 1 <= month <= 12 or day > 31:
-            continue
-        months.append(f"00.{month}")
-        if day:
-            days.append(f"00.{month}.{day}")
-        if "y" in parts:
-            months_of_a_year.append(f"00.{month}.0.{parts['y']}")
-    return list(filter(None, [months, days, months_of_a_year]))
+        pairs = [numbers[:2], numbers[1::-1]]
+    dates = unique((month, day) for month, day in pairs if 1 <= month <= 12 and day <= 31)
+    months = [f"00.{month}" for month, _ in dates]
+    days = [f"00.{month}.{day}" for month, day in dates if day]
+    months_of_a_year = [f"{month}.0.{parts['y']}" for month in months if "y" in parts]
+    return filter(None, [months, days, months_of_a_year])
 
 
 @lru_cache(maxsize=10_000)  # a journal's headings are met again at each recall
@@ -4429,16 +4239,17 @@ class Card:
     this card, and each finds the cause in `fault`. The next view gets a new card.
     """
 
-    fault: Skip | None = None
+    fault = ""
     is_text = True  # until it is read, and some bytes do not decode
 
     _kept: bytes | None = None
     _folded: bytes | None = None
     cached_bytes = 0  # of all cards' text
 
-    def __init__(self, file: str, info: os.stat_result, store: Store) -> None:
+    def __init__(self, file: str, info: Stat, store: Store):
         self.file = file
         self.dir = dir_of(file)
+        self.kind = "descriptions" if is_description(file) else "notes"  # as a `View` files it
         self.store = store
         self.is_mounted = store.mounts(file)
         self.size = info.st_size
@@ -4481,8 +4292,8 @@ class Card:
             return self._kept or b""
         try:
             data, _ = read_file(self.store.on_disk(self.file), MAX_READ)
-        except (OSError, PostitError) as error:
-            self.fault = None if isinstance(error, FileNotFoundError) else Skip.of(error)
+        except FAILURES as error:
+            self.fault = "" if isinstance(error, FileNotFoundError) else reason_of(error)
             self.signature = None
             self.retries.add(base_of(self.file))
             return b""
@@ -4517,20 +4328,14 @@ class Card:
         """The note's `word_form`. Line 0 is what it is called, so every other line keeps its
         number. That line, properties and headings also get the words for their dates."""
         data = self.data(keep=False)  # recall needs few notes' text
-        path = self.file.rpartition(".")[0]
-        if is_description(self.file):
-            path = dir_of(self.file)
-        titles = [path]
+        titles = [self.dir if is_description(self.file) else self.file.rpartition(".")[0]]
         body_start = 0
         if properties := self._properties(data):
             titles += properties.names()
-            body_start = len(data.decode()[: properties.end].encode())
+            body_start = byte_size(data.decode()[: properties.end])
         head = b"%s\n%s" % (" ".join(titles).encode(), data[:body_start])
         head = with_date_words(rb"(?m)^[^\d\n]*\d.*", head)
         body = with_date_words(rb"#(?<=\n#)[^\d\n]*\d.*", b"\n" + data[body_start:])
-        may_be_underlined = b"=" in body or b"-" in body  # as looking at each line's next is slow
-        if may_be_underlined and re.search(rb"\n[=-][=-]", body):
-            body = with_date_words(rb"\n(?!#)[^\d\n]*\d.*(?=\n[=-][=-]+\s)", body)
         return word_form(head + body[1:])
 
     @staticmethod
@@ -4544,7 +4349,7 @@ class Card:
     def names(self) -> Sequence[str]:
         """The titles and aliases that the note gives itself."""
         properties = self._properties(self.data())
-        return [*properties.names(), properties.text("permalink")] if properties else ()
+        return properties.names() if properties else ()
 
     @cached_property
     def tags(self) -> list[str]:
@@ -4572,19 +4377,14 @@ class Card:
         return any(f"{own}/".startswith(wanted) for own in self.tags)
 
 
-class Skip(NamedTuple):
-    """Why a place cannot be used."""
+LINK = "it is a link or a special file"  # a reason to skip a place; these are left out by design
+PASSING = ", just now"  # ends a reason that may pass, as a file's name, size or mode will not
 
-    reason: str
-    is_link: bool = False  # or a special file; these are left out by design
-    may_pass: bool = False  # as an I/O error may, and a file's name, size or mode will not
 
-    @classmethod
-    def of(cls, error: OSError | PostitError) -> Skip:
-        """The reason that an error gives."""
-        if isinstance(error, PostitError):
-            return cls("it is too large")
-        return cls(cause_of(error), may_pass=not isinstance(error, PermissionError))
+def reason_of(error: OSError | PostitError) -> str:
+    """Why a place cannot be used, by the error that it gave."""
+    is_lasting = isinstance(error, (PostitError, PermissionError))
+    return cause_of(error).rstrip(".") + ("" if is_lasting else PASSING)
 
 
 # --- Which notes hold a word -----------------------------------------------------------
@@ -4607,7 +4407,7 @@ class Lexicon:
     COMMON = 1_000  # uses of a word, past which they are not counted
     MANY_NEEDLES = 30
 
-    def __init__(self, cards: Mapping[str, Card]) -> None:
+    def __init__(self, cards: Mapping[str, Card]):
         self.cards = cards
         self.size = len(cards)
         self._counts: dict[bytes, Mapping[Card, int]] = {}
@@ -4689,7 +4489,7 @@ class Postings:
                 # For each word, `self.holders[word].append(number)`, with the loop run in C.
                 lists = map(self.holders.__getitem__, words.split())
                 number = len(self.cards)
-                deque(map(array.append, lists, itertools.repeat(number)), maxlen=0)
+                deque(map(array.append, lists, repeat(number)), maxlen=0)
                 self.cards.append(card)
                 self.lengths[card] = len(words)
             if len(self.holders) > known:
@@ -4714,7 +4514,7 @@ class Postings:
 class PostingsLexicon(Lexicon):
     """Postings, narrowed to the cards of one view."""
 
-    def __init__(self, postings: Postings, cards: Mapping[str, Card]) -> None:
+    def __init__(self, postings: Postings, cards: Mapping[str, Card]):
         super().__init__(cards)
         self.postings = postings
         self.lengths = postings.lengths
@@ -4758,20 +4558,17 @@ class WordFinder:
     """
 
     most_files = 0  # in any view so far
-    _has_scanned = False
-
-    def __init__(self) -> None:
-        self._postings = Postings()
+    _postings: Postings | None = None
 
     def _holding(self, cards: Iterable[Card]) -> Postings | None:
         """Postings that have these cards; None for a process's first search, which scans. They are
         started afresh when most of their cards must be outdated."""
-        if not self._has_scanned:
-            self._has_scanned = True
-            return None
-        if len(self._postings.cards) > 3 * self.most_files + 100:
-            self._postings = Postings()
         postings = self._postings
+        if not postings:
+            self._postings = Postings()
+            return None
+        if len(postings.cards) > 3 * self.most_files + 100:
+            postings = self._postings = Postings()
         postings.add(cards)
         return postings
 
@@ -4783,28 +4580,23 @@ class WordFinder:
     def that_may_hold(
         self, cards: Mapping[str, Card], needed: Iterable[list[str]]
     ) -> Collection[Card]:
-        """The cards, less many that lack a caseless string from each of these lists."""
+        """The cards, less many that lack every caseless string in one of these lists."""
 
         def needle(text: str) -> bytes:
             run = max(re.findall(UNBROKEN_RUN, text), key=len, default="")
             return word_form(run.encode()).strip()
 
-        needle_lists = [list(map(needle, choices)) for choices in needed]
-        usable = list(filter(all, needle_lists))
-        postings = self._holding(cards.values()) if usable else None
+        needles = next(filter(all, (list(map(needle, choices)) for choices in needed)), [])
+        postings = self._holding(cards.values()) if needles else None
         if postings is None:
             return cards.values()
-        found = postings.holding(usable[0])
-        for needles in usable[1:4]:
-            if len(found) > 200:  # fewer are quicker to look through
-                found &= postings.holding(needles)
-        return [card for card in found if cards.get(card.file) is card]
+        return [card for card in postings.holding(needles) if cards.get(card.file) is card]
 
 
 # --- Where links lead ------------------------------------------------------------------
 
 LONGEST_SUCCESSION = 50  # a longer line is taken for a circle
-LinkTable = dict[tuple[Optional[str], str], str]  # files, by project (None for any) and by key
+LinkTable = dict[tuple[Any, str], str]  # files, by project (None for any) and by key
 
 
 def place_beside(path: str, source: str) -> str:
@@ -4827,14 +4619,14 @@ class Resolver:
         focus: Focus,
         own_first: bool = False,
         top: str = "",
-    ) -> None:
+    ):
         self.top = top  # what every place starts with
         self.files = files
         self.focus = focus
-        self.own_first = own_first or bool(focus.project)
-        self._by_name: dict[str, list[str]] = {}
+        self.own_first = own_first or focus.is_in_a_project
+        self._by_name = defaultdict(list)
         for file in files:
-            self._by_name.setdefault(self._key(base_of(file)), []).append(file)
+            self._by_name[self._key(base_of(file))].append(file)
         self._endings: dict[str, LinkTable] = {}
 
     def after(self, moves: Mapping[str, str]) -> Resolver:
@@ -4854,7 +4646,7 @@ class Resolver:
 
         Failing its own spelling, a link goes by the one that an import gives a name like `Why?`.
         """
-        in_a_project = in_a_project or bool(self.focus.project)
+        in_a_project |= self.focus.is_in_a_project
         if found := self._by_path(link.path, source, in_a_project):
             return found
         parts = [part if not part.strip(".") else safe_name(part) for part in link.path.split("/")]
@@ -4880,9 +4672,7 @@ class Resolver:
         place = self.top + place_beside(path, source.removeprefix(self.top))
         if place in self.files and "." in base_of(place):
             return place
-        if f"{place}.md" in self.files:
-            return f"{place}.md"
-        return self._find(f"/{self._key(place)}")
+        return f"{place}.md" if f"{place}.md" in self.files else self._find(f"/{self._key(place)}")
 
     def _find(self, ending: str, project: str | None = None) -> str | None:
         """The first file whose path ends so, in one project or in any. A leading `/` is the root.
@@ -4896,7 +4686,7 @@ class Resolver:
 
         name = base_of(ending)
         if name not in self._endings:
-            self._endings[name] = self._table(self._by_name.get(name, []), endings)
+            self._endings[name] = self._table(self._by_name[name], endings)
         return self._endings[name].get((project, ending))
 
     def _table(self, files: Iterable[str], keys: Callable[[str], Iterable[str]]) -> LinkTable:
@@ -4916,24 +4706,14 @@ class Resolver:
 
     @cached_property
     def _declared(self) -> LinkTable:
-        """The files by their titles and aliases, and by the names that Logseq files as `a___b`. It
-        is tried last, as it takes reading every note."""
-        names = {
-            file: [*card.names, re.sub("___|%2[Ff]", "/", base_of(file))]
-            for file, card in self.files.items()
-            if card
-        }
-        named = (file for file in names if names[file] != [base_of(file)])
-        return self._table(named, lambda file: map(self._key, filter(None, names[file])))
+        """The files by their titles and aliases. It is tried last, as it takes reading them all."""
+        names = {file: card.names for file, card in self.files.items() if card and card.names}
+        return self._table(names, lambda file: map(self._key, names[file]))
 
     def linking_to(self, file: str) -> Iterator[str]:
-        """The other notes that link to a file."""
+        """The notes that link to a file."""
         for source, card in self.files.items():
-            if (
-                card
-                and source != file
-                and any(self.target(one, source) == file for one in card.links)
-            ):
+            if card and any(self.target(link, source) == file for link in card.links):
                 yield source
 
 
@@ -4947,7 +4727,7 @@ def shown_sources(view: View, sources: Iterable[str], file: str) -> list[str]:
             return False
         return focus.ignores(file) or not focus.ignores(source)
 
-    return sorted(filter(is_shown, set(sources)))
+    return sorted(filter(is_shown, set(sources) - {file}))
 
 
 class Retirement:
@@ -4957,14 +4737,13 @@ class Retirement:
     or leads in a circle, the note stays: the fact would otherwise vanish by a slip of the pen.
     """
 
-    def __init__(self, whole_view: Callable[[bool], View]) -> None:
+    def __init__(self, whole_view: Callable[[bool], View]):
         self._whole_view = cache(whole_view)  # seldom needed, and it looks at a whole store
-        self._now = time.time()
 
     def is_retired(self, card: Card) -> bool:
         """Whether a note is archived, has expired, or has a successor in view."""
         standing = card.standing
-        if standing.is_archived or standing.expires < self._now:
+        if standing.is_archived or standing.expires < time.time():
             return True
         return standing.successor is not None and self._last_successor(card) is not None
 
@@ -4994,13 +4773,13 @@ SWEEP_SECONDS = 60.0  # notices miss a write through a hard link elsewhere, or t
 
 
 class Shelf:
-    """What one folder holds. It is swept, at one `stat` a file, unless notices have told which names
-    to look at. A note whose signature is the same keeps its card, and so its text and postings."""
+    """What one folder holds. It is swept, at one `stat` a file, unless notices tell which names to
+    look at. A note whose signature is the same keeps its card, and so its text and postings."""
 
     watched: tuple[int, int] | None = None  # the device and inode that notices come for
-    swept = -math.inf
+    swept = -inf
 
-    def __init__(self, store: Store, dir: str) -> None:
+    def __init__(self, store: Store, dir: str):
         self.store = store
         self.dir = dir
         self.changed: set[str] = set()  # names to look at again
@@ -5009,13 +4788,11 @@ class Shelf:
     def freshen(self, notices: Notices | None) -> Shelf:
         """Bring it up to date."""
         folder = self.store.on_disk(self.dir)
-        last_sweep, self.swept = self.swept, -math.inf  # so that a sweep follows any failure
+        last_sweep, self.swept = self.swept, -inf  # so that a sweep follows any failure
         info = os.stat(folder)
         changed = [self.changed.pop() for _ in range(len(self.changed))]
-        if (
-            self.watched == (info.st_dev, info.st_ino)
-            and time.monotonic() - last_sweep < SWEEP_SECONDS
-        ):
+        is_watched = self.watched == (info.st_dev, info.st_ino)
+        if is_watched and monotonic() - last_sweep < SWEEP_SECONDS:
             for place in (join(self.dir, name) for name in changed):
                 for kind in self.kinds.values():
                     kind.pop(place, None)
@@ -5025,35 +4802,29 @@ class Shelf:
         self.watched = None
         if notices:  # before the sweep, so that no change falls between
             notices.watch(self, folder, info)
+        most = MAX_REPOSITORY_FILES + 1 if self.store.mounts(self.dir) else None
         with scanned(folder) as items:
-            self._sweep(
-                islice(items, MAX_REPOSITORY_FILES + 1 if self.store.mounts(self.dir) else None)
-            )
-        self.swept = time.monotonic()
+            self._sweep(islice(items, most))
+        self.swept = monotonic()
         return self
 
     def _sweep(self, items: Iterable[os.DirEntry[str]]) -> None:
         """Fill it anew with a folder's items."""
         prefix = self.dir and f"{self.dir}/"
-        earlier, self.kinds = self.kinds, defaultdict(dict)
-        cards = earlier["notes"] | earlier["descriptions"]
-        notes = self.kinds["notes"]
+        cards = self.kinds["notes"] | self.kinds["descriptions"]
+        self.kinds = defaultdict(dict)
         for item in items:
             place = prefix + item.name
             try:
-                is_same = place in cards and cards[place].signature == signature(
-                    item.stat(follow_symlinks=False)
-                )
-            except OSError:
-                is_same = False
-            if not is_same:
-                self._shelve(place, item.stat)
-            elif place in earlier["descriptions"]:
-                self.kinds["descriptions"][place] = cards[place]
-            else:
-                notes[place] = cards[place]
+                card = cards[place]
+                if card.signature == signature(item.stat(follow_symlinks=False)):
+                    self.kinds[card.kind][place] = card
+                    continue
+            except (KeyError, OSError):
+                pass
+            self._shelve(place, item.stat)
 
-    def _shelve(self, place: str, look: Callable[..., os.stat_result]) -> None:
+    def _shelve(self, place: str, look: Callable[..., Stat]) -> None:
         """Enter a place, by what kind of thing it is."""
         store = self.store
         name = base_of(place)
@@ -5062,30 +4833,27 @@ class Shelf:
             info = look(follow_symlinks=False)
         except OSError as error:
             if error.errno != errno.ENOENT and store.allows(place) and not name.startswith("."):
-                kinds["unusable"][place] = Skip.of(error)
+                kinds["unusable"][place] = reason_of(error)
                 self.changed.add(name)
             return
         is_regular = stat.S_ISREG(info.st_mode)
         is_dir = not is_regular and is_folder(info)
-        if (
-            not (store.selection.reaches(place) if is_dir else store.allows(place))
-            or name == FINDERS_FILE
-        ):
+        is_in_reach = store.selection.reaches if is_dir else store.allows
+        if name == FINDERS_FILE or not is_in_reach(place):
             return
         if name.startswith("."):
             kinds["hidden"][place] = None
         elif fault := (WINDOWS or not name.isprintable()) and unaddressable(name):
-            kinds["unusable"][place] = Skip(f"its name {fault}")
+            kinds["unusable"][place] = f"its name {fault}"
         elif not self.dir and store.mounts(name):
-            kinds["unusable"][place] = Skip("the repository's notes have its name")
+            kinds["unusable"][place] = "the repository's notes have its name"
         elif not (is_regular or is_dir):
-            kinds["unusable"][place] = Skip("it is a link or a special file", is_link=True)
+            kinds["unusable"][place] = LINK
         elif is_dir or not store.suffixes.admits(name):
             kinds["dirs" if is_dir else "others"][place] = None
         else:
-            card = kinds["descriptions" if is_description(name) else "notes"][place] = Card(
-                place, info, store
-            )
+            card = Card(place, info, store)
+            kinds[card.kind][place] = card
             card.retries = self.changed
 
 
@@ -5109,11 +4877,11 @@ class Notices:
         if self.descriptor >= 0:
             close(self.descriptor)
 
-    def watch(self, shelf: Shelf, folder: str, info: os.stat_result) -> None:
+    def watch(self, shelf: Shelf, folder: str, info: Stat) -> None:
         """Ask for a folder's notices. Where that fails, as when watches run out, the shelf goes on
         being swept."""
         if info.st_dev not in self.is_local:
-            self.is_local[info.st_dev] = file_system_of(folder) in LOCAL_FILE_SYSTEMS
+            self.is_local[info.st_dev] = is_on_a_local_disk(folder)
         if self.descriptor < 0 or not self.is_local[info.st_dev]:
             return
         mask = self.CHANGES | self.ONLY_FOLDERS
@@ -5154,7 +4922,7 @@ class Notices:
 class Catalogue:
     """Keeps a shelf for each folder that has been looked at, and freshens it at each look."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store):
         self.store = store
         self.finder = WordFinder()
         self._shelves: dict[str, Shelf] = {}
@@ -5178,31 +4946,28 @@ class Catalogue:
         for shelf in self._fresh(view, recursive):
             view.add(shelf, whole)
         if whole and not dir:  # the time to forget folders that are gone
-            self._shelves = {
-                one: self._shelves[one] for one in self._shelves.keys() & {"", *view.dirs}
-            }
+            for gone in self._shelves.keys() - {"", *view.dirs}:
+                self._shelves.pop(gone, None)
         return view
 
     def add_mounted(self, view: View, recursive: bool = True) -> View:
         """Add to a view the mount's notes: those in its `dir` if that is one of theirs, or all. A
         folder that is past the limits is skipped."""
+        kinds = "notes descriptions unusable" + (" dirs others" if view.is_mounted else "")
         for folder in [view.dir] if view.dir.removeprefix(REPOSITORY) else self.store.mounted:
             part = View(self, folder, view.focus)
-            files = 0
+            room = MAX_REPOSITORY_FILES
             for shelf in self._fresh(part, recursive):
                 part.add(shelf, False)
-                files += sum(map(len, shelf.kinds.values()))
-                if files > MAX_REPOSITORY_FILES:
+                room -= sum(map(len, shelf.kinds.values()))
+                if room < 0:
                     break
-            if (
-                files > MAX_REPOSITORY_FILES
-                or sum(card.size for card in part.texts.values()) > MAX_CACHED
-            ):
+            if room < 0 or sum(card.size for card in part.texts.values()) > MAX_CACHED:
                 limits = f"{MAX_REPOSITORY_FILES:,} files or {MAX_CACHED // MIB} MiB of notes"
-                view.unusable[folder] = Skip(f"it has more than {limits}")
+                view.unusable[folder] = f"it has more than {limits}"
                 continue
-            for kind in "notes", "descriptions", "unusable", *("dirs", "others") * view.is_mounted:
-                vars(view)[kind].update(vars(part)[kind])
+            for kind in kinds.split():
+                vars(view)[kind] |= vars(part)[kind]
         return view
 
     def _fresh(self, view: View, recursive: bool) -> Iterator[Shelf]:
@@ -5217,27 +4982,24 @@ class Catalogue:
                 self._notices = Notices()
             pending = [view.dir]
             for dir in pending:
-                shelf = self._shelves.get(dir) or self._shelves.setdefault(
-                    dir, Shelf(self.store, dir)
-                )
+                shelf = self._shelves[dir] = self._shelves.get(dir) or Shelf(self.store, dir)
                 try:
                     yield shelf.freshen(self._notices)
-                    pending += (
-                        filter(view.dirs.__contains__, shelf.kinds["dirs"]) if recursive else ()
-                    )
+                    if recursive:
+                        pending += filter(view.dirs.__contains__, shelf.kinds["dirs"])
                 except (FileNotFoundError, NotADirectoryError):
                     continue
                 except OSError as error:
                     if dir == view.dir and not view.is_mounted:
                         raise
-                    view.unusable[dir] = Skip.of(error)
+                    view.unusable[dir] = reason_of(error)
             self.finder.most_files = max(self.finder.most_files, len(view.notes) + len(view.others))
 
 
 class View:
     """The files at and below `dir` at one moment. It belongs to one call."""
 
-    def __init__(self, catalogue: Catalogue, dir: str, focus: Focus) -> None:
+    def __init__(self, catalogue: Catalogue, dir: str, focus: Focus):
         self.store = catalogue.store
         self.finder = catalogue.finder
         self.dir = dir
@@ -5248,7 +5010,7 @@ class View:
         self.dirs: Json = {}  # these three are sets that keep their order
         self.others: Json = {}  # regular files that are no notes
         self.hidden: Json = {}  # whatever starts with a dot
-        self.unusable: dict[str, Skip] = {}
+        self.unusable: dict[str, str] = {}  # each with its reason
         self.other_projects = 0
 
     def add(self, shelf: Shelf, whole: bool) -> None:
@@ -5261,25 +5023,25 @@ class View:
                 places = dict.fromkeys(filterfalse(focus.ignores_folder, own))
             elif kind in ("notes", "descriptions") and focus.ignores_files and not whole:
                 places = {file: places[file] for file in filterfalse(focus.ignores_file, places)}
-            vars(self)[kind].update(places)
+            vars(self)[kind] |= places
 
     @cached_property
     def texts(self) -> dict[str, Card]:
         """The notes and the descriptions, by file."""
-        return {**self.notes, **self.descriptions}
+        return self.notes | self.descriptions
 
     @property
-    def skipped(self) -> dict[str, Skip]:
+    def skipped(self) -> dict[str, str]:
         """What cannot be used, and what has turned out unreadable so far."""
         cards = chain(self.notes.values(), self.descriptions.values())
-        return {**self.unusable, **{one.file: one.fault for one in cards if one.fault}}
+        return self.unusable | {card.file: card.fault for card in cards if card.fault}
 
     def require_complete(self) -> None:
         """Refuse if a file could not be read just now: for a change that has to reach every
         file."""
-        for place, skip in self.skipped.items():
-            if skip.may_pass:
-                cause = f"{quoted(place, 200)} cannot be read: {skip.reason}."
+        for place, reason in self.skipped.items():
+            if reason.endswith(PASSING):
+                cause = f"{quoted(place, 200)} cannot be read: {reason}."
                 raise PostitError("unreadable", f"{cause} Nothing was changed; try again.")
 
     @cached_property
@@ -5300,16 +5062,18 @@ class View:
 # Regex search: the lines that match a pattern
 #
 # A `Pattern` knows what a text `Needs` to hold, which rules out most notes. The rest go to a child
-# process as `Job`s, since `re` cannot be interrupted, and come back as `Hit`s. A further way to
+# process, since `re` cannot be interrupted, and come back as `Hit`s. A further way to
 # rule notes out belongs in `Needs`.
 # ======================================================================================
 
-# A program for `python -c`. It is sent the pattern and then each Job, and answers with Hits.
-# `faulthandler` ends it on time from a thread in C, which a running regex cannot hold up.
-# Defines `matching`, for this process and for the child alike.
+# Defines `matching`, for this process and for the child alike. A job is a file, its name and text.
+# It gives hits, or why the pattern is no good.
 MATCHING = """
 def matching(pattern, flags, most, jobs):
-    search = re.compile(pattern, flags).search
+    try:
+        search = re.compile(pattern, flags).search
+    except (re.error, OverflowError) as error:
+        return str(error)
     hits = []
     for file, name, text in jobs:
         lines = text.decode().replace("\\r\\n", "\\n").split("\\n")
@@ -5322,7 +5086,7 @@ def matching(pattern, flags, most, jobs):
             break
     return hits
 """
-# A program for `python -c`. It is sent the pattern and then each Job, and answers with Hits.
+# A program for `python -c`. It is sent the pattern and then each job, and answers with hits.
 # `faulthandler` ends it on time from a thread in C, which a running regex cannot hold up.
 REGEX_CHILD = f"""
 import faulthandler, marshal, os, re, sys
@@ -5341,20 +5105,17 @@ def receive():
 
 try:
     hits = matching(*receive(), iter(receive, None))
-except (re.error, OverflowError, MemoryError) as error:
-    hits = str(error) or "it needs too much memory"
+except MemoryError:
+    hits = "it needs too much memory"
 os.close(0)
 sys.stdout.buffer.write(marshal.dumps(hits))
 """
 CLASS_MEMBERS = {"CATEGORY_DIGIT": r"\d", "CATEGORY_SPACE": r"\s"}
 
 
-class Hit(NamedTuple):
-    """A note that a regex matches, in its name or in some lines."""
-
-    file: str
-    name_match: bool
-    lines: list[tuple[int, str, int]]  # number, text, and the column of the match
+# A note that matches: its file; whether its name does; and of each line that does, the number, the
+# text, and the column of the match.
+Hit = tuple[str, bool, list[tuple[int, str, int]]]
 
 
 def shortest(choices: list[str]) -> int:
@@ -5373,7 +5134,7 @@ class Needs:
     note is searched.
     """
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Any):
         self.literals = sorted(self._literals(tree), key=shortest, reverse=True)
         runs = sorted(self._class_runs(tree), key=lambda run: run[0].count(1))
         self._runs = runs[:2]  # the smallest class rules out most
@@ -5448,10 +5209,7 @@ class Needs:
         """Whether a text has all that the regex needs. `folded` gives it in caseless form."""
         text = folded() if self.literals else b""
         for choices in self._literal_bytes:
-            for choice in choices:
-                if choice in text:
-                    break
-            else:
+            if not any(map(text.__contains__, choices)):
                 return False
         return all(run in data.translate(table) for table, run in self._runs)
 
@@ -5463,98 +5221,70 @@ class Needs:
 class Pattern:
     """A regex as a caller typed it. It is not compiled here, as even that can be slow."""
 
-    quiet = threading.Lock()  # warning filters are shared between threads
-
-    def __init__(self, typed: str, literal: bool) -> None:
+    def __init__(self, typed: str, literal: bool):
         if len(typed) > MAX_PATTERN:
             raise invalid(f"The pattern is longer than {MAX_PATTERN:,} characters.")
-        exact_case = not literal and typed.startswith("(?-i)")
         self.source = re.escape(typed) if literal else typed.removeprefix("(?-i)")
-        self.flags = 0 if exact_case else int(re.IGNORECASE)
-        with self.understood():
-            self.needs = Needs.of(self.source, self.flags)
-
-    @contextmanager
-    def understood(self) -> Iterator[None]:
-        """Turn a fault in the regex into a refusal, and silence the warnings that `re` prints for
-        such as `[[x]]`."""
-        import warnings
-
+        self.flags = int(re.IGNORECASE) if literal or self.source == typed else 0
         try:
-            with self.quiet, warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                yield
-        except (re.error, RecursionError, OverflowError, ValueError) as error:
+            self.needs = Needs.of(self.source, self.flags)
+        except (re.error, RecursionError, OverflowError, ValueError, Warning) as error:
             raise bad_regex(error) from None
 
 
 def bad_regex(cause: object) -> PostitError:
     """The error for a regex that does not compile."""
     advice = "For any text, write `.*`. For plain text, set literal=true."
-    return PostitError("invalid_argument", f"Bad regex: {clip(str(cause), 200)}.", advice)
+    return invalid(f"Bad regex: {clip(str(cause), 200)}.", advice)
 
 
 def search_notes(view: View, pattern: Pattern, scope: str, most: int) -> list[Hit]:
     """The first `most` matching notes, in path order. Plain words cannot run away, so they are
     matched in this process, as all is where there is no Python to start."""
-    store = view.store
     needs = pattern.needs
-    by_name: set[str] = set()
-    by_body: set[str] = set()
+    names = {}
+    texts = {}
     if scope != "body" and needs.may_match_name("\n".join(view.notes)):
-        by_name = set(filter(needs.may_match_name, view.notes))
+        names = {file: view.store.name(file) for file in filter(needs.may_match_name, view.notes)}
     if scope != "name":
         likely = view.finder.that_may_hold(view.notes, needs.literals)
-        by_body = {card.file for card in likely if needs.may_match(card.data(), card.caseless)}
-    jobs = (
-        (
-            file,
-            store.name(file) if file in by_name else "",
-            view.notes[file].data() if file in by_body else b"",
-        )
-        for file in sorted(by_name | by_body, key=store.path)
-    )
+        texts = {card.file: card for card in likely if needs.may_match(card.data(), card.caseless)}
+    files = sorted(names | texts, key=view.store.path)
+    jobs = ((one, names.get(one), texts[one].data() if one in texts else b"") for one in files)
     task = pattern.source, pattern.flags, most
     if needs.is_plain or not pattern.source or getattr(sys, "frozen", False) or not sys.executable:
         defined: Json = {"re": re}
         exec(MATCHING, defined)
-        with pattern.understood():
-            return list(map(Hit._make, defined["matching"](*task, jobs)))
-    size = sum(min(view.notes[file].size, MAX_READ) for file in by_body)
-    return match_in_child(chain([task], jobs), REGEX_SECONDS + size / REGEX_BYTES_PER_SECOND)
+        hits = defined["matching"](*task, jobs)
+    else:
+        size = sum(min(card.size, MAX_READ) for card in texts.values())
+        hits = match_in_child(chain([task], jobs), REGEX_SECONDS + size / REGEX_BYTES_PER_SECOND)
+    if isinstance(hits, str):
+        raise bad_regex(hits)
+    return list(hits)
 
 
-def match_in_child(messages: Iterable[Any], seconds: float) -> list[Hit]:
-    """Run REGEX_CHILD, which ends itself after `seconds`, as `re` cannot be interrupted."""
+def match_in_child(messages: Iterable[Any], seconds: float) -> Any:
+    """What REGEX_CHILD answers. It ends itself after `seconds`, as `re` cannot be interrupted."""
     import marshal
     from subprocess import PIPE, Popen
 
-    started = time.monotonic()
+    started = monotonic()
     command = [sys.executable, "-I", "-S", "-W", "ignore", "-c", REGEX_CHILD, str(seconds)]
-    no_window = 0x08000000 if WINDOWS else 0
-    child: Any = Popen(
-        command, 1 << 16, stdin=PIPE, stdout=PIPE, stderr=PIPE, creationflags=no_window
-    )
-    with ExitStack() as cleanup:
-        for step in (
-            child.stdin.close,
-            child.stdout.close,
-            child.stderr.close,
-            child.wait,
-            child.kill,
-        ):
-            cleanup.callback(quietly, step)
-        with suppress(OSError):  # the child stops reading once it has enough
+    flags = 0x08000000 if WINDOWS else 0  # no window
+    child: Any = Popen(command, 1 << 16, None, PIPE, PIPE, PIPE, creationflags=flags)
+    try:
+        with suppress(OSError), child.stdin:  # the child stops reading once it has enough
             for data in map(marshal.dumps, messages):
                 child.stdin.write(len(data).to_bytes(4, "big") + data)
-            child.stdin.close()
         output = child.stdout.read()
         complaint = b"" if output else child.stderr.read()
+    finally:
+        with child:  # which closes its pipes, and waits for it
+            child.kill()
     with suppress(EOFError, ValueError):
-        if isinstance(hits := marshal.loads(output), str):
-            raise bad_regex(hits)
-        return list(map(Hit._make, hits))
-    if time.monotonic() - started >= seconds * 0.95:
+        return marshal.loads(output)
+    if monotonic() - started >= seconds * 0.95:
         advice = "Avoid nested repeats such as (a+)+, narrow it with dir, or set literal=true."
         raise PostitError("timeout", f"The regex ran past {seconds:.0f} s.", advice)
     raise PostitError("io_error", f"The regex's process failed: {clip(last_line(complaint), 200)}.")
@@ -5584,9 +5314,9 @@ def text_in(file: Path, limit: int = MAX_READ) -> str:
 
 
 class Repository:
-    """What git's files say of one checkout. Git is never run."""
+    """What git's files say of one working copy; nothing, if it has none. Git is not run."""
 
-    def __init__(self, top: Path) -> None:
+    def __init__(self, top: Path):
         self.top = self.main = top  # a worktree has another folder as its main one
         git = top / ".git"
         if pointer := text_in(git).removeprefix("gitdir:").strip():
@@ -5604,17 +5334,15 @@ class Repository:
         return text_in(self._head).partition("ref: refs/heads/")[2].removesuffix(".invalid")
 
     def is_other_branch(self, name: str) -> bool:
-        """Whether a branch exists, and is neither this checkout's nor the default one."""
+        """Whether a branch exists, and is neither this checkout's nor a default one."""
         default = text_in(self.git / "refs/remotes/origin/HEAD").partition("/origin/")[2]
-        usual = ["main", "master", "trunk", users_setting(self, "init.defaultbranch")]
-        if name in (self.branch, *([default] if default else usual)):
-            return False
         ref = f"refs/heads/{name}"
-        return os.path.isfile(self.git / ref) or ref in text_in(self.git / "packed-refs").split()
+        exists = isfile(self.git / ref) or ref in text_in(self.git / "packed-refs").split()
+        return exists and name not in (self.branch, *(default or "main master trunk").split())
 
     def remote(self, name: str) -> str:
         """A remote's URL; "" if there is no such remote."""
-        return self.settings.get(f"remote.{name}.url", [""])[0]
+        return self.settings.get(f"remote.{name}.url", "")
 
     def has_submodule(self, inner: Repository) -> bool:
         """Whether a checkout below this one is its submodule."""
@@ -5622,16 +5350,24 @@ class Repository:
         has_its_files = real_path(inner.git).is_relative_to(real_path(self.git) / "modules")
         return has_its_files or f"submodule.{place}.url" in self.settings
 
+    def allows_hooks(self) -> bool:
+        """Whether `postit.hooks` is anything but false, here or else in the user's own config."""
+        folder = absolute(os.getenv("XDG_CONFIG_HOME") or "~/.config")
+        users = absolute(os.getenv("GIT_CONFIG_GLOBAL") or "~/.gitconfig")
+        settings = git_settings(folder / "git/config", self.git) | git_settings(users, self.git)
+        value = (settings | self.settings).get("postit.hooks", "true")
+        return parse_boolean(value or "false") is not False
 
-def is_included(section: str, file: Path, git: Path | None) -> bool:
+
+def is_included(section: str, file: Path, git: Path) -> bool:
     """Whether a section of a config names another that holds for a `.git` folder: an `include`, or
     an `includeIf` whose `gitdir:` matches."""
     kind, _, pattern = section.partition(":")
-    if not (git and kind.startswith("includeif.gitdir")):
+    if not kind.startswith("includeif.gitdir"):
         return section == "include"
     glob = Path("**", pattern)
-    if pattern.startswith(("~", "./")) or os.path.isabs(pattern):
-        glob = real_path(file.parent / os.path.expanduser(pattern))
+    if pattern.startswith(("~", "./")) or isabs(pattern):
+        glob = real_path(file.parent / expanduser(pattern))
     if pattern.endswith("/"):
         glob /= "**"
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -5640,10 +5376,10 @@ def is_included(section: str, file: Path, git: Path | None) -> bool:
     return bool(re.fullmatch(f"(?i){regex}" if kind.endswith("/i") else regex, git.as_posix()))
 
 
-def git_settings(file: Path, git: Path | None, depth: int = 0) -> dict[str, list[str]]:
-    """The values of each key in a config and those that it includes for a `.git` folder, as in
-    `remote.origin.url`. A key with none is true."""
-    settings: dict[str, list[str]] = {}
+def git_settings(file: Path, git: Path, depth: int = 0) -> dict[str, str]:
+    """The value of each key, such as `remote.origin.url`, in a config and in those that it includes
+    for a `.git` folder. The last one counts, but a remote's first. A key with none is true."""
+    settings: dict[str, str] = {}
     section = ""
     header = r'\[([\w.-]*)(?:\s+"(.*)")?\]'
     setting = r'([\w-]+)[ \t]*(=)?[ \t]*(?:"([^"\n]*)"|([^;#\n]*))'
@@ -5651,24 +5387,13 @@ def git_settings(file: Path, git: Path | None, depth: int = 0) -> dict[str, list
     for kind, subsection, key, equals, in_quotes, bare in lines:
         if kind:
             section = f"{kind.lower()}.{subsection}".removesuffix(".")
-        if key:
-            value = (in_quotes or bare).strip() if equals else "true"
-            settings.setdefault(f"{section}.{key.lower()}", []).append(value)
+        value = (in_quotes or bare).strip() if equals else "true"
+        found = {f"{section}.{key.lower()}": value}
         if key and is_included(section, file, git) and depth < 3:  # as a file may include itself
-            included = git_settings(file.parent / os.path.expanduser(value), git, depth + 1)
-            for name, values in included.items():
-                settings.setdefault(name, []).extend(values)
+            found = git_settings(file.parent / expanduser(value), git, depth + 1)
+        if not (section.startswith("remote.") and found.keys() <= settings.keys()):
+            settings |= found
     return settings
-
-
-def users_setting(repository: Repository | None, key: str) -> str | None:
-    """The last value of a key in git's config: the repository's, or else the user's own."""
-    folder = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-    users = os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
-    git = repository.git if repository else None
-    settings = git_settings(Path(folder, "git/config"), git) | git_settings(Path(users), git)
-    settings |= repository.settings if repository else {}
-    return settings[key][-1] if key in settings else None
 
 
 def remote_path(url: str, as_written: bool = False) -> list[str]:
@@ -5719,12 +5444,17 @@ def project_name(text: str) -> str:
     return new_spelling(safe_name(text.removesuffix(".git")))
 
 
+def has_marker(folder: Path) -> bool:
+    """Whether a folder has a file that shows it to be the top of a project."""
+    return any(lexists(f"{folder}/{name}") for name in PROJECT_MARKERS.split())
+
+
 def project_topics(store: Store) -> list[str]:
-    """The projects that have a topic, as their names would be spelled."""
-    with suppress(OSError, PostitError):
+    """The projects that have a topic within reach, as their names would be spelled."""
+    with suppress(*FAILURES):
         folder = store.prefix + store.locate_dir(PROJECTS).place
-        names = (name for name in filenames_in(folder) if os.path.isdir(f"{folder}/{name}"))
-        return list(map(new_spelling, names))
+        names = (new_spelling(name) for name in filenames_in(folder) if isdir(f"{folder}/{name}"))
+        return [name for name in names if store.selection.reaches(f"{PROJECTS}/{name}")]
     return []
 
 
@@ -5755,7 +5485,7 @@ class Claim(NamedTuple):
                 yield cls("", folder, identity, UNKNOWN_ORIGIN, former)
 
 
-class Checkout:
+class Checkout(Repository):
     """The working copy that a folder is in, and its project.
 
     `top` is the top of its repository; without git, the nearest folder with a marker. The search
@@ -5766,44 +5496,30 @@ class Checkout:
     is the folder's inode, and the time of a file that git writes only once.
     """
 
-    def __init__(self, folder: str, store: Store) -> None:
+    def __init__(self, folder: AnyPath, store: Store):
         home = real_path(Path.home())
         self.store = store
-        self.start = real_path(folder)
-        self.root = real_path(store.root)
-        no_projects = (home, Path(self.start.anchor), self.root)
-        upward = list(takewhile(home.__ne__, [self.start, *self.start.parents]))
+        self.start = start = real_path(folder)
+        root = real_path(store.root)
+        nowhere = home, Path(start.anchor), root
+        upward = list(takewhile(home.__ne__, [start, *start.parents]))
         tops = (top for top in upward if os.path.exists(f"{top}/.git"))
-        self.repository = next(map(Repository, tops), None)
-        marked = (top for top in upward if top not in no_projects and self._has_marker(top))
-        self.top = self.repository.top if self.repository else next(marked, self.start)
-        self.main = self.repository.main if self.repository else self.top
-        self.is_nowhere = self.start in no_projects or self.main in no_projects
-        self.url = self.repository.remote("origin") if self.repository else ""
-        self.origin = origin_of(self.url)
+        marked = (top for top in upward if top not in nowhere and has_marker(top))
+        found = next(chain(tops, marked), None)
+        super().__init__(found or start)
+        self.is_nowhere = start in nowhere or self.main in nowhere
+        self.topics = project_topics(store)
+        is_plain = found or project_name(start.name) in self.topics
+        self.is_plainly_a_project = is_plain and not start.is_relative_to(root)
+        self.origin = origin_of(self.remote("origin"))
         self.identity = ""
         with suppress(OSError):
             self.identity = f"{self.main.stat().st_ino}:"
             self.identity += str(os.lstat(self.main / ".git/description").st_mtime_ns)
 
-    @staticmethod
-    def _has_marker(folder: Path) -> bool:
-        return any(os.path.lexists(f"{folder}/{name}") for name in PROJECT_MARKERS.split())
-
-    @cached_property
-    def topics(self) -> list[str]:
-        return project_topics(self.store)
-
     @cached_property
     def _claims(self) -> list[Claim]:
         return list(Claim.recorded(self.store.root))
-
-    @property
-    def is_plainly_a_project(self) -> bool:
-        """Whether it is a repository, has a marker file, or has a topic already."""
-        is_marked = self.repository or self._has_marker(self.top)
-        is_plain = is_marked or project_name(self.top.name) in self.topics
-        return bool(is_plain) and not self.start.is_relative_to(self.root)
 
     def _has_made(self, claim: Claim) -> bool:
         """Whether a claim is this checkout's. An inode alone may have been used again elsewhere."""
@@ -5836,17 +5552,15 @@ class Checkout:
         short = project_name("-".join(remote_path(url, as_written=True)[-2:]))
         is_left = short in self.topics and all(self._claimants(short, origin))
         name = self._unless_taken(project_name(origin.replace("/", "-")), origin)
-        return [short] * is_left + [name]
+        return [short, name] if is_left else [name]
 
     def _kin(self) -> list[str]:
         """The projects of a fork's upstream, and of a submodule's parent."""
-        if not self.repository:
-            return []
-        upstream = self.repository.remote("upstream")
+        upstream = self.remote("upstream")
         kin = self._topics_of(upstream) if origin_of(upstream) else []
-        outer = Checkout(str(self.top.parent), self.store)
-        if outer.repository and outer.repository.has_submodule(self.repository):
-            kin += [] if outer.is_nowhere else outer.project().in_view
+        outer = Checkout(self.top.parent, self.store)
+        if not outer.is_nowhere and outer.has_submodule(self):
+            kin += outer.project().in_view
         return kin
 
     def project(self) -> Project:
@@ -5857,19 +5571,15 @@ class Checkout:
         one, and no other origin has claimed that too.
         """
         kin = self._kin()
-        settings = self.repository.settings if self.repository else {}
-        if chosen := settings.get("postit.project", [""])[-1]:
-            try:
-                return Project(Project.named(chosen).name, "git's postit.project names it", kin=kin)
-            except PostitError as error:
-                raise invalid(f"In git's config, postit.project: {error.message}") from None
+        if chosen := self.settings.get("postit.project"):
+            return Project.named(chosen, "git's postit.project")._replace(kin=kin)
         made = [one for one in self._claims if self._has_made(one) and one.project in self.topics]
         used = [claim.project for claim in made if claim.origin in ("", self.origin)]
         if self.origin:
-            *older, name = self._topics_of(self.url)
+            *older, name = self._topics_of(self.remote("origin"))
             reason = "its origin names it"
         else:
-            older = [] if self.repository else [project_name(self.start.name)]  # as 1.2 named it
+            older = [] if self.git.exists() else [project_name(self.start.name)]  # as 1.2 named it
             name = used[0] if used else self._unless_taken(project_name(self.main.name), "")
             reason = "it has no origin, so its folder named it"
         others = set(self.topics) - {name, *kin}
@@ -5881,7 +5591,7 @@ class Checkout:
         """Those of some topics that may be this project's, until that has a page: any that the
         checkout has used, as a renamed origin cannot be told from the clone of a template. Until it
         has a topic, also any that ends in its folder's or its origin's last name."""
-        if os.path.exists(self.store.root / PROJECTS / name / TOPIC_FILE):
+        if lexists(f"{self.store.root}/{PROJECTS}/{name}/{TOPIC_FILE}"):
             return []
         used = {one.project for one in self._claims if self.identity.startswith(one.identity)}
         names = [] if name in self.topics else [self.main.name, base_of(self.origin)]
@@ -5900,17 +5610,15 @@ class Checkout:
                 make_folders(self.store.root, CLAIMS_FOLDER)
                 write_file(file, [compact(claim._asdict()).encode()], file.parent)
 
-    def note_folders(self, chosen: Iterable[str]) -> list[str]:
+    def note_folders(self, chosen: Collection[str]) -> list[str]:
         """Those `--repo-notes` folders that it has, as in `repo:docs/adr`. They are someone else's
         data, so none may lead out, or through a symlink, which could make one of any folder."""
-        folders = []
-        for typed in chosen:
-            is_auto = typed == "auto"
-            adr_tools = [text_in(self.top / ".adr-dir", MAX_NAME)] if is_auto else []
-            folders += USUAL_NOTE_FOLDERS.split() + adr_tools if is_auto else [typed]
+        folders = [typed for typed in chosen if typed != "auto"]
+        if "auto" in chosen:
+            folders += [*USUAL_NOTE_FOLDERS.split(), text_in(self.top / ".adr-dir", MAX_NAME)]
         plain = (posixpath.normpath(folder.strip().replace("\\", "/")) for folder in folders)
         inside = [one for one in unique(plain) if not re.search(rf"{LEADS_OUT}|[:\0]|^\.$", one)]
-        present = (one for one in inside if os.path.isdir(self.top / one))
+        present = (one for one in inside if isdir(self.top / one))
         return [REPOSITORY + one for one in present if real_path(self.top / one) == self.top / one]
 
 
@@ -5918,7 +5626,7 @@ def client_folder(variable: str = "CLAUDE_PROJECT_DIR") -> str:
     """The folder that a variable names, or else the working one. Home, which is no project, stands
     for one that has been removed."""
     with suppress(FileNotFoundError):
-        return os.environ.get(variable) or os.getcwd()
+        return os.getenv(variable) or os.getcwd()
     return str(Path.home())
 
 
@@ -5941,35 +5649,33 @@ class Scope:
     takes_any_folder = False  # and not only one that is plainly a project
     repo_notes: Sequence[str] = ()
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store):
         self.store = store
         self.catalogue = Catalogue(store)
 
-    def but(self: T, **changes: Any) -> T:
+    def but(self, **changes: Any) -> Self:
         """A copy, with other values for some attributes."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), **changes)
+        vars(twin).pop("retirement", None)
         return twin
 
-    def in_project(
-        self: SomeScope, value: str | os.PathLike[str] | None, here: str = ""
-    ) -> SomeScope:
+    def in_project(self, value: AnyPath | None, here: str = "") -> Self:
         """A copy in the project that a `--project` value gives. None is for no project, and PLAIN
         for that of the client's folder, or of the folder `here`, if it plainly is one."""
         if value in (None, PLAIN) and self.repo_notes:
             value = "auto"
-        scope = self.but(named=None, folder="", takes_roots=False, takes_any_folder=value != PLAIN)
-        if isinstance(value, str) and (value == PLAIN or is_automatic(value)):
-            scope.folder = here or client_folder()
-            scope.takes_roots = True
-        elif isinstance(value, str) and not is_path(value):
+        scope = self.but(
+            named=None, folder=here or client_folder(), takes_any_folder=value != PLAIN
+        )
+        scope.takes_roots = isinstance(value, str) and (value == PLAIN or is_automatic(value))
+        if isinstance(value, str) and not (scope.takes_roots or is_path(value)):
             scope.named = Project.named(value)
-            scope.folder = (here or client_folder()) if self.repo_notes else ""
-        elif value:
-            scope.folder = str(absolute(value))
+        elif not scope.takes_roots:
+            scope.folder = str(absolute(value)) if value else ""
         return scope.settled()
 
-    def settled(self: SomeScope) -> SomeScope:
+    def settled(self) -> Self:
         """A copy with the project found anew, as an origin or a claim may have come since."""
         scope = self.but(project=self.named, checkout=None)
         for folder in filter(None, [self.first_root if self.takes_roots else "", self.folder]):
@@ -5982,15 +5688,12 @@ class Scope:
             return scope if self.named else self.but(project=checkout.project(), checkout=checkout)
         return scope
 
-    @property
-    def repository(self) -> Repository | None:
-        return self.checkout.repository if self.checkout else None
-
     def own_topics(self) -> list[str]:
         """The project's topic, which may not exist yet, and its earlier ones, if within reach."""
-        names = [self.project.name, *self.project.earlier] if self.project else []
-        topics = filter(self.store.selection.reaches, (join(PROJECTS, name) for name in names))
-        return [self.store.locate_dir(topic).place for topic in topics]
+        topics = (f"{PROJECTS}/{name}" for name in (self.project.own if self.project else ()))
+        return [
+            self.store.locate_dir(one).place for one in filter(self.store.selection.reaches, topics)
+        ]
 
     def own_topic(self) -> str:
         """The topic that new notes go to; "" if that is the root."""
@@ -5998,8 +5701,7 @@ class Scope:
 
     def is_own(self, place: str) -> bool:
         """Whether a place is in the caller's project, or in an earlier topic of that."""
-        names = [self.project.name, *self.project.earlier] if self.project else []
-        return project_of(place) in map(fold, names)
+        return project_of(place) in map(fold, self.project.own if self.project else ())
 
     def view(self, dir: str = "", *, recursive: bool = True, whole: bool = False) -> View:
         """A folder as it is now, in this caller's focus."""
@@ -6013,8 +5715,9 @@ class Scope:
         """All notes in focus, with the repository's."""
         return self.catalogue.add_mounted(self.view())
 
+    @cached_property
     def retirement(self) -> Retirement:
-        """A judge of which notes are retired, for one call."""
+        """A judge of which notes are retired. No copy inherits it, and each call has its own."""
         return Retirement(self.whole_view)
 
     def typed(self, path: str) -> str:
@@ -6071,9 +5774,8 @@ class Scope:
     def read(self, name: str, dir: str = "") -> Note:
         """The note that a name means, which may be the repository's."""
         path = note_path(name, dir)
-        return self.require(
-            self.store.locate(path) if self.store.mounts(path) else self.note(name, dir)
-        )
+        located = self.store.locate(path) if self.store.mounts(path) else self.note(name, dir)
+        return self.require(located)
 
     def require(self, located: Located) -> Note:
         """Read a located note, or refuse with what is known of it."""
@@ -6091,54 +5793,33 @@ class Scope:
         past = self.store.lineage(file)
         if past or is_known:
             return past
-        raise history_damaged(self.path(file)) if past.is_damaged else self.not_found(file)
+        raise history_damaged(self.quote(file)) if past.is_damaged else self.not_found(file)
 
     def not_found(self, file: str) -> PostitError:
         """The error for a missing note: what became of it if history knows, or notes like it."""
         store = self.store
-        cause = f"No note {self.quote(file)}."
+        advice = "postit_recall finds notes. postit_ls lists a topic. postit_create makes a note."
         last = None
-        with suppress(PostitError, OSError):
+        with suppress(*FAILURES):
             last = store.history.newest(file)
+        if last and not last.destination:
+            advice = "It was deleted, or moved by hand. postit_restore revives it."
+        near = sorted(self.view(REPOSITORY if store.mounts(file) else "").notes)
+        hint = did_you_mean(map(self.path, nearest(store.name(file), near, store.name)))
         if last and last.destination and store.allows(last.destination):
-            return PostitError(
-                "not_found", f"{cause} It was renamed to {self.quote(last.destination)}."
-            )
-        if last and last.action == "delete":
-            return PostitError(
-                "not_found", f"{cause} It was deleted.", "postit_restore revives it."
-            )
-        near = self.view(REPOSITORY if store.mounts(file) else "")
-        cause += did_you_mean(
-            map(self.path, nearest(store.name(file), sorted(near.notes), store.name))
-        )
-        cases = {
-            "It was moved or removed by hand. If it is gone, postit_restore revives it.": (
-                last and last.version
-            ),
-            "It is a topic: postit_ls lists it.": store.path(file) in near.dirs,
-            "A repository's notes show with --repo-notes.": REPOSITORY in file
-            and not store.checkout,
-            "Look for it with postit_recall. postit_create makes a new one.": not near.is_mounted,
-        }
-        return PostitError("not_found", cause, first_true(cases))
+            hint = f" It was moved to {self.quote(last.destination)}."
+        return PostitError("not_found", f"No note {self.quote(file)}.{hint}", advice)
 
     def dir_missing(self, dir: str, advice: str = "") -> PostitError:
         """The error for a missing topic, with topics like it."""
-        near = self.view()
-        close = did_you_mean(map(self.typed, nearest(dir, sorted(near.dirs))))
-        if f"{dir}.md" in near.notes:
-            close = " It is the name of a note."
-        cause = f"The topic {quoted(self.typed(dir))} does not exist."
-        return PostitError("dir_missing", cause + close, advice)
-
-
-SomeScope = TypeVar("SomeScope", bound=Scope)
+        close = did_you_mean(map(self.typed, nearest(dir, sorted(self.view().dirs))))
+        cause = f"The topic {quoted(self.typed(dir))} does not exist.{close}"
+        return PostitError("dir_missing", cause, advice)
 
 
 def history_damaged(path: str) -> PostitError:
     """The error for a note whose history cannot be read."""
-    cause = f"The history of {quoted(path or '/')} is damaged."
+    cause = f"The history of {path} is damaged."
     return PostitError("unreadable", f"{cause} Notes are not affected; `postit doctor` tells more.")
 
 
@@ -6158,14 +5839,6 @@ K1 = 1.6  # of BM25
 B = 0.75
 PART_WORTH = 0.3  # of `port` in `portal`, where a whole word is worth 1
 RETIRED_WORTH = 0.6
-SIGNAL_WEIGHTS = {  # see Evidence.score; round numbers that did well across retrieval sets
-    "note": 0.7,
-    "window": 0.9,
-    "exact": 0.7,
-    "title": 0.8,
-    "early": 0.5,
-    "pairs": 0.8,
-}
 LENGTH_PENALTY = 0.08
 WINDOW_BYTES = 300  # usual sizes, in a word form
 TITLE_BYTES = 40
@@ -6198,16 +5871,13 @@ class Term(NamedTuple):
     def of_word(cls, word: str) -> Term:
         """A term for all forms of a word: its stem inside other words, and its irregular forms
         whole."""
-        families = word_families()
-        base, *others = families.get(word) or families.get(stem(word)) or [word]
+        base, *others = (FAMILY_OF.get(word) or FAMILY_OF.get(stem(word), word)).split("/")
         root = stem(base)
         is_whole = root.isdigit() or (len(root) < 3 and root == base)  # useless as a part
-        may_be_inside = (
-            len(root) >= COMPOUND_LETTERS or not root.isascii() and re.match(ARABIC, root)
-        )
+        is_arabic = not root.isascii() and re.match(ARABIC, root)
         if is_whole:
             needles = [f" {root} "]
-        elif root.isalpha() and may_be_inside:
+        elif root.isalpha() and (is_arabic or len(root) >= COMPOUND_LETTERS):
             needles = [root]  # it may end a compound, or follow an attached article
         else:
             needles = [f" {root}"]
@@ -6224,7 +5894,7 @@ def query_terms(query: str) -> list[Term]:
     form = word_form(query.encode()).decode()
     # Neighbouring CJK characters have two spaces between them there.
     for word, following in re.findall(r"([^ \n]+)(?=(?:  ([^ \n]) )?)", form):
-        if word in stop_words():
+        if word in FILLERS:
             fillers.append(Term.verbatim(word))
         elif word.isascii() or not re.match(UNSPACED, word):
             terms.append(Term.of_word(word))
@@ -6249,11 +5919,14 @@ def bm25(count: float, length: float, slope: float = B) -> float:
     return count * (K1 + 1) / (count + damping)
 
 
+Worths = dict[int, float]  # by the index of a term, or the number of a line
+
+
 class Evidence:
     """A close look at where a query's terms stand in one note. Terms go by their index, and line 0
     is what the note is called."""
 
-    def __init__(self, card: Card, ranking: Ranking) -> None:
+    def __init__(self, card: Card, ranking: Ranking):
         self.card = card
         self.terms = ranking.terms
         self.weights = ranking.weights
@@ -6262,8 +5935,8 @@ class Evidence:
         self.words = ranking.lexicon.words(card)
         self.length = len(self.words) / ranking.lexicon.average_length
         self.line_sizes = list(map(len, self.words.split(b"\n")))
-        self.by_line: dict[int, dict[int, float]] = {}  # the worth of each term there
-        self.first_seen: dict[int, float] = {}
+        self.by_line: dict[int, Worths] = {}  # the worth of each term there
+        self.first_seen: Worths = {}
         self.pairs: Counter[int] = Counter()  # by the second of two terms that stand together
         line = last_at = last_end = 0
         last_term = -2
@@ -6289,18 +5962,17 @@ class Evidence:
                     is_whole = not term.stems or stem(word) in term.stems
                     yield at, end, index, 1.0 if is_whole else PART_WORTH
 
-    def _worths(self, lines: Iterable[int]) -> dict[int, float]:
+    def _worths(self, lines: Iterable[int]) -> Worths:
         """What each term is worth in some lines together."""
-        total: dict[int, float] = {}
+        total: Worths = defaultdict(float)
         for line in lines:
             for term, worth in self.by_line.get(line, {}).items():
-                total[term] = total.get(term, 0.0) + worth
+                total[term] += worth
         return total
 
-    def weigh(self, worths: dict[int, float], length: float = 1, slope: float = B) -> float:
+    def weigh(self, worths: Worths, length: float = 1, slope: float = B) -> float:
         """The score of some terms' worths, in a text of `length` times the usual size."""
-        weights = self.weights
-        return sum(weights[term] * bm25(worth, length, slope) for term, worth in worths.items())
+        return sum(self.weights[term] * bm25(worths[term], length, slope) for term in worths)
 
     def _window_score(self, first: int) -> float:
         """The score of three lines, from `first` on."""
@@ -6319,18 +5991,16 @@ class Evidence:
     @cached_property
     def score(self) -> float:
         """How well the note matches. Terms count in the whole note, and again in its best three
-        lines, when spelled as typed, in its name or a heading, near its start, and side by side."""
+        lines, when spelled as typed, in its name or a heading, near its start, and side by side.
+        The weights are round numbers that did well across retrieval sets."""
         titles = [heading.line_no for heading in self.headings if heading.line_no in self.by_line]
         as_typed = (term.word and f" {term.word} ".encode() in self.words for term in self.terms)
-        signals = {
-            "note": self.weigh(self._worths(self.by_line), self.length),
-            "window": max(map(self._window_score, self.by_line), default=0.0),
-            "exact": sum(compress(self.weights, as_typed)),
-            "title": max(map(self._title_score, [0, *titles])),
-            "early": sum(self.weights[term] * worth for term, worth in self.first_seen.items()),
-            "pairs": sum(starmap(self._pair_score, self.pairs.items())),
-        }
-        total = sum(SIGNAL_WEIGHTS[name] * signal for name, signal in signals.items())
+        total = 0.7 * self.weigh(self._worths(self.by_line), self.length)
+        total += 0.9 * max(map(self._window_score, self.by_line), default=0)
+        total += 0.7 * sum(compress(self.weights, as_typed))
+        total += 0.8 * max(map(self._title_score, [0, *titles]))
+        total += 0.5 * sum(self.weights[term] * worth for term, worth in self.first_seen.items())
+        total += 0.8 * sum(starmap(self._pair_score, self.pairs.items()))
         return total / math.pow(self.length, LENGTH_PENALTY)
 
     def holds(self, needed: float) -> bool:
@@ -6338,11 +6008,8 @@ class Evidence:
         One will do if it is the note's whole name."""
         name = query_terms(base_of(self.card.file).rpartition(".")[0])
         is_named = name and {term.needles for term in name} <= {term.needles for term in self.terms}
-        # Every note of some tools has properties such as `name:` and `type: project`.
-        properties = enumerate(split_lines(self.text[: Properties(self.text).end]), 1)
-        routine = {no for no, line in properties if not line.startswith(("description", "tags"))}
         for first in self.by_line:
-            worths = self._worths({0, first, first + 1, first + 2} - routine)
+            worths = self._worths({0, first, first + 1, first + 2})
             held = [self.weights[term] for term in worths if worths[term] >= 1]
             if sum(held) >= needed and len(held) >= (1 if is_named else 2):
                 return True
@@ -6364,7 +6031,7 @@ class Ranking:
     same words pages apart.
     """
 
-    def __init__(self, lexicon: Lexicon, query: str, fewest_notes: int = FEWEST_NOTES) -> None:
+    def __init__(self, lexicon: Lexicon, query: str, fewest_notes: int = FEWEST_NOTES):
         self.lexicon = lexicon
         self.query = query
         self.terms = query_terms(query)
@@ -6380,12 +6047,7 @@ class Ranking:
     def _count(self, term: Term) -> Mapping[Card, int]:
         """For each note that holds a term, how often."""
         first, *others = map(self.lexicon.count, term.needles)
-        if not any(others):
-            return first
-        total = Counter(first)
-        for counts in others:
-            total.update(counts)
-        return total
+        return sum(map(Counter, others), Counter(first)) if any(others) else first
 
     @cached_property
     def _rough(self) -> dict[Card, float]:
@@ -6405,7 +6067,7 @@ class Ranking:
         """The second stage: the best `count` notes that it `admits`, looked at closely. If it
         `seeks_news`, the newest likely note comes too, which many old repeats would keep out."""
         rough = self._rough
-        scores = heapq.nlargest(max(SHORTLIST, count), rough.values()) or [0.0]
+        scores = nlargest(max(SHORTLIST, count), rough.values()) or [0.0]
         leaders = [card for card, score in rough.items() if score >= scores[-1]]
         leaders.sort(key=lambda card: (-rough[card], card.file))
         cards = list(islice(filter(admits, leaders), count))
@@ -6457,25 +6119,25 @@ class Excerpt:
     `text` is the note's, or that masked. Of its properties, only the description can be shown.
     """
 
-    def __init__(self, evidence: Evidence, text: str, room: int, most: int) -> None:
+    def __init__(self, evidence: Evidence, text: str, room: int, most: int):
         self.evidence = evidence
+        self.card = evidence.card
         self.room = room  # that is left
         properties = Properties(text)
-        head = split_lines(text[: properties.end])
         body = text[properties.end :]
         description = clip(properties.text("description"), WHOLE_CHARS // 2)
-        self.all_lines = [description * line.startswith("description") for line in head]
+        head = split_lines(text[: properties.end])
+        self.all_lines = [description if line.startswith("description") else "" for line in head]
         self.all_lines += split_lines(body)
         self.is_short = 0 < len(body.strip()) <= WHOLE_CHARS
-        self.is_whole = self.is_short and text == evidence.text
+        self.is_masked = text != evidence.text
         self.lines: dict[int, str] = {}  # by their numbers, the best first
         self.headings: dict[int, str] = {}  # likewise
         scores = self._line_scores()
-        best = heapq.nlargest(most, scores, key=scores.__getitem__)
-        for line_no in unique(chain(*map(self._to_sentence_end, best)))[:most]:
+        for line_no in nlargest(most, scores, key=scores.__getitem__):
             self._add(line_no)
 
-    def _line_scores(self) -> dict[int, float]:
+    def _line_scores(self) -> Worths:
         """How well each line matches, by its number. A line inherits some of its neighbours' terms,
         as an answer seldom repeats its question."""
         by_line = self.evidence.by_line
@@ -6495,19 +6157,10 @@ class Excerpt:
                 scores[line_no] = share * self.evidence.weigh(worths)
         return scores or dict.fromkeys(filled[:3], 0.0)  # only its name matched
 
-    def _to_sentence_end(self, line_no: int) -> list[int]:
-        """A line, and the next one if that goes on with its sentence."""
-        line, following = [*self.all_lines[line_no - 1 : line_no + 1], ""][:2]
-        is_unfinished = not line.rstrip().endswith((".", "!", "?")) and not line.startswith("#")
-        goes_on = is_unfinished and re.match(r" *[^\s#>|*+-]", following)
-        return [line_no, line_no + 1] if goes_on else [line_no]
-
     def _add(self, line_no: int) -> None:
         """Show a line and its headings, if they fit. The best line is cut to fit."""
         line = self.all_lines[line_no - 1].strip()
-        numbers = {
-            heading.line_no for heading in self.headings_over(line_no)
-        } - self.headings.keys()
+        numbers = {one.line_no for one in self.headings_over(line_no)} - self.headings.keys()
         headings = {no: clip_bytes(self.all_lines[no - 1].strip(), HEADING_BYTES) for no in numbers}
         room = self.room - byte_size("\n  ".join(["", *headings.values(), f"{line_no}: "]))
         if not self.lines or min(byte_size(line), LONGEST_LINE) <= room:
@@ -6516,30 +6169,18 @@ class Excerpt:
             self.room = room - byte_size(self.lines[line_no])
 
     def _cut(self, line: str, room: int) -> str:
-        """A line whole, or else that part of it which holds the most of the query."""
-        if byte_size(line) <= room:
-            return line
-        width = room * len(line) // byte_size(line)  # in characters
-        step = max(width // 3, 1)
-
-        def worth(start: int) -> float:
-            words = word_form(line[start : start + 2 * step].encode())
-            held = (any(map(words.__contains__, term.needles)) for term in self.evidence.terms)
-            return sum(compress(self.evidence.weights, held))
-
-        best = max(range(0, len(line), step), key=worth)
-        column = best + step * 5 // 6  # which leaves about as much before that part as after it
+        """A line whole, or else the part of it around the rarest of the query's words there."""
+        by_rarity = sorted(zip(self.evidence.weights, self.evidence.terms), reverse=True)
+        columns = (line.lower().find(stem(term.text)) for _, term in by_rarity)
+        column = next((column for column in columns if column >= 0), 0)
+        width = room * len(line) // max(byte_size(line), 1)  # in characters
         return clip_bytes(cut_around(line, column, width), room)
 
     def headings_over(self, line_no: int) -> list[Heading]:
         """The headings of the sections that a line is in, the outermost first."""
         over: list[Heading] = []
-        for heading in self.evidence.headings:
-            if heading.line_no > line_no:
-                break
-            while over and over[-1].level >= heading.level:
-                over.pop()
-            over.append(heading)
+        for heading in takewhile(lambda one: one.line_no <= line_no, self.evidence.headings):
+            over = [outer for outer in over if outer.level < heading.level] + [heading]
         return over
 
     def under_title(self, path: str, facts: list[str]) -> str:
@@ -6549,11 +6190,15 @@ class Excerpt:
         extent = f"{len(lines)} of {len(self.all_lines)} lines"
         if self.is_short:
             lines = list(filter(str.strip, self.all_lines))
-            extent = "whole note" if self.is_whole else "a credential is masked"
-        return "\n  ".join([f"{path} ({', '.join([*facts, extent])})", *lines])
+            extent = "a credential is masked" if self.is_masked else "whole note"
+        return "\n  ".join([titled(path, [*facts, extent]), *lines])
 
 
 # --- The notes that bear on a prompt ---------------------------------------------------
+#
+# There are two tests, as there are two costs. A quotation is long, and a wrong one misleads, so a
+# few of the note's lines must hold much of one sentence. A name takes one line, which a model can
+# judge by itself, so a good score for the whole prompt will do.
 
 PROMPT_ENDS = 1_000  # characters; the middle of a long paste is not the question
 PROMPT_SENTENCES = 6
@@ -6587,19 +6232,17 @@ def small_talk() -> set[tuple[bytes, ...]]:
 
 def has_a_subject(sentence: str) -> bool:
     """Whether a sentence is more than small talk, such as "thanks, that works"."""
-    words = filterfalse(stop_words().__contains__, words_of(sentence))
+    words = filterfalse(FILLERS.__contains__, words_of(sentence))
     return any(Term.of_word(word).needles not in small_talk() for word in words)
 
 
 def sentences_to_ask(prompt: str) -> list[str]:
-    """A few that have a subject: questions first, then errors, then those nearest an end."""
+    """A few that have a subject: questions first, then errors, then the last ones."""
     parts = unique(re.split(r"(?<=[.?!؟])\s+|(?<=[。？！])|\n", prompt))
     queries = list(filter(has_a_subject, parts))
-    ranks = {}
-    for index, query in enumerate(queries[:] if len(queries) > PROMPT_SENTENCES else ()):
-        to_an_end = min(index, len(queries) - 1 - index)
-        ranks[query] = (not asks(query), not re.search(TROUBLE, query), to_an_end)
-    return sorted(ranks, key=ranks.__getitem__)[:PROMPT_SENTENCES] or queries
+    if len(queries) > PROMPT_SENTENCES:
+        queries.sort(key=lambda query: (asks(query), bool(re.search(TROUBLE, query))))
+    return queries[-PROMPT_SENTENCES:]
 
 
 def demand(ranking: Ranking) -> float:
@@ -6626,22 +6269,7 @@ def good_matches(ranking: Ranking, found: list[Evidence]) -> list[Evidence]:
 
 def verdicts(prompt: str, scope: Scope, most: int) -> Iterator[tuple[Evidence, str]]:
     """The notes that match a prompt: first those to be QUOTED or NAMED, then the rest, each with
-    why it is left out. For small talk there are none, and no note is looked at.
-
-    There are two tests, as there are two costs. A quotation is long, and a wrong one misleads, so a
-    few of the note's lines must hold much of one sentence. A name takes one line, which a model can
-    judge by itself, so a good score for the whole prompt will do.
-    """
-    gist = prompt_gist(prompt)
-    if not gist.isascii():
-        gist = re.sub(r"[\u3041-\u309f]+", " ", gist)  # hiragana is mostly grammar
-    if not (queries := sentences_to_ask(gist)):
-        return
-    view = scope.mounted_view()
-    retirement = scope.retirement()
-    lexicon = view.finder.lexicon(view.texts)
-    terms = chain(*map(query_terms, [gist, *queries]))
-    lexicon.expect(needle for term in terms for needle in term.needles)
+    why it is left out. For small talk there are none, and no note is looked at."""
 
     def offered(card: Card) -> Card | None:
         """The note to offer for one that matches: itself, or if it is retired, its successor."""
@@ -6650,6 +6278,14 @@ def verdicts(prompt: str, scope: Scope, most: int) -> Iterator[tuple[Evidence, s
         successor = retirement.successor(card)
         return successor and view.notes.get(successor.file)
 
+    gist = re.sub(r"[\u3041-\u309f]+", " ", prompt_gist(prompt))  # hiragana is mostly grammar
+    if not (queries := sentences_to_ask(gist)):
+        return
+    view = scope.mounted_view()
+    retirement = scope.retirement
+    lexicon = view.finder.lexicon(view.texts)
+    terms = chain(*map(query_terms, [gist, *queries]))
+    lexicon.expect(needle for term in terms for needle in term.needles)
     whole = Ranking(lexicon, gist)
     found = whole.best(PROMPT_SHORTLIST, offered)
     answers = []
@@ -6659,23 +6295,21 @@ def verdicts(prompt: str, scope: Scope, most: int) -> Iterator[tuple[Evidence, s
         if sum(compress(part.weights, part.counts)) >= needed:
             best = found if part is whole else part.best(PROMPT_SHORTLIST, offered, False)
             answers += [one for one in best[:most] if one.holds(needed)]
-    good = good_matches(whole, found)
-    answers = best_first(answers)
-    offers = {offered(one.card): one for one in reversed([*answers, *good])}
-    ranked = [one for one in unique([*answers, *good]) if one in offers.values()]
-    ranked.sort(key=lambda one: one.card.standing.is_contents)
+    offers: dict[Card | None, Evidence] = {}
+    for one in best_first(answers) + good_matches(whole, found):
+        offers.setdefault(offered(one.card), one)
+    ranked = sorted(offers.values(), key=lambda one: one.card.standing.is_contents)
     shown = {offered(one.card): one for one in with_newest(ranked[:most], found, most)}
     for card, one in shown.items():
         if card is one.card:
             yield one, QUOTED if one in answers else NAMED
         elif card:
             yield Evidence(card, whole), NAMED
-    for one in found:
-        if one.card not in shown:
-            why = f"{most} others come first" if one in good else "too weak"
-            yield one, "retired" if retirement.is_retired(one.card) else why
-    for one in whole.best(most, lambda card: not offered(card), False):
-        yield one, "a page, whose rules come at the start" if is_page(one.card.file) else "retired"
+    for one in found + whole.best(most, lambda card: not offered(card), False):
+        if (card := one.card) not in shown:
+            why = f"{most} others come first" if card in offers else "too weak"
+            why = "a page, whose rules come at the start" if is_page(card.file) else why
+            yield one, "retired" if retirement.is_retired(card) else why
 
 
 # --- The note most like a new one ------------------------------------------------------
@@ -6702,7 +6336,7 @@ def related_note(card: Card, lexicon: Lexicon, retirement: Retirement) -> Eviden
 
     body = card.text[Properties(card.text).end :]
     prose = re.sub(r"\]\([^\s()]*\)|https?://", " ", body)  # which unlike notes share too
-    words = unique(word.encode() for word in words_of(prose) if word not in stop_words())
+    words = unique(word.encode() for word in words_of(prose) if word not in FILLERS)
     own_uses = Counter(lexicon.words(card).split())
     uses = lexicon.uses(words)
     shared = [word for word in words if own_uses[word] < uses[word] < lexicon.COMMON]
@@ -6770,24 +6404,17 @@ ARGUMENTS = {  # each one's usual description; a tool may give its own
 BOOLEANS = ("parents", "all", "recursive", "literal", "diff", "links")
 INTEGERS = {  # with their bounds; every other argument is a string
     "level": (1, 6),
-    "limit": (0, math.inf),
-    "offset": (0, math.inf),
-    "start": (-math.inf, math.inf),
-    "end": (-math.inf, math.inf),
+    "limit": (0, inf),
+    "offset": (0, inf),
+    "start": (-inf, inf),
+    "end": (-inf, inf),
 }
 SCOPES = ["name", "body", "both"]
 STAND_INS = {"body": "content", "content": "body"}
-NEAR_MISSES = {  # what models call an argument, after other servers' tools
-    "name": "path title file file_path note",
-    "query": "pattern q text question",
-    "pattern": "query regex q text",
-    "old": "old_string old_str old_text",
-    "new": "new_string new_str new_text",
-    "dir": "topic folder path",
-}
 ANY_JSON = "value"  # declared a string for strict providers, yet taken as it comes
 WRITTEN_TEXTS = ("body", "content", "new", "description", "value", "caption")
-CORE_TOOLS = ("brief", "recall", "read", "create", "append", "edit", "delete", "restore")
+MAIN_TOOLS = "brief recall read create append edit delete"
+CORE_TOOLS = f"{MAIN_TOOLS} restore"
 
 Action = Callable[..., Any]
 
@@ -6803,7 +6430,7 @@ class Tool:
     """A declared tool. It has three names: `postit.read` for programs, `postit_read` for models,
     and `read` in a shell."""
 
-    def __init__(self, dotted: str, hints: int, about: str, group: str, action: Action) -> None:
+    def __init__(self, dotted: str, hints: int, about: str, group: str, action: Action):
         self.dotted = dotted
         self.name = dotted.replace(".", "_")
         self.command = dashed(self.name.removeprefix("postit_"))
@@ -6843,36 +6470,29 @@ class Tool:
         schema = {"type": "object", "properties": properties}
         return {**schema, "required": self.required} if self.required else schema
 
-    def check(self, given: Json, is_models: bool = False) -> tuple[Json, str]:
+    def check(self, given: Json, is_models: bool) -> tuple[Json, str]:
         """The arguments for the action, and a remark on any that a reading tool ignores."""
-        values: Json = {}
+        known = self.arguments
+        values = {}
         unknown = []
         for typed, value in given.items():
-            name = typed if typed in self.arguments else STAND_INS.get(typed, typed)
+            name = typed if typed in known else STAND_INS.get(typed, typed)
             means_default = is_models and name in ("limit", "level") and value in (0, "0")
-            if name == ANY_JSON and name in self.arguments:
+            if name == ANY_JSON and name in known:
                 values[name] = value
             elif value is None or (value == "" and name in self.defaults) or means_default:
                 continue  # as models leave an argument out
-            elif name not in self.arguments:
-                unknown.append(self._misnamed(typed))
+            elif name not in known:
+                unknown.append(quoted(typed, 30))
             elif values.setdefault(name, coerced := coerce(name, value)) != coerced:
                 raise invalid("`body` and `content` mean the same. Give only one.")
         missing = ", ".join(f"`{name}`" for name in self.required if name not in values)
-        faults = sentences(
-            missing and f"Missing {missing}.",
-            name_a_few(unknown) and f"Unknown argument {name_a_few(unknown)}.",
-        )
-        message = faults and f"{faults} Valid arguments: {', '.join(self.arguments) or 'none'}."
+        strays = f"Unknown argument {name_a_few(unknown)}." if unknown else ""
+        faults = sentences(missing and f"Missing {missing}.", strays)
+        message = faults and f"{faults} Valid arguments: {', '.join(known) or 'none'}."
         if missing or (unknown and not self.only_reads):  # a dropped argument can destroy a note
             raise invalid(message)
         return values, message
-
-    def _misnamed(self, typed: str) -> str:
-        """An unknown argument's name, and the one that was probably meant."""
-        usual = [name for name in self.arguments if typed in NEAR_MISSES.get(name, "").split()]
-        meant = usual or nearest(typed, self.arguments)
-        return quoted(typed, 30) + (f" (use `{meant[0]}`)" if meant else "")
 
 
 TOOLS: dict[str, Tool] = {}
@@ -6893,21 +6513,18 @@ def tool(
 
 
 def unwrap(arguments: Any) -> Json:
-    """Flat arguments, from flat ones or from `{"arg": ...}`."""
-    if not isinstance(arguments, dict):
-        raise invalid(f"The arguments must be an object, not {quoted(arguments)}.")
-    flat = dict(arguments)
-    inner = flat.pop("arg", None)
+    """Flat arguments, from flat ones or from `{"arg": ...}`, which may be JSON text."""
+    inner = value_at(arguments, "arg")
     if isinstance(inner, str):
         with suppress(ValueError):
             inner = parse_json(inner or "{}")
-    if inner is not None and not isinstance(inner, dict):
-        raise invalid(f"The arguments must be an object, or one as JSON text, not {quoted(inner)}.")
-    for name, value in (inner or {}).items():
-        if flat.get(name) not in (None, "", value):
+    inner = {} if inner is None else inner
+    if not (isinstance(arguments, dict) and isinstance(inner, dict)):
+        raise invalid(f"The arguments must be an object, not {quoted(inner or arguments)}.")
+    for name in inner.keys() & arguments:
+        if arguments[name] not in (None, "", inner[name]):
             raise invalid(f"{quoted(name)} is given both inside and outside `arg`.")
-        flat[name] = value
-    return flat
+    return arguments | {"arg": None} | inner
 
 
 def coerce(name: str, value: Any) -> Any:
@@ -6928,7 +6545,7 @@ def coerce(name: str, value: Any) -> Any:
             low, high = INTEGERS[name]
             if low <= int(digits[1]) <= high:
                 return min(int(digits[1]), 2**53)
-            bounds = f"{low} or more" if high == math.inf else f"from {low} to {high}"
+            bounds = f"{low} or more" if high == inf else f"from {low} to {high}"
             raise invalid(f"`{name}` must be {bounds}, not {quoted(value)}.")
     raise invalid(f"`{name}` must be of type {kind}, not {quoted(value)}.")
 
@@ -6946,20 +6563,18 @@ def refuse_swallowed_arguments(values: Json) -> None:
 
 def choose_tools(names: Iterable[str], read_only: bool, can_attach: bool) -> dict[str, Tool]:
     """The tools that a `--tools` list switches on, by name."""
-    sets = defaultdict(list, core=[f"postit_{name}" for name in CORE_TOOLS])
+    sets = defaultdict(list, core=[f"postit_{name}" for name in CORE_TOOLS.split()])
     for name, declared in TOOLS.items():
-        sets[declared.group].append(name)
-    attaching = sets.pop("attach")
-    chosen = attaching * can_attach
-    for typed in list(names) or [""]:
-        name = typed.strip().replace(".", "_")
-        if name not in sets and name not in TOOLS:
-            close = did_you_mean(nearest(name, [*sets, *TOOLS]))
-            raise invalid(f"{quoted(typed)} is not a tool or a set (notes, core, kv).{close}")
-        if name in attaching and not can_attach:
-            raise invalid(f"{name} needs a folder to attach from: give --attach-from.")
-        chosen += sets.get(name, [name])
-    allowed = [tool for tool in TOOLS.values() if tool.only_reads or not read_only]
+        if can_attach or declared.group != "attach":
+            sets[name].append(name)
+            sets[declared.group].append(name)
+    chosen = sets.pop("attach", [])
+    for name in (typed.strip().replace(".", "_") for typed in names or [""]):
+        if name not in sets:
+            fault = "is no tool or set (notes, core, kv), or needs --attach-from"
+            raise invalid(f"{quoted(name)} {fault}.{did_you_mean(nearest(name, sets))}")
+        chosen += sets[name]
+    allowed = (tool for tool in TOOLS.values() if tool.only_reads or not read_only)
     return {tool.name: tool for tool in allowed if tool.name in chosen}
 
 
@@ -6978,7 +6593,7 @@ class Verbatim(str):
     which an edit must be able to match."""
 
 
-def presented(text: str, room: int = sys.maxsize, is_rules: bool = False) -> Verbatim:
+def presented(text: str, room: int = UNLIMITED, is_rules: bool = False) -> Verbatim:
     """A text as it leaves postit: masked, defused, and cut to `room` characters.
 
     Defused, it cannot pose as a client's own words: it breaks no line but by LF, and opens or
@@ -6997,7 +6612,7 @@ class Seen:
     HTTP has no sessions, so there each call gets a new one, which does not `last`.
     """
 
-    def __init__(self, lasts: bool = True) -> None:
+    def __init__(self, lasts: bool = True):
         self.lasts = lasts
         self._lines: dict[str, set[int]] = defaultdict(set)
         self._texts: dict[str, int] = {}  # what each note held when the model was last abreast
@@ -7042,15 +6657,14 @@ class Reply(NamedTuple):
     pictures: list[tuple[str, bytes]]
 
 
-# A model is held to its project, and to what it has `Seen`. A program is held to its project. A
-# person may change anything, and is shown all of a long reply.
-Caller = Literal["model", "program", "person"]
-
-
 class Session(Scope):
-    """One caller's way into a store, and the first argument of every tool."""
+    """One caller's way into a store, and the first argument of every tool.
 
-    caller: Caller = "program"
+    A "model" is held to its project, and to what it has `Seen`. A "program" is held to its project.
+    A "person" may change anything, and is shown all of a long reply.
+    """
+
+    caller = "program"
     by: str | None = None  # the caller's name, for history
     tools = TOOLS  # those that are switched on
     dotted = False  # whether they are listed by their dotted names
@@ -7069,7 +6683,7 @@ class Session(Scope):
     looked_at: View | None = None
     is_abandoned: Callable[[], bool] = bool  # whether the caller has given it up
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store):
         super().__init__(store)
         self.seen = Seen()
         self.remarks: list[str] = []
@@ -7135,14 +6749,11 @@ class Session(Scope):
         """Fixed advice for this caller: tools are named as it knows them, and a sentence that names
         one which is off is left out."""
         off = TOOLS.keys() - self.tools.keys()
-        kept = [
-            one for one in re.split(r"(?<=\.) ", advice) if off.isdisjoint(re.findall(r"\w+", one))
-        ]
-        text = re.sub(
-            r"\w+",
-            lambda word: self.spell(word[0]) if word[0] in TOOLS else word[0],
-            " ".join(kept),
+        kept = (
+            one for one in re.split(r"(?<=\.) ", advice) if off.isdisjoint(re.split(r"\W", one))
         )
+        parts = re.split(r"(\W)", " ".join(kept))
+        text = "".join(self.spell(part) if part in TOOLS else part for part in parts)
         return re.sub(r"(\w+)=true", r"--\1", text) if self.caller == "person" else text
 
     def command(self, name: str, *words: str) -> str:
@@ -7165,24 +6776,21 @@ class Session(Scope):
     def room(self, usual: int) -> int:
         """The room for a reply of this usual size, beside its remarks. A person's has no end."""
         if self.caller == "person":
-            return sys.maxsize
+            return UNLIMITED
         return max(self.budget(usual) - len("\n".join(["", *self.all_remarks()])), MIN_CHARS // 2)
 
-    def listing(
-        self, title: str, items: Iterable[str], left: int | None, more: bool = False
-    ) -> str:
+    def listing(self, title: str, items: Iterable[str], left: int | None) -> str:
         """A list, and the call that goes on with it. `left` counts the items from the offset on,
-        where that is known; `more` is whether there are any beyond these."""
+        which may be more than these, or is None for an unknown number more."""
 
         def rest(kept: int) -> str:
             arguments = {**self.arguments, "offset": self.arguments.get("offset", 0) + kept}
             goes_on = "offset" in TOOLS[self.tool_name].arguments
             call = self.call_text(self.tool_name, **arguments) if goes_on else ""
-            return (
-                "" if kept == left else left_out(f"{left - kept:,} more" if left else "More", call)
-            )
+            what = f"{left - kept:,} more" if left else "More"
+            return "" if kept == left else left_out(what, call)
 
-        return fit(title, items, self.room(LIST_CHARS), rest, more)
+        return fit(title, items, self.room(LIST_CHARS), rest, has_more=True)
 
     def cut(self, title: str, text: str, span: range, tool: str, /, **call: Any) -> tuple[str, str]:
         """As much of a span of a text as fits under a title, and if that is not all, a last line
@@ -7194,49 +6802,40 @@ class Session(Scope):
             return "\n" + left_out(left, self.call_text(tool, **call, offset=offset))
 
         room = self.room(READ_CHARS) - len(title) - 1
-        if len(span) <= room:
-            return text[span.start : span.stop], ""
-        stop = span.start + max(room - len(footer(span.start)) - len(str(span.stop)), 1)
-        stop = text.rfind("\n", span.start, stop) + 1 or stop
-        return text[span.start : stop], footer(stop)
+        part = text[span.start : span.stop]
+        if len(part) <= room:
+            return part, ""
+        part = part[: max(room - len(footer(span.start)) - len(str(span.stop)), 1)]
+        part = part[: part.rfind("\n") + 1] or part
+        return part, footer(span.start + len(part))
 
     # --- What to say of a note ---
 
-    def facts(self, card: Card, retirement: Retirement | None = None) -> list[str]:
+    def facts(self, card: Card) -> list[str]:
         """What a reader should know of a note before trusting it: its age, whether it is retired,
         and its warnings."""
-        moment = card.moment
-        facts = ["undated" if moment is None else age(moment)]
-        retirement = retirement or self.retirement()
-        if retirement.is_retired(card):
-            successor = retirement.successor(card)
+        facts = ["undated" if card.moment is None else age(card.moment)]
+        if self.retirement.is_retired(card):
+            successor = self.retirement.successor(card)
             facts.append(f"retired: see {self.path(successor.file)}" if successor else "retired")
         return facts + warnings_of(card)
 
-    def other_branch(self, card: Card) -> list[str]:
-        """As one more fact, the other branch on which a note of the project was last written. A
-        rename does not count, nor an edit with no branch, as the mending of a link is."""
-        with suppress(OSError, PostitError):
-            if self.repository and self.is_own(card.file):
+    def other_branch(self, card: Card) -> str:
+        """As one more fact, any other branch on which a note of the project was last written.
+        A rename does not count, nor an edit with no branch, as the mending of a link is."""
+        with suppress(*FAILURES):
+            if self.checkout and self.is_own(card.file):
                 for record in islice(self.store.lineage(card.file), 20):
-                    branch = record.branch
+                    branch = record.branch or ""
                     if record.action != "rename" and (branch or record.action != "edit"):
-                        is_other = branch and self.repository.is_other_branch(branch)
-                        return [f"on {branch}"] if is_other else []
-        return []
+                        return f"on {branch}" if self.checkout.is_other_branch(branch) else ""
+        return ""
 
 
 def warnings_of(card: Card) -> list[str]:
-    """What stands beside a note wherever it is shown: its status, and any flaw."""
+    """What stands beside a note wherever it is shown: its status and its flaw, or "" for each."""
     status = card.standing.status
-    status = status and f"status: {clip(masked(status), 80)}"
-    return list(filter(None, [status, card.standing.flaw]))
-
-
-def titled(name: str, facts: Sequence[str], words: str = "") -> str:
-    """A note's line, as in `deploy (2 days ago): Staging listens on port 6543.`"""
-    title = f"{name} ({', '.join(facts)})" if facts else name
-    return f"{title}: {words}" if words else title
+    return [status and f"status: {clip(masked(status), 80)}", card.standing.flaw]
 
 
 def first_words(card: Card, width: int = 100) -> str:
@@ -7247,7 +6846,7 @@ def first_words(card: Card, width: int = 100) -> str:
 def skipped_remark(view: View) -> str:
     """A sentence on the files that a view could not read; "" if there are none."""
     skipped = sorted(view.skipped.items())
-    faults = [f"{one_line(place)} ({skip.reason})" for place, skip in skipped if not skip.is_link]
+    faults = [f"{one_line(place)} ({reason})" for place, reason in skipped if reason != LINK]
     return f"Skipped {len(faults):,} unreadable: {name_a_few(faults, 3, 120)}." if faults else ""
 
 
@@ -7281,7 +6880,7 @@ def note_facts(note: Note) -> Json:
 
 RULES_TITLE = "The user's standing rules. Follow them, unless the user now says otherwise."
 COMMENT = (  # that starts a line; one that is never closed is text
-    r"(?P<comment>(?ms:^ *(?:<!--(?:(?!<!--).)*?-->|%%(?:(?!%%).)*%%(?!\w)) *(?:\r?\n)?))"
+    r"(?ms:^ *(?:<!--(?:(?!<!--).)*?-->|%%(?:(?!%%).)*%%(?!\w)) *\n?)"
 )
 BULLET = r"(?:[-*+]|[0-9]+[.)]) "
 
@@ -7294,12 +6893,10 @@ def page_body(page: str) -> str:
 
 
 def rules_in(page: str) -> str:
-    """What a session is given of a page: all but its front matter, and comments that start a line."""
+    """What a session is given of a page: not its front matter, or a comment that starts a line."""
     text = page_body(page).replace("\r\n", "\n")
     if "<!--" in text or "%%" in text:
-        text = re.sub(
-            f"{FENCED_CODE}|{COMMENT}", lambda one: "" if one["comment"] else one[0], text
-        )
+        text = re.sub(f"(?P<code>{FENCED_CODE})|{COMMENT}", r"\g<code>", text)
     return text.strip("\n").rstrip()
 
 
@@ -7308,13 +6905,13 @@ def is_a_list(text: str) -> bool:
     return not re.search(rf"(?m)^(?!{BULLET})\S", text)
 
 
-def with_rule(page: str, rule: str, heading: str = "") -> str:
+def with_rule(page: str, content: str, heading: str = "") -> str:
     """A page with a rule added, unless it has all of that text already.
 
     Given no heading, the rule goes at the end of a list, and first in any other page, whose end may
     be under "Never". A rule that brings its own heading goes last, so as to cover no other.
     """
-    rule = rule.removesuffix("\n") + "\n"  # so that a later `echo >>` starts a line
+    rule = content.removesuffix("\n") + "\n"  # so that a later `echo >>` starts a line
     present = rules_in(page)
     if heading:
         blocks = Blocks(page)
@@ -7335,7 +6932,7 @@ class Rules:
     Given a `place` in another project, it is what that project's sessions get.
     """
 
-    def __init__(self, session: Session, place: str = "") -> None:
+    def __init__(self, session: Session, place: str = ""):
         project = session.project
         if project_of(place) and not session.is_own(place):
             project = Project(project_of(place))
@@ -7344,30 +6941,30 @@ class Rules:
         self.pages: dict[str, Note] = {}  # by name, as in `/TOPIC`
         self.texts: dict[str, str] = {}  # likewise, the rules in each; "" if it is missing
         self._faults: list[str] = []
-        for dir in ["", *(join(PROJECTS, name) for name in (project.in_view if project else ()))]:
+        for dir in ["", *(f"{PROJECTS}/{name}" for name in (project.in_view if project else ()))]:
             if self.store.allows(join(dir, TOPIC_FILE)):
                 try:
                     self._read(dir)
-                except (OSError, PostitError) as error:
+                except FAILURES as error:
                     self._faults.append(f"The rules in {dir}/TOPIC are missing: {cause_of(error)}")
 
     def _read(self, dir: str) -> None:
         """Read a topic's page, or raise why it cannot be given."""
-        file, exists = self.store.locate(join(dir, "TOPIC"))
+        file, exists = self.store.locate(f"{dir}/TOPIC")
         self.texts[page_name(file)] = ""
         if page := exists and self.store.read(file):
             if self._is_ignored(file):
                 raise invalid(f"{IGNORE_FILE} hides that page.")
             self.pages[page_name(file)] = page
             self.texts[page_name(file)] = rules_in(page.text)
-        elif any(os.path.islink(self.store.prefix + place) for place in dirs_upward(file)):
+        elif any(islink(self.store.prefix + place) for place in dirs_upward(file)):
             raise invalid("it is behind a symlink, and postit follows none. Put the file there.")
         elif look_at(self.store.prefix + file):
             raise invalid("it is not a regular file.")
 
     def _is_ignored(self, file: str) -> bool:
         """Whether `.postitignore` hides a page. One that cannot be read hides none."""
-        with suppress(OSError, PostitError):
+        with suppress(*FAILURES):
             return self.session.catalogue.focus("", None).ignores(file)
         return False
 
@@ -7378,7 +6975,7 @@ class Rules:
         for name in filter(self.texts.get, self.texts):
             scope = "every project" if name == "/TOPIC" else "this project"
             flaw = Card.of(self.pages[name], self.store).standing.flaw if name in self.pages else ""
-            title = titled(f"For {scope}", [name, flaw] if flaw else [name])
+            title = titled(f"For {scope}", [name, flaw])
             whole[name] = presented(f"{title}:\n{self.texts[name]}", is_rules=True).split("\n")
         return whole
 
@@ -7398,11 +6995,8 @@ class Rules:
         self, title: str = RULES_TITLE, only: Collection[str] = (), room: int = RULES_BYTES
     ) -> str:
         """The pages under a title, or `only` some, and then any problems; "" if there are none."""
-        pages = [
-            "\n".join(lines)
-            for name, lines in self.fitted(room).items()
-            if name in (only or [name])
-        ]
+        fitted = self.fitted(room)
+        pages = ["\n".join(fitted[name]) for name in only or fitted if name in fitted]
         return in_lines(title if pages else "", *pages, *self.problems())
 
     def problems(self) -> list[str]:
@@ -7420,17 +7014,18 @@ class Rules:
 
     def _conflict_copies(self, dir: str) -> Iterator[Note]:
         """The copies that a sync tool has made of a topic's page."""
-        with suppress(OSError, PostitError):
-            for filename in os.listdir(self.store.prefix + dir):
-                if filename.startswith("TOPIC") and filename != TOPIC_FILE:
-                    mark = filename.removesuffix(".md").removeprefix("TOPIC")
-                    file = join(dir, filename)
-                    is_copy = re.search(CONFLICT_COPY, mark) or re.match(COPY_MARK, mark)
-                    if is_copy and self.store.allows(file):
-                        yield from filter(None, [self.store.read_if_present(file)])
+        with suppress(*FAILURES):
+            for filename in fnmatch.filter(os.listdir(self.store.prefix + dir), "TOPIC*"):
+                file = join(dir, filename)
+                is_copy = filename != TOPIC_FILE and is_conflict_copy(filename, [TOPIC_FILE])
+                if is_copy and self.store.allows(file):
+                    yield from filter(None, [self.store.read_if_present(file)])
 
 
-CUE_ADVICE = 'In a rule, put a command in backticks after "before" or "never", as in "Never `npm`".'
+CUE_ADVICE = (
+    'If it is about a command, put that in backticks after "before" or "never", as in '
+    '"Never use `npm`".'
+)
 
 
 def rule_command(session: Session, page: str, rule: str = "THE RULE") -> str:
@@ -7438,7 +7033,7 @@ def rule_command(session: Session, page: str, rule: str = "THE RULE") -> str:
     command runs is the user's approval."""
     scope = f"--project={project_of(page)}" if project_of(page) else "--shared"
     command = session.command("rules", "--add", scope, "--", rule)
-    return f"run or offer: {command}" if command else "ask the user to add it"
+    return f"run or offer: {command}" if command else "ask the user to add it."
 
 
 def rule_call(session: Session) -> str:
@@ -7455,7 +7050,7 @@ def rule_call(session: Session) -> str:
 def rule_advice(session: Session) -> str:
     """When and how to add a rule; "" if the caller cannot."""
     call = rule_call(session)
-    return call and f"{CUE_ADVICE} Add one only when the user states a lasting one: {call}"
+    return call and f"Add a rule only when the user states a lasting one. {CUE_ADVICE} Call: {call}"
 
 
 # ======================================================================================
@@ -7507,9 +7102,10 @@ def rules_for(command: str, pages: Iterable[str]) -> Iterator[str]:
     """The rules on some pages that have a cue which a shell command matches."""
     command = command[:COMMAND_CHARS]
     commands = cache(partial(simple_commands, command))  # which most commands never need
-    for rule in (rule for page in pages if "`" in page for rule in re.findall(RULE, page)):
+    for rule in re.findall(RULE, "\n\n".join(pages)):
         for cue in re.findall(CUE, rule):
-            if base_of("".join(cue.split()[:1])) in command and (words := simple_commands(cue)[0]):
+            may_match = all(word in command for word in re.findall(r"(?<!\S)[\w-]+(?!\S)", cue))
+            if may_match and (words := simple_commands(cue)[0]):
                 yield from (rule for one in commands() if runs(one, words))
 
 
@@ -7523,7 +7119,7 @@ def rules_for(command: str, pages: Iterable[str]) -> Iterator[str]:
 MESSAGE_BYTES = 200  # the least that a message is given
 MAP_BYTES = 2_000  # for a map's topics
 PREVIEWS = [  # of a whole index: how many notes get a preview, and how long that is
-    (sys.maxsize, 300), (sys.maxsize, 160), (sys.maxsize, 100), (64, 100), (32, 100), (12, 100),
+    (UNLIMITED, 300), (UNLIMITED, 160), (UNLIMITED, 100), (64, 100), (32, 100), (12, 100),
     (4, 100), (0, 0),
 ]  # fmt: skip
 NEWEST_NOTES = 20  # that a map lists, after the pinned ones
@@ -7560,26 +7156,24 @@ def inbox_advice(session: Session) -> str:
 
 
 def project_notice(session: Session) -> str:
-    """What the model and the user are both told of the project's other topics; "" if it has none."""
+    """What the model and the user are both told of the project's other topics; "" for none."""
 
-    def topics(names: Sequence[str]) -> str:
-        dirs = (join(PROJECTS, name) for name in names)
-        return name_a_few([dir for dir in dirs if session.store.allows(f"{dir}/")], 3)
+    def naming(sentence: str, names: Sequence[str]) -> str:
+        dirs = [f"{PROJECTS}/{one}" for one in names if session.store.allows(f"{PROJECTS}/{one}/")]
+        return f"{sentence} {name_a_few(dirs, 3)}. " if dirs else ""
 
     project = session.project or Project("")
-    earlier = topics(project.earlier)
-    doubtful = topics(project.doubtful)
-    notice = sentences(
-        earlier and f"This project's earlier notes and rules are still in {earlier}.",
-        doubtful and f"Not given, as it may be another repository's or this one's: {doubtful}.",
+    notice = naming("This project's earlier notes and rules are still in", project.earlier)
+    notice += naming(
+        "Not given, as it may be another repository's or this one's:", project.doubtful
     )
-    return notice and f"{notice} The user should run `postit doctor` here."
+    return notice and f"{notice}The user should run `postit doctor` here."
 
 
 class Brief:
     """What a view holds, in the order in which a session should hear of it."""
 
-    def __init__(self, session: Session, view: View) -> None:
+    def __init__(self, session: Session, view: View):
         self.session = session
         self.view = view
         self.rules = Rules(session, "" if session.project else f"{view.dir}/")
@@ -7591,10 +7185,8 @@ class Brief:
                 self.inbox |= session.view(inbox).notes if exists else {}
         cards = view.notes | self.inbox
         self.total = len(cards)
-        is_retired = session.retirement().is_retired
-        live = [
-            card for card in cards.values() if card.standing is ORDINARY or not is_retired(card)
-        ]
+        is_retired = session.retirement.is_retired
+        live = [one for one in cards.values() if one.standing is ORDINARY or not is_retired(one)]
         self.notes = [card for card in live if card.file not in self.inbox]
         self.messages = [card for card in live if card.file in self.inbox]
         self.whole_messages: list[Card] = []  # those that the text has given whole
@@ -7616,7 +7208,7 @@ class Brief:
             nearness = self._nearness(card.dir)
             return card.standing.is_pinned, nearness, nearness and card.mtime_ns, card.file
 
-        return heapq.nlargest(count, cards, key=rank)
+        return nlargest(count, cards, key=rank)
 
     def value(self) -> Json:
         """The JSON value: the start of each part, and the totals to count the rest by."""
@@ -7628,15 +7220,13 @@ class Brief:
         recent = view.newest_first(card for card in self.notes if not card.is_mounted)
         index = self.first(self.notes, budget // 20)
         topics = sorted(view.dirs, key=self._topic_rank)[: budget // 50]
+        previews = {dir: preview(about.get(dir, ""), 80) for dir in topics}
         return {
             "dir": view.dir,
             "project": self.session.own_topic() or None,
             "front_page": clip(about.get(view.dir, ""), budget) or None,
             "inbox": [{**item(card), "body": clip(card.text.strip(), budget)} for card in messages],
-            "topics": [
-                {"dir": dir, "description": preview(about.get(dir, ""), 80) or None}
-                for dir in topics
-            ],
+            "topics": [{"dir": dir, "description": previews[dir] or None} for dir in topics],
             "recent": list(map(item, islice(recent, 10))),
             "index": [{**item(card), "pinned": card.standing.is_pinned} for card in index],
             "total_front_page_lines": count_lines(about.get(view.dir, "")),
@@ -7686,7 +7276,7 @@ class Brief:
             f"Not shown: {counted(others, 'other project')}." if others else "",
             project_notice(session),
             about and f"This topic is for: {about}",
-            session.store.selection.notice.strip(),
+            session.store.selection.notice,
         )
 
     def _about(self, dir: str, width: int) -> str:
@@ -7707,7 +7297,7 @@ class Brief:
         lines = []
         for card in messages:
             branch = session.other_branch(card)
-            label = titled(f"- {session.path(card.file)}", session.facts(card) + branch)
+            label = titled(f"- {session.path(card.file)}", [*session.facts(card), branch])
             text = "\n  ".join(split_lines(card.masked_text.strip()))
             if branch:
                 text = f"{first_words(card)} [For that branch: leave it there.]"
@@ -7822,25 +7412,20 @@ def recall(session: Session, query: str, *, dir: str = "", tag: str = "", limit:
     if tag:
         cards = {file: card for file, card in cards.items() if card.has_tag(tag)}
     ranking = Ranking(view.finder.lexicon(cards), query, fewest_notes=0)
-    retirement = session.retirement()
-    shown = list(excerpts(session, best_notes(ranking, limit, retirement)))
+    shown = excerpts(session, best_notes(ranking, limit, session.retirement))
     if not session.as_text:
-        return [recall_item(session.store, excerpt, retirement) for excerpt in shown]
+        return [recall_item(session, excerpt) for excerpt in shown]
     lacking = [term.word for term, holders in zip(ranking.terms, ranking.counts) if not holders]
     unknown = name_a_few(list(filter(None, lacking)), 10, 30)
     unknown = unknown and f"No note has: {unknown}."
-    results = []
-    for excerpt in shown:
-        card = excerpt.evidence.card
-        results.append(
-            excerpt.under_title(session.path(card.file), session.facts(card, retirement))
-        )
+    results = [
+        one.under_title(session.path(one.card.file), session.facts(one.card)) for one in shown
+    ]
     if results:
         return session.listing(unknown, results, len(results))
     searched = counted(len(cards.keys() - view.descriptions.keys()), "note")
-    wider = ", or without dir and tag" if dir or tag else ""
-    advice = session.say("postit_search finds exact text. postit_brief shows what there is.")
-    return sentences(f"No match in {searched}.", unknown, f"Try other words{wider}.", advice)
+    advice = "Try other words. postit_search finds exact text. postit_brief shows what there is."
+    return sentences(f"No match in {searched}.", unknown, session.say(advice))
 
 
 def excerpts(session: Session, found: list[Evidence]) -> Iterator[Excerpt]:
@@ -7857,19 +7442,18 @@ def excerpts(session: Session, found: list[Evidence]) -> Iterator[Excerpt]:
         yield excerpt
 
 
-def recall_item(store: Store, excerpt: Excerpt, retirement: Retirement) -> Json:
+def recall_item(session: Session, excerpt: Excerpt) -> Json:
     """An excerpt as an item of recall's JSON value. Its snippet is its best line."""
-    card = excerpt.evidence.card
     line_no, snippet = next(iter(excerpt.lines.items()), (1, ""))
     over = excerpt.headings_over(line_no)
     return {
-        **card_item(store, card),
+        **card_item(session.store, excerpt.card),
         "score": round(excerpt.evidence.score, 3),
         "heading": clip_bytes(over[-1].title, HEADING_BYTES) if over else None,
         "line_no": line_no,
         "snippet": snippet,
         "lines": [{"line_no": no, "line": line} for no, line in sorted(excerpt.lines.items())],
-        "retired": retirement.is_retired(card),
+        "retired": session.retirement.is_retired(excerpt.card),
     }
 
 
@@ -7895,35 +7479,29 @@ def search(
     end = offset + limit
     found = search_notes(view, parsed, scope, end + 1)  # one more, to know if there are more
     hits = found[offset:end]
-    if not session.as_text:
-        return [hit_item(session.store, hit) for hit in hits]
     most = 3 if len(hits) > 3 else 12  # lines of one note
 
+    def item(hit: Hit) -> Json:
+        file, name_match, lines = hit
+        matches = [{"line_no": line_no, "line": line} for line_no, line, _ in lines]
+        value = {"path": view.store.path(file), "name": view.store.name(file)}
+        return value | {"body_matches": matches, "name_match": name_match}
+
     def result(hit: Hit) -> str:
-        card = view.notes[hit.file]
-        shown = hit.lines if session.caller == "person" else hit.lines[:most]
-        lines = [titled(session.path(hit.file), warnings_of(card))]
-        text = card.masked_text.split("\n")
-        for line_no, _, column in shown:
-            line = "".join(text[line_no - 1 : line_no]).removesuffix("\r")
-            lines.append(f"{line_no}: {cut_around(line, column, 160)}")
-        if left := len(hit.lines) - len(shown):
+        file, _, matches = hit
+        shown = matches if session.caller == "person" else matches[:most]
+        lines = [titled(session.path(file), warnings_of(view.notes[file]))]
+        text = dict(enumerate(split_lines(view.notes[file].masked_text), 1))
+        lines += [f"{no}: {cut_around(text.get(no, ''), column, 160)}" for no, _, column in shown]
+        if left := len(matches) - len(shown):
             lines.append(f"[{counted(left, 'more line')}]")
         return "\n  ".join(lines)
 
-    more = len(found) > end
+    if not session.as_text:
+        return list(map(item, hits))
+    left = None if len(found) > end else len(hits)
     nothing = f"No {'more matches' if found else 'match'} in {counted(len(view.notes), 'note')}."
-    return session.listing("", map(result, hits), None if more else len(hits), more) or nothing
-
-
-def hit_item(store: Store, hit: Hit) -> Json:
-    """A hit as an item of search's JSON value."""
-    return {
-        "path": store.path(hit.file),
-        "name": store.name(hit.file),
-        "body_matches": [{"line_no": line_no, "line": line} for line_no, line, _ in hit.lines],
-        "name_match": hit.name_match,
-    }
+    return session.listing("", map(result, hits), left) or nothing
 
 
 @tool("postit.recent", READS, "List the most recently changed notes, with previews.")
@@ -7946,10 +7524,9 @@ def recent(
     chosen = list(islice(view.newest_first(notes), offset, offset + limit))
     if not session.as_text:
         return [preview_item(session.store, card) for card in chosen]
-    left = len(notes) - offset
     lines = (dated_line(session, card) for card in chosen)
     nothing = "No more notes." if notes else "No such notes."
-    return session.listing("", lines, left, left > len(chosen)) or nothing
+    return session.listing("", lines, len(notes) - offset) or nothing
 
 
 def dated_line(session: Session, card: Card) -> str:
@@ -7965,34 +7542,28 @@ def dated_line(session: Session, card: Card) -> str:
     name="Note to outline",
 )
 def ls(
-    session: Session,
-    dir: str = "",
-    *,
-    name: str = "",
-    recursive: bool = False,
-    offset: int = 0,
+    session: Session, dir: str = "", *, name: str = "", recursive: bool = False, offset: int = 0
 ) -> Any:
     if name:
         return outline(session, session.read(name, dir), offset)
     view = session.look_in(dir, recursive)
-    start = len(join(view.dir, "x")) - 1  # of a name below the topic
-    entries = [(dir[start:], dir) for dir in view.dirs]
-    entries += [(session.store.path(file)[start:], file) for file in view.notes]
+    entries = [(dir, dir) for dir in view.dirs]
+    entries += [(session.store.path(file), file) for file in view.notes]
     entries = sorted(entries)[offset:]
 
-    def item(name: str, place: str) -> Json:
+    def item(path: str, place: str) -> Json:
+        name = path.removeprefix(f"{view.dir}/")
         if card := view.notes.get(place):
             return {"type": "postit", "name": name, "mtime": card.mtime, "size": card.size}
         text = description_of(view, place)
         about = text and (Properties(text).text("description") or text)[:80]
         return {"type": "dir", "name": name, "has_topic": text is not None, "topic_preview": about}
 
-    def line(name: str, place: str) -> str:
-        if recursive or session.project or view.is_mounted:
-            name = session.typed(join(view.dir, name))
+    def line(path: str, place: str) -> str:
+        is_whole = recursive or session.project or view.is_mounted
+        name = session.typed(path) if is_whole else base_of(path)
         if card := view.notes.get(place):
-            ages = [] if card.is_mounted else [age(card.mtime)]
-            return titled(name, [size_text(card.size), *ages, *warnings_of(card)])
+            return titled(name, [size_text(card.size), *session.facts(card)])
         return sentences(f"{name}/", preview(description_of(view, place) or "", 80, masked))
 
     if not session.as_text:
@@ -8006,7 +7577,7 @@ def ls(
 
 def description_of(view: View, dir: str) -> str | None:
     """A topic's description, read from the store, as a view of one level has not entered it."""
-    with suppress(PostitError, OSError):
+    with suppress(*FAILURES):
         file, exists = view.store.locate(f"{dir}/TOPIC")
         if exists and not view.focus.ignores_file(file) and (note := view.store.read(file)):
             return note.text
@@ -8025,9 +7596,7 @@ def outline(session: Session, note: Note, offset: int) -> Any:
         "backlinks": list(map(session.path if session.as_text else session.store.path, sources)),
     }
     if not session.as_text:
-        items = [
-            {"level": level, "heading": title, "line_no": no} for level, title, no, *_ in headings
-        ]
+        items = [dict(zip(["level", "heading", "line_no"], heading)) for heading in headings]
         value = {"total_lines": count_lines(text), "headings": items, **lists}
         return {"items": None, "note_mode": address(session.store, note.file) | value}
     most = max(session.room(LIST_CHARS) // 400, 1)
@@ -8042,8 +7611,7 @@ def outline(session: Session, note: Note, offset: int) -> Any:
 
 def title_of(session: Session, note: Note, *details: str) -> str:
     """The line above a note's text: its path and its facts."""
-    facts = [*filter(None, details), *session.facts(Card.of(note, session.store))]
-    return titled(session.path(note.file), facts)
+    return titled(session.path(note.file), [*details, *session.facts(Card.of(note, session.store))])
 
 
 def passage(session: Session, note: Note, span: range, version: str, detail: str = "") -> str:
@@ -8087,17 +7655,16 @@ def read_section(
 ) -> Any:
     note = session.read(name, dir)
     blocks = Blocks(note.text)
-    value = {**address(session.store, note.file), "heading": heading, "level": level or 2}
+    value = address(session.store, note.file) | {"heading": heading}
     for found in blocks.matching(heading, level):
         span = range(found.start, blocks.section_end(found))
-        if session.as_text:
-            return passage(
-                session, note, span, section_version(note.version, found), f"line {found.line_no}"
-            )
-        return {**value, "level": found.level, "body": blocks.text[span.start : span.stop]}
+        if not session.as_text:
+            return value | {"level": found.level, "body": blocks.text[span.start : span.stop]}
+        version = section_version(note.version, found)
+        return passage(session, note, span, version, f"line {found.line_no}")
     if session.as_text:
         return f"{title_of(session, note)}\n{Blocks(masked(note.text)).missing(heading)}"
-    return {**value, "body": None}
+    return value | {"level": level or 2, "body": None}
 
 
 @tool("postit.read_lines", READS, "Read a range of lines, such as those around a search hit.")
@@ -8113,19 +7680,15 @@ def read_lines(session: Session, name: str, start: int, end: int, *, dir: str = 
     if session.as_text:
         which = f"lines {start}-{end} of {total}" if span else f"only {counted(total, 'line')}"
         return passage(session, note, span, note.version if len(span) == len(text) else "", which)
-    value = {
-        "start": start,
-        "end": end,
-        "total_lines": total,
-        "lines": text[span.start : span.stop],
-    }
+    lines = text[span.start : span.stop]
+    value = {"start": start, "end": end, "total_lines": total, "lines": lines}
     return address(session.store, note.file) | value
 
 
 @tool("topic.read", READS, "Read a topic's description; the root's is the front page.")
 def topic_read(session: Session, dir: str = "") -> Any:
     topic, exists = session.topic_to_read(dir)
-    file, is_described = session.store.locate(join(topic, "TOPIC"))
+    file, is_described = session.store.locate(f"{topic}/TOPIC")
     note = session.store.read(file) if is_described else None
     if not session.as_text:
         return {"dir": topic, "topic": note and topic_value(note)}
@@ -8137,20 +7700,18 @@ def topic_read(session: Session, dir: str = "") -> Any:
 
 @tool("postit.capabilities", READS, "Show the server's version, folder and tools.")
 def capabilities(session: Session) -> Any:
-    root = str(session.store.root)
     if session.as_text:
-        place = f", notes in {root}" if session.program else ""
         names = ", ".join(map(session.spell, session.tools))
+        place = f", notes in {session.store.root}" if session.program else ""
         return f"{session.server_name} {__version__}{place}\n{len(session.tools)} tools: {names}"
-    tools = [
-        {"name": one.dotted, "title": one.dotted.replace(".", ": ").replace("_", " ").title()}
-        | one.traits
-        for one in session.tools.values()
-    ]
+    tools = []
+    for one in session.tools.values():
+        title = one.dotted.replace(".", ": ").replace("_", " ").title()
+        tools.append({"name": one.dotted, "title": title, **one.traits})
     return {
         "server_name": session.server_name,
         "server_version": __version__,
-        "store_root": root,
+        "store_root": str(session.store.root),
         "tool_count": len(tools),
         "tools": tools,
     }
@@ -8181,46 +7742,41 @@ def history(
     offset: int = 0,
 ) -> Any:
     earliest = parse_time(since, "`since`") if since else 0
-    end = offset + limit
-    if name and at:
-        return one_version(session, session.past(name, dir), at, diff, offset)
+    span = slice(offset, offset + limit + 1)  # one more, to know if there are more
     if at:
-        raise invalid("`at` needs the `name` of the note.")
+        return one_version(session, session.past(name, dir), at, diff, offset)
     if name:
         past = session.past(name, dir)
-        records = list(islice(past, offset, end + 1))
-        items = change_items(session, records, diff)
+        items = change_items(session, list(islice(past, offset, span.stop)), diff)
         items = [item for item in items if item["time"] >= earliest]
         report_damage(session, past.is_damaged)
     else:
-        items = topic_changes(
-            session, session.topic(dir).place, earliest, diff, slice(offset, end + 1)
-        )
-    more = len(items) > limit
-    del items[limit:]
+        items = topic_changes(session, session.topic(dir).place, earliest, diff, span)
     if not session.as_text:
-        return items
-    lines = (change_text(session, item, name and session.store.path(past.file)) for item in items)
-    return session.listing("", lines, None if more else len(items), more) or "No recorded changes."
+        return items[:limit]
+    left = None if len(items) > limit else len(items)
+    lines = (change_text(session, item, name and past.file) for item in items[:limit])
+    return session.listing("", lines, left) or "No recorded changes."
 
 
 def report_damage(session: Session, is_damaged: bool) -> None:
     """Remark on it if a call has passed over damaged records."""
-    session.remarks += ["Left out damaged records; see `postit doctor`."] * is_damaged
+    if is_damaged:
+        session.remarks.append("Left out damaged records; see `postit doctor`.")
 
 
 def diff_of(session: Session, old: str, new: str, origin: str, place: str) -> str:
     """The diff between two texts of a note. It had or has no file where a place is ""."""
     if session.as_text:
         old, new = masked_pair(old, new)
-    return unified_diff(
-        old, new, *(session.store.path(file) or "/dev/null" for file in (origin, place))
-    )
+    names = (session.store.path(file) or "/dev/null" for file in (origin, place))
+    return unified_diff(old, new, *names)
 
 
-def story_diff(session: Session, story: Story) -> str:
-    """A note's net change since some moment."""
-    return diff_of(session, *story.texts(), story.origin, story.place)
+def story_item(session: Session, story: Story) -> Json:
+    """Who has changed a note since some moment, and its net change."""
+    diff = diff_of(session, *story.texts(), story.origin, story.place)
+    return {"by": " and ".join(story.writers) or None, "diff": diff}
 
 
 def change_item(store: Store, record: Record) -> Json:
@@ -8239,12 +7795,11 @@ def change_item(store: Store, record: Record) -> Json:
 def change_items(session: Session, records: list[Record], with_diffs: bool) -> list[Json]:
     """A note's records, newest first, as items. Each may have its diff from the one after it."""
     items = [change_item(session.store, record) for record in records]
-    texts = [*texts_of(records), b""] if with_diffs else []
+    texts: list[Any] = [*texts_of(records), b""] if with_diffs else []
     places = [record.file if record.version else "" for record in records] + [""]
     for item, new, old, place, origin in zip(items, texts, texts[1:], places, places[1:]):
-        item["diff"] = ""
-        if old is not None and new is not None:
-            item["diff"] = diff_of(session, decode(old), decode(new), origin, place)
+        is_lost = old is None or new is None
+        item["diff"] = "" if is_lost else diff_of(session, decode(old), decode(new), origin, place)
     report_damage(session, None in texts)
     return items
 
@@ -8263,30 +7818,21 @@ def topic_changes(
     focus = session.catalogue.focus(dir, session.project)
 
     def is_wanted(record: Record) -> bool:
-        is_there = is_within(record.file, dir) and not record.destination
-        return is_there and store.allows(record.file) and focus.shows(record.file)
+        file = record.file
+        is_hidden = record.destination or focus.is_foreign(file) or focus.ignores(file)
+        return is_within(file, dir) and store.allows(file) and not is_hidden
 
-    if not (with_diffs and since):
-        records = store.history.latest(is_wanted, span.stop, since)[span]
+    if with_diffs and since:
+        stories = stories_of(store, store.history.since(since), since)
+        stories = [one for one in stories if is_wanted(one.records[-1]) and one.is_a_note_in_reach]
+        stories.sort(key=lambda story: -story.records[-1].moment)
         return [
-            with_its_diff(session, store.lineage(one.file), one)
-            if with_diffs
-            else change_item(store, one)
-            for one in records
+            change_item(store, one.records[-1]) | story_item(session, one) for one in stories[span]
         ]
-    stories = stories_of(store, store.history.since(since), since)
-    stories = [
-        story for story in stories if is_wanted(story.records[-1]) and story.is_a_note_in_reach
-    ]
-    stories.sort(key=lambda story: -story.records[-1].moment)
-    return [
-        {
-            **change_item(store, one.records[-1]),
-            "by": " and ".join(one.writers) or None,
-            "diff": story_diff(session, one),
-        }
-        for one in stories[span]
-    ]
+    records = store.history.latest(is_wanted, span.stop, since)[span]
+    if with_diffs:
+        return [with_its_diff(session, store.lineage(one.file), one) for one in records]
+    return [change_item(store, record) for record in records]
 
 
 def version_text(session: Session, version: str | None) -> str:
@@ -8294,24 +7840,18 @@ def version_text(session: Session, version: str | None) -> str:
     return (version or "-")[: SHORT_VERSION if session.caller == "model" else None]
 
 
-def change_text(session: Session, item: Json, own_path: str) -> str:
+def change_text(session: Session, item: Json, own_file: str) -> str:
     """An item as a line, and its diff. A long one is cut, and ends in the call that shows it."""
     version = version_text(session, item["version"])
     path = session.typed(item["path"])
-    facts = [
-        age(item["time"]),
-        item["version"] and size_text(item["size"]),
-        item["by"] and f"by {item['by']}",
-        item.get("branch") and f"on {item['branch']}",
-    ]
-    title = sentences(version, item["action"], "" if item["path"] == own_path else path)
+    own_path = session.path(own_file)
+    facts = [age(item["time"]), item["version"] and size_text(item["size"])]
+    facts += [item["by"] and f"by {item['by']}", item.get("branch") and f"on {item['branch']}"]
+    title = sentences(version, item["action"], "" if path == own_path else path)
     lines = split_lines(item.get("diff", ""))
-    at = version if item["version"] else iso_time(round(item["time"] * 1e6))
-    call = session.call_text(
-        "postit_history", name=session.typed(own_path or item["path"]), diff=True, at=at
-    )
-    title = titled(title, list(filter(None, facts)))
-    return fit(title, lines, session.room(LIST_CHARS) // 3, counting(len(lines), call))
+    call = session.call_text("postit_history", name=own_path or path, diff=True, at=version)
+    rest = counting(len(lines), item["version"] and call)
+    return fit(titled(title, facts), lines, session.room(LIST_CHARS) // 3, rest)
 
 
 def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, bytes]:
@@ -8322,43 +7862,34 @@ def recorded_text(session: Session, past: Lineage, at: str) -> tuple[Record, byt
     cause = f"{path} has no version {quoted(at)}."
     if not re.fullmatch(r"[0-9a-f]{8}|[0-9a-f]{12}", version):
         moment = parse_time(at, "`at`, if it is no version,")
+        state = State.at(past, moment)
         note = session.store.read_if_present(past.file)
-        newest = next(iter(past), None)
-        if (
-            note
-            and newest
-            and note.version != newest.version
-            and max(note.info.st_mtime, newest.moment) <= moment
-        ):
+        last = next(iter(past), None)
+        is_by_hand = note and last and note.version != last.version and last.moment <= moment
+        if note and is_by_hand and note.info.st_mtime <= moment:
             cause = f"{path} had its present text at {quoted(at)}, from an edit outside postit."
             raise PostitError("no_op", cause, "postit_read shows it.")
-        state = State.at(past, moment)
         records = [state.record] if state.record and not state.doubt else []
         cause = f"{path} has no text at {quoted(at)}: {state.doubt or 'this note did not exist'}."
     failure = PostitError("not_found", cause, "postit_history lists its versions.")
     for record in records:
         if (data := rebuild(record)) is not None:
             return record, data
-        failure = history_damaged(session.path(past.file))
+        failure = history_damaged(path)
     raise failure
 
 
 def one_version(session: Session, past: Lineage, at: str, is_diff: bool, offset: int) -> Any:
-    """The reply that shows a note's text at a version or a time, or the diff that led to it. A
-    delete has no version, so its diff goes by its exact time."""
-    deletes = ((one, b"") for one in past if one.time == at and not one.version)
-    record, data = (is_diff and at.endswith("Z") and next(deletes, None)) or recorded_text(
-        session, past, at
-    )
+    """The reply that shows a note's text at a version or a time, or the diff that led to it."""
+    record, data = recorded_text(session, past, at)
     item = with_its_diff(session, past, record) if is_diff else change_item(session.store, record)
     if not session.as_text:
-        return {**address(session.store, past.file), **item, "body": decode(data)[offset:]}
+        return address(session.store, past.file) | item | {"body": decode(data)[offset:]}
     path = session.path(past.file)
     version = version_text(session, record.version)
     title = presented(f"{path} (as of {age(record.moment)}, version {version})")
-    call: Json = {**session.arguments, "at": version if record.version else at}
-    call.pop("offset", None)
     whole = item.get("diff", decode(data))
+    call = {"name": path, "at": version, "diff": is_diff}
     shown, footer = session.cut(title, whole, range(offset, len(whole)), "postit_history", **call)
     return Verbatim(f"{title}\n{shown}{footer}")
 
@@ -8367,7 +7898,7 @@ def one_version(session: Session, past: Lineage, at: str, is_diff: bool, offset:
 # Guards: what a caller may not change, and what it must be told of a change
 #
 # Every plan goes through `commit_guarded`, which looks at its changes under the lock. So no tool
-# has checks of its own, and a refusal changes nothing. Which guards hold depends on the `Caller`.
+# has checks of its own, and a refusal changes nothing. Which guards hold depends on the caller.
 # A new guard is a function that raises, called from there.
 # ======================================================================================
 
@@ -8454,12 +7985,8 @@ def check_seen(session: Session, change: Change) -> None:
     cause = f"{session.quote(old.file)} {state}, so nothing was done."
     lines = "\n".join(unseen)
     is_short = len(cause + lines) < session.budget(SHORT_TEXT) - 100 and presented(lines) == lines
-    if (
-        seen.lasts
-        and is_short
-        and masked(old.text) == old.text
-        and (unseen or change.action in UNDOING)
-    ):
+    can_be_shown = seen.lasts and is_short and masked(old.text) == old.text
+    if can_be_shown and (unseen or change.action in UNDOING):
         seen.add(old, lines, is_current=change.action != "write_section")
         news = f"These lines would go:\n{lines}\n" if unseen else "Lines have been removed. "
         raise PostitError("conflict", f"{cause} {news}Keep what should stay, and call again.")
@@ -8483,17 +8010,16 @@ def remarks_on(session: Session, changes: list[Change]) -> Iterator[str]:
     and a credential that history keeps."""
     room = session.budget(SHORT_TEXT)
     for change in sorted(changes, key=lambda one: -one.old.info.st_mtime if one.old else 0):
-        path = session.path(change.file)
-        if is_page(change.file) and session.as_text:
+        file = change.file
+        path = session.path(file)
+        if is_page(file) and session.as_text:
             yield lines_gone(f"These lines went from {path}:", change, change.dropped, room)
-            rules = Rules(session, change.file)
-            yield Verbatim(
-                rules.text("Sessions are now given these rules.", [page_name(change.file)])
-            )
+            title = "Sessions are now given these rules."
+            yield Verbatim(Rules(session, file).text(title, [page_name(file)]))
             if change.added:
                 yield "If the new text reverses an older rule, remove that one."
         elif session.caller == "model" and change.action in UNDOING and room > 0:
-            unseen = session.seen.unseen(change.file, change.dropped)
+            unseen = session.seen.unseen(file, change.dropped)
             gone = lines_gone(f"These lines of {path} went, unread here:", change, unseen, room)
             room -= byte_size(gone)
             yield gone
@@ -8505,7 +8031,7 @@ def remarks_on(session: Session, changes: list[Change]) -> Iterator[str]:
             return
 
 
-def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit:
+def commit_guarded(session: Session, plan: Plan) -> Commit:
     """Make the changes of a plan in a caller's name, unless a guard refuses one."""
 
     def guarded_plan() -> list[Change]:
@@ -8520,9 +8046,9 @@ def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit
             check_seen(session, change)
         return changes
 
-    author = {"by": session.by, "branch": session.repository and session.repository.branch}
+    author = {"by": session.by, "branch": session.checkout and session.checkout.branch}
     commit = session.store.commit(guarded_plan, {key: one for key, one in author.items() if one})
-    with suppress(OSError, PostitError):  # the changes are made, and the reply must say so
+    with suppress(*FAILURES):  # the changes are made, and the reply must say so
         if session.checkout and session.project and any(map(session.is_own, commit.notes)):
             session.checkout.claim(session.project)
     if session.tool_name:  # so it has a receipt
@@ -8541,7 +8067,6 @@ def commit_guarded(session: Session, plan: Callable[[], list[Change]]) -> Commit
 # short example to copy.
 # ======================================================================================
 
-Edit = Callable[[str], str]
 MIXED_ADVICE = "Mend the UTF-16 in an editor: it is cut short, or mixed with other text."
 
 
@@ -8549,8 +8074,7 @@ def not_reserved(located: Located) -> Located:
     """A located note, if it is not a TOPIC.md."""
     if is_description(located.place):
         cause = "TOPIC is the name of a topic's description, and cannot be written as a note."
-        advice = "Add a rule with postit_append. Change or remove one with postit_edit."
-        advice = advice if is_page(located.place) else "Use topic_write for that."
+        advice = "Add to it with postit_append. Change or remove a line with postit_edit."
         raise PostitError("reserved_name", cause, advice)
     return located
 
@@ -8597,7 +8121,7 @@ def revision(session: Session, action: str, file: str, old: Note | None, edit: E
     return Change.writing(action if old else "create", file, old, data)
 
 
-def saved(session: Session, verb: str, plan: Callable[[], list[Change]]) -> tuple[Note, Any]:
+def saved(session: Session, verb: str, plan: Plan) -> tuple[Note, Any]:
     """Commit a plan whose last change leaves a note. Returns that note, and the reply."""
     commit = commit_guarded(session, plan)
     note = commit.notes[commit.changes[-1].file]
@@ -8635,11 +8159,7 @@ def check_folders(session: Session, file: str, parents: bool) -> None:
         return
     if project_of(file) and is_message(file) and not project_of(missing[-1]):  # the project's too
         if session.caller == "model" or not parents:
-            names = [
-                name
-                for name in project_topics(session.store)
-                if session.store.selection.reaches(join(PROJECTS, name))
-            ]
+            names = project_topics(session.store)
             known = name_a_few(unique(nearest(project_of(file), names) + names), 20) or "none"
             cause = f"There is no project {quoted(project_of(file))}. The projects: {known}."
             raise PostitError("dir_missing", cause)
@@ -8666,7 +8186,7 @@ def create(session: Session, name: str, body: str, *, dir: str = "", parents: bo
     note, reply = saved(session, "Created", plan)
     if session.as_text:
         reply = sentences(reply, whose(session, note.file))
-        with suppress(OSError, PostitError):  # the note is saved, and the reply must say so
+        with suppress(*FAILURES):  # the note is saved, and the reply must say so
             reply = in_lines(reply, related_line(session, note))
     return reply
 
@@ -8675,7 +8195,7 @@ def related_line(session: Session, note: Note) -> str:
     """The note that is most like a new one, with its age and its best line; "" if none is."""
     view = session.view()
     card = view.notes.get(note.file)
-    related = card and related_note(card, view.finder.lexicon(view.notes), session.retirement())
+    related = card and related_note(card, view.finder.lexicon(view.notes), session.retirement)
     if not related:
         return ""
     line = "".join(Excerpt(related, related.card.masked_text, 360, 1).lines.values())
@@ -8701,23 +8221,22 @@ def append(
     is_bare_topic = not dir and is_page(session.store.suffixes.new_filename(name))
     locate = partial(session.note, name, dir, is_new=is_bare_topic)
     file, _ = locate()
-    edit = partial(append_text, content=content, heading=heading)
-    if not is_page(file):
-        return revised(session, "Appended to", locate, edit)
-    return add_to_page(
-        session,
-        file,
-        partial(with_rule, rule=content, heading=heading) if session.as_text else edit,
-    )
+    add = with_rule if is_page(file) and session.as_text else append_text
+    edit = partial(add, content=content, heading=heading)
+    if is_page(file):
+        return add_to_page(session, file, edit)
+    return revised(session, "Appended to", locate, edit)
+
+
+def describing(session: Session, action: str, file: str, edit: Edit) -> list[Change]:
+    """The plan that edits a topic's description, which need not exist yet."""
+    session.store.missing_folders(dir_of(file))
+    return [revision(session, action, file, session.store.read_if_present(file), edit)]
 
 
 def add_to_page(session: Session, file: str, edit: Edit) -> Any:
-    """Add to a page, which need not exist yet, and give the reply."""
-
-    def plan() -> list[Change]:
-        session.store.missing_folders(dir_of(file))
-        return [revision(session, "append", file, session.store.read_if_present(file), edit)]
-
+    """Add to a page, and give the reply."""
+    plan = partial(describing, session, "append", file, edit)
     [change] = plan()
     if change.old and change.data == change.old.data:
         unchanged = f"{page_name(file)} has that already, so nothing was written."
@@ -8737,7 +8256,7 @@ def edit(
     if_version: str = "",
 ) -> Any:
     if not old:
-        raise PostitError("invalid_argument", "`old` is empty.", "To add text, use postit_append.")
+        raise invalid("`old` is empty.", "To add text, use postit_append.")
     change = partial(replace_literal, old=old, new=new, everywhere=all)
     return revised(session, "Edited", partial(session.note, name, dir), change)
 
@@ -8767,12 +8286,7 @@ def write_section(
     "Replace a note's whole text. For a small change, use postit_edit.",
 )
 def overwrite(
-    session: Session,
-    name: str,
-    content: str,
-    *,
-    dir: str = "",
-    if_version: str = "",
+    session: Session, name: str, content: str, *, dir: str = "", if_version: str = ""
 ) -> Any:
     change = partial(in_style_of, added=content)
     return revised(session, "Overwrote", lambda: not_reserved(session.note(name, dir)), change)
@@ -8805,10 +8319,9 @@ def restore(session: Session, name: str, at: str = "", *, dir: str = "") -> Any:
         wanted = at or next(others, None)
         path = session.quote(past.file)
         if past.is_damaged and not wanted:
-            raise history_damaged(session.path(past.file))
+            raise history_damaged(path)
         if not wanted:
-            advice = "" if is_description(past.file) else "postit_delete removes it."
-            raise PostitError("no_op", f"{path} has no other recorded text.", advice)
+            raise PostitError("no_op", f"{path} has no other recorded text.")
         _, data = recorded_text(session, past, wanted)
         if old and old.data == data:
             raise PostitError("no_op", f"{path} is already at that version.")
@@ -8828,41 +8341,35 @@ class Mender:
     `old/a`, `[[a]]` still finds it and stays, and `[[work/a]]` becomes `[[old/a]]`.
     """
 
-    def __init__(
-        self, links: Resolver, moves: Mapping[str, str], folders: Mapping[str, str]
-    ) -> None:
+    def __init__(self, links: Resolver, moves: Mapping[str, str]):
         # Whoever moves, a link means what it meant to the project that wrote it.
         self.before = Resolver(links.files, links.focus, own_first=True)
         self.after = self.before.after(moves)
         self.moves = moves
-        self.folders = folders  # that move as a whole
-        self.vacated = set(map(dir_of, moves))
-        self.unmended: set[str] = set()  # notes with a link whose style cannot spell its target
+        self.unmended: set[str] = set()  # notes with a link that cannot be respelled
 
-    def sources(self) -> list[str]:
+    def sources(self) -> Iterator[str]:
         """The notes that have a link to mend."""
-        return [
-            file
-            for file, card in self.before.files.items()
-            if card and any(self._respelled(link, file) for link in card.links)
-        ]
+        for file, card in self.before.files.items():
+            if card and any(self._respelled(link, file) for link in card.links):
+                yield file
 
     def mended(self, text: str, source: str) -> str:
         """A note's text with its links respelled."""
-        pieces = []
-        done = 0
+        splices = []
         for link in find_links(text):
-            if target := self._respelled(link, source):
-                pieces += [text[done : link.start], target]
-                done = link.end
-        return "".join(pieces) + text[done:]
+            if new := self._respelled(link, source):
+                splices.append((link.start, link.start + len(link.target), new))
+        return spliced(text, splices)
 
     def _respelled(self, link: Link, source: str) -> str | None:
         """The target that a link needs after the moves; None if it can stay."""
         old = self.before.target(link, source)
         new_source = self.moves.get(source, source)
-        if old is None:
-            return self._rebased(link, source, new_source)
+        if old is None:  # it may lead out of view, and then only the user knows to what
+            if link.path.startswith("../") and source.count("/") != new_source.count("/"):
+                self.unmended.add(new_source)
+            return None
         new = self.moves.get(old, old)
         # Other programs read an ordinary link strictly, so one that was exact must stay so.
         is_exact = link.style != "wiki" and self.before.beside(link.path, source) == old
@@ -8881,30 +8388,6 @@ class Mender:
         self.unmended.add(new_source)
         return None
 
-    def _rebased(self, link: Link, source: str, new_source: str) -> str | None:
-        """The new target for a link to no known file: to a folder, or by `../` out of view."""
-        typed = link.path
-        inside = place_beside(typed, source)
-        root = "/top" * typed.count("..") + "/root"  # so deep that no `..` is lost above it
-        leads_out = typed.startswith("../") and dir_of(inside) not in self.vacated
-        if link.style != "wiki" and inside in self.folders:
-            place = f"{root}/{self.folders[inside]}"
-        elif new_source != source and leads_out:
-            place = f"{root}/{dir_of(source)}/{typed}"
-        else:
-            return None
-        if typed.startswith("/"):
-            path = place.removeprefix(root)
-        else:
-            path = posixpath.relpath(place, f"{root}/{dir_of(new_source)}")
-        if path == posixpath.normpath(typed):
-            return None
-        if typed.startswith("./") and not path.startswith("."):
-            path = f"./{path}"
-        if typed.endswith("/"):
-            path = posixpath.join(path, "")
-        return link.spelled(path)
-
     @staticmethod
     def _spellings(link: Link, file: str, source: str, is_exact: bool) -> list[str]:
         """Paths to a file, the one most like the link first."""
@@ -8922,19 +8405,17 @@ class Mender:
 
 
 class Move:
-    """Takes files to new places, and mends the links that this would break. `place` works out where
-    each is to go, and `make` commits that."""
+    """Takes files to new places, and mends the links that this would break."""
 
-    def __init__(self, session: Session, mends_links: bool = True) -> None:
+    def __init__(self, session: Session, mends_links: bool = True):
         self.session = session
         self.store = session.store
         self.mends_links = mends_links
         self.notes: dict[str, str] = {}  # from where, to where
         self.others: dict[str, str] = {}
-        self.folders: dict[str, str] = {}
         self.merged: dict[str, str] = {}  # descriptions that give way to the one that is there
         self.edits: dict[str, Edit] = {}  # of pages, by the file as it is now
-        self.relinked: list[str] = []
+        self.relinked = 0
         self.unmended: set[str] = set()
 
     def changes(self) -> list[Change]:
@@ -8949,25 +8430,26 @@ class Move:
                 data = edited.data or b""
             changes += Change.moving(old, self.notes.get(file, file), data)
         changes += [Change.deleting(listed(file)) for file in self.merged]
-        return changes + [
-            Change.carrying(self.store.root, *places) for places in self.others.items()
-        ]
+        changes += [Change.carrying(self.store.root, *places) for places in self.others.items()]
+        return changes
 
     def _mended(self) -> dict[str, tuple[Note, bytes]]:
         """Each note with a link to mend, and its new bytes."""
         view = self.session.view(whole=True)
-        mender = Mender(view.links, self.notes | self.others | self.merged, self.folders)
+        mender = Mender(view.links, self.notes | self.others | self.merged)
         sources = set(mender.sources()) - self.merged.keys()
         view.require_complete()
         self.unmended = mender.unmended
+        vacated = set(map(dir_of, mender.moves))
         mended = {}
-        for old in map(self.session.listed, sorted(sources)):
-            place = self.notes.get(old.file, old.file)
-            if old.is_locked or not is_text(old.data) or forbidden(self.session, old.file):
+        for file in sorted(sources):
+            old = self.session.listed(file)
+            place = self.notes.get(file, file)
+            if old.is_locked or not is_text(old.data) or forbidden(self.session, file):
                 self.unmended.add(place)
-            elif self._left_midway(old, place) not in mender.vacated:
-                mended[old.file] = old, rewrite(old.data, partial(mender.mended, source=old.file))
-                self.relinked.append(place)
+            elif self._left_midway(old, place) not in vacated:
+                mended[file] = old, rewrite(old.data, partial(mender.mended, source=file))
+        self.relinked = len(mended)
         return mended
 
     def _left_midway(self, note: Note, place: str) -> str | None:
@@ -8989,7 +8471,7 @@ class Move:
             f"Moved {session.path(origin)} to {session.path(target) or '/'}.",
             whose(session, f"{target}/") if changed_hands else "",
             merged and f"A description was there already, so history keeps {merged}.",
-            f"Mended links in {counted(len(self.relinked), 'note')}." if self.relinked else "",
+            f"Mended links in {counted(self.relinked, 'note')}." if self.relinked else "",
             unmended and f"Mend links by hand in: {unmended}.",
         )
 
@@ -9016,13 +8498,11 @@ def rename(
 ) -> Any:
     if not new_name and not new_dir:
         raise invalid("Give `new_name`, `new_dir` or both.")
-    move = Move(session)
+    move = Move(session, links)
 
     def plan() -> list[Change]:
-        nonlocal move
-        move = Move(session, links)
         file = session.require(not_reserved(session.note(name, dir))).file
-        move.notes[file] = destination(session, file, new_name, new_dir)
+        move.notes = {file: destination(session, file, new_name, new_dir)}
         check_folders(session, move.notes[file], parents)
         return move.changes()
 
@@ -9082,8 +8562,7 @@ def topic_create(session: Session, dir: str, description: str, *, parents: bool 
         old = store.read_if_present(file)
         if old and old.text in (description, in_style_of(old.text, description)):
             return []
-        advice = "" if is_page(file) else "topic_write sets its description."
-        raise PostitError("dir_exists", f"The topic {session.quote(topic)} exists.", advice)
+        raise PostitError("dir_exists", f"The topic {session.quote(topic)} exists already.")
 
     commit = commit_guarded(session, plan)
     if not session.as_text:
@@ -9102,12 +8581,10 @@ def topic_create(session: Session, dir: str, description: str, *, parents: bool 
 def topic_write(session: Session, dir: str, description: str, *, if_version: str = "") -> Any:
     def plan() -> list[Change]:
         topic, exists = session.topic(dir)
-        file, _ = session.store.locate(join(topic, "TOPIC"))
+        file, _ = session.store.locate(f"{topic}/TOPIC")
         if not (exists or session.is_own(file)):
             raise session.dir_missing(topic, "Make it with topic_create.")
-        session.store.missing_folders(topic)
-        old = session.store.read_if_present(file)
-        return [revision(session, "overwrite", file, old, partial(in_style_of, added=description))]
+        return describing(session, "overwrite", file, partial(in_style_of, added=description))
 
     return saved(session, "Wrote", plan)[1]
 
@@ -9117,8 +8594,7 @@ def whole_topic(session: Session, dir: str) -> tuple[View, list[str]]:
     topic, exists = session.topic(dir)
     if not topic:
         raise PostitError("invalid_path", "The root cannot be moved or deleted; name a topic.")
-    if not session.store.allows(f"{topic}/"):
-        raise session.store.selection.refusal(topic)
+    session.store.selection.require(f"{topic}/")
     if not exists:
         raise session.dir_missing(topic, "postit_ls shows the topics.")
     view = session.view(topic, whole=True)
@@ -9143,18 +8619,12 @@ def removals(dirs: Iterable[str]) -> list[Change]:
 )
 def topic_move(session: Session, dir: str, new_dir: str) -> Any:
     move = TopicMove(session)
-
-    def plan() -> list[Change]:
-        nonlocal move
-        move = TopicMove(session)
-        return move.plan(dir, new_dir)
-
-    commit_guarded(session, plan)
-    source, target = next(iter(move.folders.items()))
+    commit_guarded(session, partial(move.plan, dir, new_dir))
+    target = move.folders[move.source]
     moved = sum(not is_description(file) for file in move.notes)
     if session.as_text:
-        return f"{move.receipt(source, target)} It held {counted(moved, 'note')}."
-    return {"dir": target, "moved": moved, "relinked": len(move.relinked)}
+        return f"{move.receipt(move.source, target)} It held {counted(moved, 'note')}."
+    return {"dir": target, "moved": moved, "relinked": move.relinked}
 
 
 class TopicMove(Move):
@@ -9164,10 +8634,9 @@ class TopicMove(Move):
         """The changes that make one topic another, or a part of that."""
         view, carried = whole_topic(self.session, dir)
         self.source = view.dir
-        self.folders[view.dir] = self._target(new_dir)
-        self._names_in = cache(
-            lambda dir: {fold(name): name for name in filenames_in(self.store.root / dir)}
-        )
+        self.notes, self.merged, self.edits = {}, {}, {}  # as it may run again
+        self.folders = {view.dir: self._target(new_dir)}
+        self._taken = cache(self._names_in)
         for subtopic in view.dirs:
             new = join(self.folders[dir_of(subtopic)], base_of(subtopic))
             found, exists = self.store.locate_dir(new, spell=str)
@@ -9191,7 +8660,7 @@ class TopicMove(Move):
         if is_page(file):
             rules = page_body(self.session.listed(file).text)
             titled_rules = rules if is_a_list(rules) else f"\n# From {dir_of(file)}\n{rules}"
-            self.edits[there] = partial(with_rule, rule=titled_rules)
+            self.edits[there] = partial(with_rule, content=titled_rules)
 
     def _target(self, new_dir: str) -> str:
         """The folder that the topic is to become. Refuses one inside it, or out of reach."""
@@ -9202,16 +8671,17 @@ class TopicMove(Move):
         if is_within(target, self.source):
             cause = f"{session.quote(self.source)} cannot be moved into itself."
             raise PostitError("invalid_path", cause)
-        if not self.store.allows(f"{target}/"):
-            raise self.store.selection.refusal(target or "/")
+        self.store.selection.require(f"{target}/")
         self.store.missing_folders(target)
         return target
 
+    def _names_in(self, dir: str) -> dict[str, str]:
+        """The places in a folder, by their folded names."""
+        return {fold(name): join(dir, name) for name in filenames_in(self.store.root / dir)}
+
     def _occupant(self, place: str) -> str | None:
         """What has a place's name in its new folder, in any case."""
-        folder = self.folders[dir_of(place)]
-        filename = self._names_in(folder).get(fold(base_of(place)))
-        return filename and join(folder, filename)
+        return self._taken(self.folders[dir_of(place)]).get(fold(base_of(place)))
 
     def _vacant(self, place: str) -> str:
         """The new place for a file or folder. Refuses if that is taken."""
@@ -9220,9 +8690,7 @@ class TopicMove(Move):
             cause = f"{self.session.quote(there)} exists, so nothing was moved."
             raise PostitError("already_exists", f"{cause} Rename one of the two first.")
         if is_within(new, self.source):  # as when `a/a` would become `a`
-            raise PostitError(
-                "invalid_path", f"{quoted(place)} would stay in the topic that moves."
-            )
+            raise PostitError("invalid_path", f"{quoted(place)} would stay in the moving topic.")
         return new
 
 
@@ -9341,68 +8809,58 @@ def get_memory(session: Session, project_id: str, key: str) -> Any:
 
 @tool("get_memory_history", READS, "List the values that a key has had, newest first.", group="kv")
 def get_memory_history(session: Session, project_id: str, key: str, *, limit: int = 10) -> Any:
-    file = key_file(session.store, project_id, key)
-    note = session.store.read_if_present(file)
-    past = session.store.lineage(file)
-    texts: Iterator[tuple[str, bytes | None]] = (
-        (one.time, rebuild(one)) for one in past if one.version
-    )
-    if note and note.version != next((one.version for one in past if one.version), None):
-        texts = chain([(updated_at(note), note.data)], texts)  # a hand edit
-    values: list[Json] = []
-    while len(values) < limit and (text := next(texts, None)):
-        with suppress(PostitError):  # a text that is not JSON was never a value
-            values.append({"value": stored_value(file, text[1] or b""), "created_at": text[0]})
-    return {"project_id": project_id, "key": key, "history": values}
+    def values(file: str) -> Iterator[Json]:
+        for record in session.store.lineage(file):
+            with suppress(PostitError):  # a text that is not JSON was never a value
+                value = stored_value(file, rebuild(record) or b"")
+                yield {"value": value, "created_at": record.time}
+
+    newest = islice(values(key_file(session.store, project_id, key)), limit)
+    return {"project_id": project_id, "key": key, "history": list(newest)}
 
 
 # --- Attachments -----------------------------------------------------------------------
 
-MEDIA = {  # a suffix, and how such a file begins
-    "png": rb"\x89PNG\r\n\x1a\n",
-    "jpg": rb"\xff\xd8\xff",
-    "gif": rb"GIF8[79]a",
-    "webp": rb"RIFF....WEBP",
-    "heic": rb"....ftyp(hei[cx]|mif1)",
-    "avif": rb"....ftypavif",
-    "pdf": rb"%PDF-",
-    "wav": rb"RIFF....WAVE",
-    "mp3": rb"ID3[\x02-\x04]|\xff[\xf2\xf3\xfa\xfb\xe2\xe3]",
-    "ogg": rb"OggS\0",
-    "flac": rb"fLaC",
-    "m4a": rb"....ftypM4A ",
-    "mov": rb"....ftypqt  ",
-    "mp4": rb"\0\0..ftyp",
-    "webm": rb"\x1a\x45\xdf\xa3",
-}
-MEDIA_SUFFIXES = tuple(f".{suffix}" for suffix in (*MEDIA, "jpeg", "svg"))
+MEDIA = rb"""(?sx)  # how each kind of file begins, under its suffix
+    (?P<png>\x89PNG\r\n\x1a\n)
+    | (?P<jpg>\xff\xd8\xff)
+    | (?P<gif>GIF8[79]a)
+    | (?P<webp>RIFF....WEBP)
+    | (?P<heic>....ftyp(?:hei[cx]|mif1))
+    | (?P<avif>....ftypavif)
+    | (?P<pdf>%PDF-)
+    | (?P<wav>RIFF....WAVE)
+    | (?P<mp3>ID3[\x02-\x04] | \xff[\xf2\xf3\xfa\xfb\xe2\xe3])
+    | (?P<ogg>OggS\0)
+    | (?P<flac>fLaC)
+    | (?P<m4a>....ftypM4A[ ])
+    | (?P<mov>....ftypqt[ ][ ])
+    | (?P<mp4>\0\0..ftyp)
+    | (?P<webm>\x1a\x45\xdf\xa3)
+"""
+MEDIA_FILE = r"(?i)\.(png|jpe?g|gif|webp|heic|avif|svg|pdf|wav|mp[34]|ogg|flac|m4a|mov|webm)$"
 PICTURES = {"png": "image/png", "jpg": "image/jpeg", "gif": "image/gif", "webp": "image/webp"}
 
 
-def media_suffix(data: bytes) -> str:
-    """The suffix that a file's first bytes call for; "" if it is none of MEDIA."""
-    return first_true({suffix: re.match(start, data, re.DOTALL) for suffix, start in MEDIA.items()})
+def media_suffix(data: bytes) -> str | None:
+    """The suffix that a file's first bytes call for, if it is one of MEDIA."""
+    found = re.match(MEDIA, data)
+    return found.lastgroup if found else None
 
 
 def read_attachable(folders: Sequence[Path], typed: str) -> bytes:
     """The bytes of a file inside one of `folders`. Whether any other exists is never revealed."""
-    allowed = name_a_few([str(folder) for folder in folders], width=200)
+    allowed = name_a_few(list(map(str, folders)), width=200)
+    failure = PostitError("forbidden", f"Only local files in {allowed} can be attached.")
     # A UNC path would make Windows open a connection merely to resolve it.
     is_remote = re.match(r"[\\/]{2}|[a-zA-Z][a-zA-Z0-9+.-]+://", typed)
-    is_a_path = "\0" not in typed and len(typed) <= 4096
-    inside = []
-    if is_a_path and not is_remote:
-        screenshot = re.sub(r" (?=[AP]M\b)", "\u202f", typed)  # as macOS names one
-        for folder, spelling in itertools.product(folders, [typed, screenshot]):
-            path = real_path(folder / os.path.expanduser(spelling))
-            if any(map(path.is_relative_to, folders)):
-                inside.append(path)
-    if not inside:
-        raise PostitError("forbidden", f"Only local files in {allowed} can be attached.")
-    for path in inside:
-        if is_file(look_at(path)):
-            return read_file(path, MAX_ATTACHMENT)[0]
-    raise PostitError("not_found", f"No file {quoted(typed, 200)} in {allowed}.")
+    for folder in () if is_remote or "\0" in typed or len(typed) > 4096 else folders:
+        path = real_path(folder / expanduser(typed))
+        if any(map(path.is_relative_to, folders)):
+            if is_file(look_at(path)):
+                return read_file(path, MAX_ATTACHMENT)[0]
+            failure = PostitError("not_found", f"No file {quoted(typed, 200)} in {allowed}.")
+    raise failure
 
 
 @tool(
@@ -9415,7 +8873,9 @@ def attach(session: Session, name: str, file: str, caption: str = "", *, dir: st
     data = read_attachable(session.attach_from, file)
     suffix = media_suffix(data)
     if not suffix:
-        raise invalid(f"By its first bytes, {quoted(file)} is none of: {', '.join(MEDIA)}.")
+        raise invalid(
+            f"By its first bytes, {quoted(file)} is no known picture, sound, clip or PDF."
+        )
     stored = session.store.attachment(f"{digest(data)[:32]}.{suffix}")
     label = re.sub(r"[\[\]\\`]", r"\\\g<0>", one_line(caption or Path(file).name))
     link = f"{'!' if suffix in PICTURES else ''}[{label}](/{stored})\n"
@@ -9445,7 +8905,7 @@ def linked_files(view: View, note: Note) -> dict[str, str | None]:
             continue
         if link.style != "wiki":
             found[link.target] = file
-        elif link.path.lower().endswith(MEDIA_SUFFIXES):
+        elif re.search(MEDIA_FILE, link.path):
             found[quote(f"/{file or link.path}")] = file
     return found
 
@@ -9480,7 +8940,7 @@ def look(session: Session, name: str, *, dir: str = "") -> Any:
     for target, file in linked_files(session.whole_view(store.mounts(note.file)), note).items():
         try:
             kind, data = read_picture(store, file, room if len(shown) < MAX_PICTURES else 0)
-        except (PostitError, OSError) as error:
+        except FAILURES as error:
             others.append({"link": target, "reason": cause_of(error)})
         else:
             shown.append(target)
@@ -9490,9 +8950,7 @@ def look(session: Session, name: str, *, dir: str = "") -> Any:
         return {**address(store, note.file), "shown": shown, "not_shown": others}
     lines = [f"Shown: {target}" for target in shown]
     lines += [f"Not shown: {other['link']} ({other['reason']})" for other in others]
-    return session.listing(
-        title_of(session, note, counted(len(lines), "attachment")), lines, len(lines)
-    )
+    return session.listing(title_of(session, note), lines or ["No attachments."], len(lines) or 1)
 
 
 # ======================================================================================
@@ -9513,21 +8971,21 @@ class Progress:
 
     def __init__(self) -> None:
         self.done = 0
-        self.due = time.monotonic() + 0.5 if is_terminal(2) else math.inf
+        self.due = monotonic() + 0.5 if is_terminal(2) else inf
 
     def add(self, size: int) -> None:
         """Count some bytes as done. The cursor goes back, so that the next line covers the
         count."""
         self.done += size
-        if time.monotonic() > self.due:
-            self.due = time.monotonic() + 0.1
+        if monotonic() > self.due:
+            self.due = monotonic() + 0.1
             quietly(os.write, 2, f"Read {size_text(self.done):<10}\r".encode())
 
 
 class Transfer:
     """An export or an import: what it has left out, and on a terminal, its progress."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session):
         self.session = session
         self.store = session.store
         self.progress = Progress()
@@ -9540,12 +8998,13 @@ class Transfer:
         only skipped."""
         try:
             yield
-        except (OSError, PostitError) as error:
+        except FAILURES as error:
             code = getattr(error, "code", "")
             if code in ("busy", "unreadable"):  # the rest would fail too
                 raise
             self.skipped[name] = cause_of(error)
-            self.failed += [] if code.startswith("invalid") else [name]
+            if not code.startswith("invalid"):
+                self.failed.append(name)
 
 
 def statistics(session: Session) -> tuple[Json, Json]:
@@ -9553,7 +9012,7 @@ def statistics(session: Session) -> tuple[Json, Json]:
     store = session.store
     store.check_root()
     view = session.view(whole=True)
-    last = max((card.mtime for card in view.texts.values()), default=0)
+    last = max((card.mtime for card in view.texts.values()), default=None)
     versions = set()  # as hashes; conflict copies repeat records
     logs = set()
     with suppress(PostitError):  # history in a newer format cannot be counted
@@ -9561,26 +9020,16 @@ def statistics(session: Session) -> tuple[Json, Json]:
             if store.allows(record.file):
                 versions.add(record.version and hash(record.identity))
                 logs.add(record.log)
-    size = sum(card.size for card in view.texts.values())
-    kept = sum(map(os.path.getsize, logs))
     counts = {
         "notes": len(view.notes),
         "topics": len(view.dirs),
         "versions": len(versions - {None}),
     }
-    figures = {
-        **counts,
-        "size": size_text(size),
-        "history_size": size_text(kept),
-        "last_write": age(last) if last else "never",
-    }
-    return {
-        "version": __version__,
-        **counts,
-        "size": size,
-        "history_size": kept,
-        "last_write": last or None,
-    }, figures
+    sizes = {"size": sum(card.size for card in view.texts.values())}
+    sizes["history_size"] = sum(map(os.path.getsize, logs))
+    figures = {**counts, **{key: size_text(size) for key, size in sizes.items()}}
+    value = {"version": __version__, **counts, **sizes, "last_write": last}
+    return value, figures | {"last_write": age(last) if last else "never"}
 
 
 # --- Export ----------------------------------------------------------------------------
@@ -9589,10 +9038,10 @@ def statistics(session: Session) -> tuple[Json, Json]:
 def archive_limit(store: Store, file: str) -> int:
     """The most bytes that an archive may hold for a file; 0 if it has no place there."""
     if History.is_log(file):
-        return sys.maxsize
+        return UNLIMITED
     if not is_addressable(file):
         return MAX_READ if file == IGNORE_FILE else 0
-    if file.lower().endswith(MEDIA_SUFFIXES) or re.fullmatch(ATTACHMENT, file):
+    if re.search(MEDIA_FILE, file) or re.fullmatch(ATTACHMENT, file):
         return MAX_ATTACHMENT
     return MAX_READ if store.suffixes.admits(file) else 0
 
@@ -9600,85 +9049,74 @@ def archive_limit(store: Store, file: str) -> int:
 class Export(Transfer):
     """Saves the folder as it was at one moment, and holds up writers only for that moment.
 
-    The notes are read first. Then, under the lock, those that have changed are read again, and
-    the length of each log is noted. The slow part, compressing, comes after that: logs only grow,
-    and attachments never change.
+    Under the lock, the notes are read and the length of each log is noted. The slow part,
+    compressing, comes after that: logs only grow, and attachments never change.
     """
 
-    def write(self, target: Path) -> None:
-        """Write the archive, whole or not at all."""
+    def write(self, target: Path) -> View:
+        """Write the archive, whole or not at all. Returns the view that it was made from."""
         import zipfile
 
         store = self.store
-        self.copies: dict[Card, tuple[os.stat_result, bytes]] = {}
-        self._copy_notes()
+        copies = {}
         with store.writing(store.read_only or not store.lock.file.exists()):
-            self._copy_notes()
+            view = self.session.view(self.session.own_topic(), whole=True)
             self.logs = {log: log.stat() for log in store.history.logs()}
+            for file in sorted(view.texts):
+                with self.skipping(file):
+                    copies[file] = read_file(store.prefix + file, MAX_READ)
         with temp_file(target.parent) as (temp, _), zipfile.ZipFile(temp, "w") as self.archive:
-            self._fill(self.view)
+            for file, (data, info) in copies.items():
+                self._add(file, info, io.BytesIO(data))
+            self._add_the_rest(view)
         finish_file(temp, target)
+        return view
 
-    def _copy_notes(self) -> None:
-        """Read each note that is new or changed since the last call, or that failed then."""
-        self.view = self.session.view(self.session.own_topic(), whole=True)
-        for card in set(self.view.texts.values()) - self.copies.keys():
-            with suppress(OSError, PostitError):
-                data, info = read_file(self.store.prefix + card.file, MAX_READ)
-                self.copies[card] = info, data
-
-    def _fill(self, view: View) -> None:
-        """Add the folders, notes, other files and logs."""
+    def _add_the_rest(self, view: View) -> None:
+        """Add the folders, the files that are no notes, and the logs as long as they were."""
         store = self.store
-        for place, skip in view.unusable.items():
-            self.skipped[place] = skip.reason
-            is_wanted = place in view.dirs or store.suffixes.admits(place)
-            self.failed += [place] if is_wanted and not skip.is_link else []
+        self.skipped |= view.unusable
+        for place, reason in view.unusable.items():
+            if reason != LINK and (place in view.dirs or store.suffixes.admits(place)):
+                self.failed.append(place)
         for dir in sorted(filterfalse(re.compile(LEADS_OUT).search, view.dirs)):
             self.archive.writestr(f"{dir}/", b"")
         others = {IGNORE_FILE}.intersection(view.hidden).union(view.others)
         if view.dir:  # a project, whose attachments lie outside it
-            self.logs = {
-                one.log: self.logs[one.log]
-                for one in heads_of(self.logs)
-                if self.session.is_own(one.file)
-            }
+            heads = (head for head in heads_of(self.logs) if self.session.is_own(head.file))
+            self.logs = {head.log: self.logs[head.log] for head in heads}
             linked = attachments_used(store, view.texts, self.logs, bool)
             others.update(filter(store.has_attachment, map(store.attachment, linked)))
-        for file, card in sorted(view.texts.items()):
-            self._add(file, *self.copies.get(card, ()))
-        for file in sorted(others):
-            self._add(file)
-        for log, info in self.logs.items():
-            self._add(log.relative_to(store.root).as_posix(), info)
+        for path in *sorted(map(store.root.joinpath, others)), *self.logs:
+            file = path.relative_to(store.root).as_posix()
+            with self.skipping(file):
+                source = open_file(path, os.O_RDONLY)
+            if file not in self.skipped:
+                with open(source, "rb") as stream:
+                    info = self.logs.get(path) or os.fstat(source)
+                    if info.st_ino != os.fstat(source).st_ino:
+                        raise just_pruned()
+                    self._add(file, info, stream)
 
-    def _add(self, file: str, info: Any = None, data: bytes | None = None) -> None:
-        """Write one member with its exact mtime: from `data`, or else as much of the file as there
-        was at `info`. A fault while it is being written ends the export."""
+    def _add(self, file: str, info: Stat, source: IO[bytes]) -> None:
+        """Write one member with its exact mtime, and as much of a source as there was at `info`. A
+        fault while it is being written ends the export."""
         import zipfile
 
-        path = self.store.prefix + file
-        with ExitStack() as stack:
-            with self.skipping(file):
-                if not (limit := archive_limit(self.store, file)):
-                    raise invalid(NOT_A_NOTE)
-                info = info or os.lstat(path)
-                if info.st_size > limit or re.search(LEADS_OUT, file):
-                    raise PostitError("too_large", "import would refuse its size or its name")
-                source = (
-                    io.BytesIO(data) if data is not None else stack.enter_context(open(path, "rb"))
-                )
-                if data is None and os.lstat(path).st_ino != info.st_ino:
-                    raise just_pruned()
-            if file in self.skipped:
-                return
-            in_zips_years = min(max(info.st_mtime, 4e8), 4e9)
-            member = zipfile.ZipInfo(file, time.localtime(in_zips_years)[:6])
-            member.comment = b"%s%d" % (MTIME_MARK, info.st_mtime_ns)
-            member.external_attr = 0o600 << 16
-            member.compress_type = zipfile.ZIP_DEFLATED
-            member.file_size = left = info.st_size  # by which zipfile chooses its 64-bit format
-            stream = stack.enter_context(self.archive.open(member, "w"))
+        with self.skipping(file):
+            if not (limit := archive_limit(self.store, file)):
+                raise invalid(NOT_A_NOTE)
+            if info.st_size > limit or re.search(LEADS_OUT, file):
+                raise PostitError("too_large", "import would refuse its size or its name")
+        if file in self.skipped:
+            return
+        in_zips_years = min(max(info.st_mtime, 4e8), 4e9)
+        member = zipfile.ZipInfo(file, time.localtime(in_zips_years)[:6])
+        member.comment = b"%s%d" % (MTIME_MARK, info.st_mtime_ns)
+        member.external_attr = 0o600 << 16
+        member.compress_type = zipfile.ZIP_DEFLATED
+        member.file_size = left = info.st_size  # by which zipfile chooses its 64-bit format
+        with self.archive.open(member, "w") as stream:
             while chunk := source.read(min(left, MIB)):
                 left -= stream.write(chunk)
                 self.progress.add(len(chunk))
@@ -9703,9 +9141,7 @@ def is_archive(source: Path) -> bool:
     """Whether a file to import is a zip file."""
     import zipfile
 
-    if source.is_dir():
-        return False
-    return source.suffix.lower() == ".zip" or zipfile.is_zipfile(source)
+    return source.is_file() and (source.suffix.lower() == ".zip" or zipfile.is_zipfile(source))
 
 
 class DistinctNames:
@@ -9741,7 +9177,7 @@ class Import(Transfer):
 
     into = ""  # the topic for the source at hand
 
-    def __init__(self, session: Session, is_dry: bool) -> None:
+    def __init__(self, session: Session, is_dry: bool):
         super().__init__(session)
         self.is_dry = is_dry
         self.added: list[str] = []
@@ -9754,19 +9190,11 @@ class Import(Transfer):
 
     def report(self) -> Json:
         """What has come of all sources, beside the count of files that were added."""
-        topics = (
-            self.into
-            if is_within(one, self.into) and self.into
-            else "/".join(one.split("/")[:2])
-            if project_of(one)
-            else "the shared notes"
-            for one in self.added
-        )
-        pages = list(map(page_name, filter(is_page, unique(self.added))))
-        facts = {
-            key: vars(self)[key] for key in ("same", "differing", "renamed", "skipped", "failed")
-        }
-        return {"into": unique(topics), "pages": pages, **facts}
+        projects = unique(map(project_of, filterfalse(History.is_log, self.added)))
+        into = [f"{PROJECTS}/{name}" if name else "the shared notes" for name in projects]
+        pages = [page_name(file) for file in unique(self.added) if is_page(file)]
+        keys = "same", "differing", "renamed", "skipped", "failed"
+        return {"into": into, "pages": pages} | {key: vars(self)[key] for key in keys}
 
     def take(self, source: Path, into: str) -> None:
         """Import a folder, an export, one Markdown file, or a memory server's JSON lines."""
@@ -9787,7 +9215,7 @@ class Import(Transfer):
     def _add_all(self, files: Iterable[Incoming]) -> None:
         """The one sink of all sources: add files, a batch at a time."""
         names = DistinctNames()
-        batch: list[Change] = []
+        batch = []
         size = 0
         # Fit names go first, so that none of them has to give way.
         for incoming in sorted(files, key=lambda one: (names.safe(one.path) != one.path, one.path)):
@@ -9840,7 +9268,7 @@ class Import(Transfer):
 
     def _commit(self, batch: list[Change]) -> None:
         """Commit a batch. That is all or nothing, so after a failure each file is tried alone."""
-        with suppress(OSError, PostitError):
+        with suppress(*FAILURES):
             if batch and not self.is_dry:
                 commit_guarded(self.session, batch.copy)
             self.added += [change.file for change in batch]
@@ -9861,14 +9289,12 @@ class Import(Transfer):
                 for name in os.listdir(source / dir):
                     place = join(dir, name)
                     info = look_at(source / place)
-                    if name.startswith(".") and not (
-                        is_file(info) and name.lower().endswith(".md")
-                    ):
+                    if name.startswith(".") and not name.lower().endswith(".md"):
                         continue
                     if is_file(info):
                         yield from self._in_file(source / place, place)
                     elif not is_folder(info):
-                        self.skipped[place] = "it is a link or a special file"
+                        self.skipped[place] = LINK
                     elif not focus.ignores_folder(place):
                         dirs.append(place)
 
@@ -9876,25 +9302,22 @@ class Import(Transfer):
         """What one file of another tool's comes to, which mostly is itself."""
         is_cursors = path.suffix.lower() == ".mdc"
         text = text_in(path) if path.name == "MEMORY.md" or is_cursors else ""
-        _, is_global, below = path.as_posix().partition("/.serena/memories/global/")
-        mtime_ns = path.stat().st_mtime_ns
+        _, mark, below = path.as_posix().partition("/.serena/memories/global/")
+        mtime = path.stat().st_mtime_ns
         if OPENCODE_MARK in text:
-            yield from opencode_notes(text, path.parent, mtime_ns)
+            yield from opencode_notes(text, path.parent, mtime)
         elif is_cursors and Properties(text).is_true("alwaysapply"):
             with self.skipping(place):
                 self._add_rules(page_body(text).strip())
         else:
-            place = f"global/{below}" if is_global else place
-            yield Incoming(
-                place, lambda: read_file(path, MAX_ATTACHMENT)[0], mtime_ns, bool(is_global)
-            )
+            place = f"global/{below}" if mark else place
+            yield Incoming(place, lambda: read_file(path, MAX_ATTACHMENT)[0], mtime, bool(mark))
 
     def _add_rules(self, rules: str) -> None:
         """Add rules to the page of the project that they are for, unless it has them."""
         project = project_of(f"{self.into}/") or project_of(f"{self.session.own_topic()}/")
-        page, _ = self.store.locate(join(project and join(PROJECTS, project), "TOPIC"))
-        old = self.store.read_if_present(page)
-        change = revision(self.session, "append", page, old, partial(with_rule, rule=rules))
+        page, _ = self.store.locate(f"{PROJECTS}/{project}/TOPIC" if project else "TOPIC")
+        [change] = describing(self.session, "append", page, partial(with_rule, content=rules))
         if change.text == change.old_text:
             self.same += 1
         else:
@@ -9902,32 +9325,28 @@ class Import(Transfer):
 
     def _in_archive(self, archive: zipfile.ZipFile) -> Iterator[Incoming]:
         """An export's files. Unless they go into a topic, its folders and history come too."""
+        store = self.store
         strangers = self._strangers(archive)
         for member in archive.infolist():
             name = member.filename
             with self.skipping(name):
-                if stat.S_ISLNK(member.external_attr >> 16) or not (
-                    member.is_dir() or archive_limit(self.store, name)
-                ):
+                if member.is_dir():
+                    if not (self.into or self.is_dry or name.startswith(OWN_FOLDER)):
+                        store.make_root()
+                        make_folders(store.root, self._respelled("/".join(split_dir(name))))
+                elif stat.S_ISLNK(member.external_attr >> 16) or not archive_limit(store, name):
                     raise invalid(NOT_A_NOTE)
-                if base_of(name) in strangers:
-                    raise invalid("it is the history of another note of the same name")
-                if History.is_log(name):
-                    self._add_log(archive, member)
-                elif not member.is_dir():
+                elif not History.is_log(name):
                     exact = re.fullmatch(MTIME_MARK + rb"(-?[0-9]{1,19})", member.comment)
-                    mtime_ns = (
-                        exact[1] if exact else time.mktime((*member.date_time, 0, 0, -1)) * 1e9
-                    )
-                    yield Incoming(
-                        name,
-                        partial(archive.read, member),
-                        int(mtime_ns),
-                        has_history=not self.into,
-                    )
-                elif not (self.into or self.is_dry or name.startswith(OWN_FOLDER)):
-                    self.store.make_root()
-                    make_folders(self.store.root, self._respelled("/".join(split_dir(name))))
+                    mtime = exact[1] if exact else time.mktime((*member.date_time, 0, 0, -1)) * 1e9
+                    read = partial(archive.read, member)
+                    yield Incoming(name, read, int(mtime), has_history=not self.into)
+                elif self.into:
+                    self.skipped[HISTORY_FOLDER] = "it belongs to the old paths; leave out --into"
+                elif base_of(name) in strangers:
+                    raise invalid("it is the history of another note of the same name")
+                else:
+                    self._add_log(archive, member)
 
     def _add_log(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
         """Merge one of an export's logs with the one that is here."""
@@ -9938,9 +9357,7 @@ class Import(Transfer):
 
         log = self.store.root / member.filename
         self.progress.add(member.file_size)
-        if self.into:
-            self.skipped[HISTORY_FOLDER] = "history belongs to the old paths; leave out --into"
-        elif self.store.rewrite_log(log, revision, self.is_dry):
+        if self.store.rewrite_log(log, revision, self.is_dry):
             self.added.append(member.filename)
         else:
             self.same += 1
@@ -9952,9 +9369,9 @@ class Import(Transfer):
         for name in archive.namelist() if logs else ():
             here = self.store.root / self._respelled(name)
             log = base_of(name) if History.is_log(name) else History.log_name(name)
-            if log in logs and here.is_file():
-                if History.is_log(name) or here.read_bytes() == archive.read(name):
-                    logs.remove(log)
+            is_here = log in logs and here.is_file()
+            if is_here and (History.is_log(name) or here.read_bytes() == archive.read(name)):
+                logs.remove(log)
         return logs
 
 
@@ -9963,83 +9380,61 @@ def checked_archive(store: Store, source: Path) -> zipfile.ZipFile:
     import shutil
     import zipfile
 
-    with ExitStack() as undo:
-        try:
-            archive = undo.enter_context(zipfile.ZipFile(source))
+    try:
+        with zipfile.ZipFile(source) as archive:
             History.check_format(archive.namelist())
+            room = shutil.disk_usage(next(filter(Path.exists, (store.root / "x").parents))).free
             for member in archive.infolist():
                 name = member.filename
                 if re.search(LEADS_OUT, name):
                     raise PostitError("invalid_path", f"{quoted(name)} leads out of the root.")
-                if 0 < (limit := archive_limit(store, name)) < member.file_size:
-                    raise too_large(quoted(name), member.file_size, limit, "Nothing was imported.")
-            total = sum(max(one.file_size, 4096) for one in archive.infolist())  # a block each
-            free = shutil.disk_usage(
-                next(filter(Path.exists, [store.root, *store.root.parents]))
-            ).free
-            if total > free:
-                raise too_large("The unpacked archive", total, free, "Free some disk space.")
+                if member.file_size > (limit := min(archive_limit(store, name) or room, room)):
+                    fix = "That is for such a file, or is the free space. Nothing was imported."
+                    raise too_large(quoted(name), member.file_size, limit, fix)
+                room -= max(member.file_size, 4096)  # a block each
             if broken := archive.testzip():
                 raise ValueError(f"it is damaged at {quoted(broken)}")
-        except (PostitError, FileNotFoundError):
-            raise
-        except Exception as error:  # each decompressor has its own
-            raise PostitError(
-                "unreadable", f"{source} is not a usable zip file: {error}."
-            ) from None
-        undo.pop_all()
-    return archive
+    except PostitError:
+        raise
+    except Exception as error:  # each decompressor has its own
+        raise PostitError("unreadable", f"{source} is no usable zip file: {error}.") from None
+    return zipfile.ZipFile(source)
 
 
 def graph_notes(source: Path, skipped: dict[str, str]) -> Iterator[Incoming]:
     """A note for each entity in the JSON lines of MCP's reference memory server. It lists the
     entity's observations, and its relations as links."""
+
+    @cache
+    def file_of(name: str) -> str:
+        return names.give(re.sub(r"[\[\]#^`%/]", "-", new_spelling(name)) + ".md")
+
+    names = DistinctNames()
     data, info = read_file(real_path(source), MAX_JSON_LINES)
     kinds: dict[str, str] = {}  # each of these by the name of an entity
-    facts: dict[str, list[tuple[str, str]]] = defaultdict(
-        list
-    )  # with the entity that each links to
+    facts = defaultdict(list)
     for line_no, line in enumerate(re.split(r"\r\n?|\n", decode(data)), 1):
         try:
             item = parse_json(line.strip() or '{"type": "gap"}')
             if item["type"] == "relation":
-                facts[as_text(item["from"])].append(
-                    (as_text(item["relationType"]), as_text(item["to"]))
-                )
+                link = file_of(as_text(item["to"])).removesuffix(".md")
+                facts[as_text(item["from"])].append(f"{as_text(item['relationType'])} [[{link}]]")
             elif item["type"] != "gap":
-                facts[as_text(item["name"])] += [
-                    (as_text(one), "") for one in as_list(item.get("observations") or [])
-                ]
+                observations = as_list(item.get("observations") or [])
+                facts[as_text(item["name"])] += map(as_text, observations)
                 kinds.setdefault(item["name"], as_text(item.get("entityType") or ""))
         except (ValueError, TypeError, KeyError):
             skipped[f"{source.name}, line {line_no}"] = "it is no entity or relation"
     if not is_text(data) or (skipped and not facts):
         cause = f"{source} is not a zip file, a folder, or a memory server's JSON lines in UTF-8."
         raise PostitError("unreadable", cause)
-    names = DistinctNames()
-
-    @cache
-    def target(name: str) -> str:
-        return names.give(re.sub(r"[\[\]#^`%/]", "-", new_spelling(name)) + ".md").removesuffix(
-            ".md"
-        )
-
-    for name in sorted(facts, key=lambda name: safe_name(name) != name):  # fit names go first
-        target(name)
     for name, listed in facts.items():
         kind = kinds.get(name, "")
-        properties = {
-            "name": name,
-            "entity_type" if kind.lower() in PINNING_TYPES else "type": kind,
-        }
-        text = f"{front_matter(properties if kind else {'name': name})}# {one_line(name)}\n"
-        for fact, other in unique(listed):
-            label = one_line(re.sub(r"[\[\]|]", " ", other))
-            link = other and (
-                label if fold(label) == fold(target(other)) else f"{target(other)}|{label}"
-            )
-            text += "- " + "\n  ".join(split_lines(fact)) + (f" [[{link}]]\n" if link else "\n")
-        yield Incoming(f"{target(name)}.md", text.encode, info.st_mtime_ns)
+        key = "entity_type" if kind.lower() in PINNING_TYPES else "type"
+        lines = ("- " + "\n  ".join(split_lines(fact)) + "\n" for fact in unique(listed))
+        head = front_matter({"name": name, key: kind} if kind else {"name": name})
+        text = f"{head}# {one_line(name)}\n{''.join(lines)}"
+        yield Incoming(file_of(name), text.encode, info.st_mtime_ns)
 
 
 OPENCODE_MARK = "<!-- opencode-markdown-memory:"
@@ -10052,9 +9447,9 @@ def opencode_notes(text: str, folder: Path, mtime_ns: int) -> Iterator[Incoming]
     """A note for each entry of opencode-markdown-memory's MEMORY.md, and one for anything else past
     its two-line header. Those of `projects/SLUG-HASH` go to `projects/SLUG`, unless two have it."""
     slug = folder.name.rpartition("-")[0]
-    slugs = [name.rpartition("-")[0] for name in filenames_in(folder.parent)]
-    project = project_name(slug if slug and slugs.count(slug) == 1 else folder.name)
-    topic = join(PROJECTS, project) if folder.parent.name == PROJECTS else ""
+    is_alone = len(fnmatch.filter(filenames_in(folder.parent), f"{slug}-*")) == 1
+    project = project_name(slug if is_alone else folder.name)
+    topic = f"{PROJECTS}/{project}" if folder.parent.name == PROJECTS else ""
     for _, fields, body in re.findall(OPENCODE_ENTRY, text):
         title = one_line(body.partition("\n")[0].lstrip("#"))
         properties = {"title": title}
@@ -10075,31 +9470,27 @@ def opencode_notes(text: str, folder: Path, mtime_ns: int) -> Iterator[Incoming]
 # --- Convert, prune and purge ----------------------------------------------------------
 
 
-def conversions(session: Session, path: str, codec: str, skipped: dict[str, str]) -> list[Change]:
-    """The changes that make UTF-8 of a note, or of the notes in a topic, from `codec`. Those that
-    are UTF-16 in part are `skipped`, as no codec reads them."""
+def conversions(session: Session, path: str, codec: str) -> Iterator[Change]:
+    """The changes that make UTF-8 of a note, or of the notes in a topic, from `codec`. No codec
+    reads one that is UTF-16 in part, so that is only remarked on."""
     topic, is_a_topic = session.topic(path)
-    changes = []
-    for old in map(
-        session.listed,
-        sorted(session.view(topic).texts) if is_a_topic else [session.note(path).place],
-    ):
+    files = sorted(session.view(topic).texts) if is_a_topic else [session.note(path).place]
+    for old in map(session.listed, files):
         if is_text(old.data):
             continue
         try:
             if has_utf16(old.data):
-                skipped[session.path(old.file)] = MIXED_ADVICE
+                session.remarks.append(f"{session.path(old.file)}: {MIXED_ADVICE}")
             else:
-                changes.append(Change.writing("edit", old.file, old, recoded(old.data, codec)))
+                yield Change.writing("edit", old.file, old, recoded(old.data, codec))
         except (UnicodeError, LookupError):
             cause = f"{session.quote(old.file)} is not in {quoted(codec)}, or that is no encoding."
             raise invalid(f"{cause} Nothing was changed.") from None
-    return changes
 
 
 def still_needed(past: Lineage, exists: bool, keep: int, older_than: float) -> Iterator[Record]:
-    """A note's records that a prune leaves: the newest `keep`, and the young ones. So is the text of
-    a note that exists, and the one before a delete that stays, which could not be undone without."""
+    """A note's records that a prune leaves: the newest `keep`, and the young ones. The text of a
+    note that exists stays too, and the one before a delete that stays, so that it can be undone."""
     needs_a_text = exists
     for record in past:
         if keep <= 0 and record.moment < older_than and not needs_a_text:
@@ -10118,11 +9509,11 @@ def identities(records: Iterable[Record]) -> Iterator[tuple[str, ...]]:
 
 
 def attachments_used(
-    store: Store, files: Iterable[str], logs: Iterable[Path], counts: Callable[[Record], bool]
+    store: Store, files: Iterable[str], logs: Iterable[Path], counts: RecordTest
 ) -> set[str]:
     """The attachments that some notes mention, or those records of some logs that it `counts`. They
     go by their bare names, which is all that an `![[embed]]` holds."""
-    notes = (decode(read_file(store.prefix + file, sys.maxsize)[0]) for file in files)
+    notes = (decode(read_file(store.prefix + file, UNLIMITED)[0]) for file in files)
     versions = (text for log in logs for record, text in own_texts(log) if counts(record))
     return {name for text in chain(notes, versions) for name in re.findall(HASHED_NAME, text)}
 
@@ -10130,7 +9521,7 @@ def attachments_used(
 def erase_records(
     session: Session,
     logs: list[Path],
-    is_doomed: Callable[[Record], bool],
+    is_doomed: RecordTest,
     is_dry: bool,
     leaving: Collection[str] = (),
 ) -> Json:
@@ -10147,10 +9538,9 @@ def erase_records(
         if linked:
             view = session.view(whole=True)
             staying = view.texts.keys() - leaving
-            linked -= attachments_used(
-                store, staying, store.history.logs(), lambda one: not is_doomed(one)
-            )
-            if not all(skip.is_link for skip in view.unusable.values()):  # which may link to any
+            logs = store.history.logs()
+            linked -= attachments_used(store, staying, logs, lambda one: not is_doomed(one))
+            if set(view.unusable.values()) - {LINK}:  # which may link to any
                 linked.clear()
         # Other programs give such names too, but not by this hash.
         present = filter(store.has_attachment, map(store.attachment, sorted(linked)))
@@ -10179,7 +9569,7 @@ def prune_history(session: Session, keep: int, older_than: float, is_dry: bool) 
 
     def is_doomed(record: Record) -> bool:
         has_come_since = started <= record.moment <= time.time() + COARSEST_TICK
-        has_no_age = record.action == "carried" and older_than == math.inf  # which alone counts
+        has_no_age = record.action == "carried" and older_than == inf  # which alone counts
         is_old = record.moment < older_than and not (has_come_since or has_no_age)
         return is_old and record.identity not in kept
 
@@ -10192,8 +9582,7 @@ def purge_note(session: Session, name: str, dir: str, is_dry: bool) -> Json:
     store = session.store
     file, is_known = session.note(name, dir, past=True)
     if not (is_known or store.history.logs(file)):
-        hint = " If it is not a .md file, give --suffixes." if "." in base_of(name) else ""
-        raise PostitError("not_found", session.not_found(file).message + hint)
+        raise session.not_found(file)
     with store.writing(is_dry):  # throughout, so that no write to the note comes between
         records = list(store.lineage(file))
         doomed = set(identities(records))
@@ -10211,24 +9600,41 @@ REMOVED = "[removed]"
 SECRET_CODECS = "utf-8 utf-16-le utf-16-be utf-32-le cp1252 cp1251 gbk shift_jis"
 
 
-def scrubber(secret: str) -> tuple[Callable[[bytes], bytes], int]:
+def scrubber(secret: str) -> tuple[Scrub, int]:
     """A function that puts REMOVED in place of a string, and the most bytes that this may take. It
     is looked for in any encoding, with either line end, and as JSON escapes it."""
     plain = secret.replace("\r\n", "\n")
-    escaped = [compact(plain, ascii_only=only)[1:-1] for only in (False, True)]
+    texts = [plain, plain.replace("\n", "\r\n")]
+    texts += [compact(plain, ascii_only=only)[1:-1] for only in (False, True)]
     spellings = {}
-    for text, codec in itertools.product(
-        [plain, plain.replace("\n", "\r\n"), *escaped], SECRET_CODECS.split()
-    ):
+    for text, codec in product(texts, SECRET_CODECS.split()):
         with suppress(UnicodeEncodeError):
             spellings[text.encode(codec)] = REMOVED.encode(codec)
 
-    def scrub(data: bytes) -> bytes:
+    def scrub(data: Bytes) -> bytes:
         for old, new in spellings.items():
             data = data.replace(old, new)
-        return data
+        return bytes(data)
 
     return scrub, max(map(len, spellings))
+
+
+def files_holding(store: Store, scrub: Scrub) -> Iterator[str]:
+    """The places in a root that a scrub would change, or that cannot be read. Logs and git's own
+    files are passed over."""
+    faults: list[OSError] = []
+    for folder, dirs, names in os.walk(store.root, onerror=faults.append):
+        dirs[:] = set(dirs) - {".git"}
+        for path in (os.path.join(folder, name) for name in names):
+            file = path.removeprefix(store.prefix).replace(os.sep, "/")
+            if History.is_log(file) or not is_file(look_at(path)):
+                continue
+            with suppress(*FAILURES):
+                data, _ = read_file(path, MAX_ATTACHMENT)
+                if scrub(data) == data:
+                    continue
+            yield file
+    yield from (fault.filename for fault in faults)
 
 
 def purge_text(session: Session, secret: str, is_dry: bool) -> Json:
@@ -10243,44 +9649,29 @@ def purge_text(session: Session, secret: str, is_dry: bool) -> Json:
     scrub, reach = scrubber(secret)
 
     def plan(file: str) -> list[Change]:
-        old = store.read_if_present(file)
-        if not old or (data := scrub(old.data)) == old.data:
-            return []
-        return [Change("replace", file, "", old, data, mtime_ns=old.info.st_mtime_ns + 1_000)]
+        old = session.listed(file)
+        later = old.info.st_mtime_ns + 1_000
+        return [Change("replace", file, "", old, scrub(old.data), mtime_ns=later)]
 
     found: list[str] = []
     count = -1
     while count < len(found) and not (is_dry and found):
         count = len(found)
-        left = []
         with store.writing(is_dry):  # which settles what a crash has parked
             notes = session.view(whole=True).texts
-        for folder, dirs, names in os.walk(
-            store.root, onerror=lambda error: left.append(error.filename)
-        ):  # noqa: B023
-            dirs[:] = set(dirs) - {".git"}
-            for path in filterfalse(os.path.islink, (os.path.join(folder, name) for name in names)):
-                file = path.removeprefix(store.prefix).replace(os.sep, "/")
-                try:
-                    if (
-                        History.is_log(file)
-                        or scrub(data := read_file(path, MAX_ATTACHMENT)[0]) == data
-                    ):
-                        continue
-                    if file not in notes:
-                        left.append(file)
-                    elif is_dry or store.commit(partial(plan, file), {}).changes:
-                        found.append(file)
-                except (OSError, PostitError):
-                    left += [file] * os.path.exists(path)
+        left = set(files_holding(store, scrub))
+        for file in left & notes.keys():
+            with suppress(*FAILURES):
+                if not is_dry:
+                    store.commit(partial(plan, file), {})
+                found.append(file)
+                left.remove(file)
         for log in store.history.logs():
             if store.rewrite_log(log, partial(scrubbed, log, scrub, reach), is_dry):
                 found += [head.file for head in heads_of([log])]
     hide = partial(re.sub, f"(?i){re.escape(secret)}", REMOVED)  # in a file's name
-    return {
-        "notes": sorted({hide(store.path(file)) for file in found}),
-        "left": sorted(map(hide, left)),
-    }
+    paths = {hide(store.path(file)) for file in found}
+    return {"notes": sorted(paths), "left": sorted(map(hide, left))}
 
 
 # ======================================================================================
@@ -10302,13 +9693,11 @@ def purge_text(session: Session, secret: str, is_dry: bool) -> Json:
 class Rollback:
     """The plan that undoes what postit has done since a moment, in a topic and a project."""
 
-    def __init__(self, session: Session, moment: float, dir: str) -> None:
+    def __init__(self, session: Session, moment: float, dir: str):
         self.session = session
         self.store = store = session.store
         self.dir = dir
-        self.focus = session.catalogue.focus(
-            dir, session.project and session.project._replace(kin=())
-        )
+        self.focus = Focus(dir, session.project and session.project._replace(kin=()), "")
         self.rounds: list[list[Change]] = []
         self.steps: list[str] = []  # for showing
         self.doubts: dict[str, str] = {}  # what it leaves or has to guess, and why
@@ -10323,16 +9712,14 @@ class Rollback:
             self._is_new |= dict.fromkeys(made or (), True) | dict.fromkeys(record.removed, False)
         ways = filter(None, map(self._way_back, stories_of(store, records, moment)))
         self._plan(sorted(ways, key=lambda way: way[-1].kind != "remove"))  # `A.md` before `a.md`
-        self._mend_folders(is_new=True)
-        self._mend_folders(is_new=False)
+        self._remove_new_folders()
+        missing = [dir for dir in self._folders(is_new=False) if self._is_free(dir)]
+        self._add_round([Change("mkdir", dir) for dir in missing])
 
     def _covers(self, place: str) -> bool:
         """Whether a place is one to roll back: in the topic, the project and the selection."""
-        return (
-            is_within(place, self.dir)
-            and self.store.allows(place)
-            and not self.focus.is_foreign(place)
-        )
+        is_in_reach = is_within(place, self.dir) and self.store.allows(place)
+        return is_in_reach and not self.focus.is_foreign(place)
 
     def _way_back(self, story: Story) -> list[Change]:
         """The changes that undo a story. There are none if nothing differs, or it must be left."""
@@ -10346,33 +9733,32 @@ class Rollback:
             f"{PRUNED}; left": not then.is_known or (then.record and data is None),
         }
         why = first_true(obstacles)
-        self.doubts |= dict.fromkeys(covered[:1] if why or then.doubt else (), why or then.doubt)
+        if covered and (why or then.doubt):
+            self.doubts[covered[0]] = why or then.doubt
         if why:
             for dir in filterfalse(self._is_new.get, dirs_above([start])):
                 self._is_new.pop(dir, None)  # so that none is made for it
             return []
         if not story.is_note:
             return [Change.carrying(self.store.root, end, start)] if end != start else []
-        self._by_hand.update([end] if now and OUTSIDE in story.writers else [])
-        if data is None:
-            return [Change.deleting(now)] if now else []
+        if not now:
+            return [] if data is None else [Change.writing("restore", start, None, data)]
+        if OUTSIDE in story.writers:
+            self._by_hand.add(end)
         return (
-            Change.moving(now, start, data, "restore")
-            if now
-            else [Change.writing("restore", start, None, data)]
+            [Change.deleting(now)] if data is None else Change.moving(now, start, data, "restore")
         )
 
     def _holds(self, place: str) -> bool:
         """Whether anything is at a place, after the rounds so far."""
-        path = self.store.prefix + place
-        return self._is_held.get(place, bool(look_at(path)) and is_spelled(path))
+        if place in self._is_held:
+            return self._is_held[place]
+        return bool(look_at(self.store.prefix + place)) and is_spelled(self.store.prefix + place)
 
     def _is_free(self, place: str) -> bool:
         """Whether nothing is at a place, and only folders on the way to it."""
         above = filter(self._holds, dirs_upward(dir_of(place)))
-        return not self._holds(place) and all(
-            is_folder(look_at(self.store.prefix + dir)) for dir in above
-        )
+        return not self._holds(place) and all(map(self.store.has_dir, above))
 
     def _plan(self, ways: list[list[Change]]) -> None:
         """Put each way back in the first round in which its place is free."""
@@ -10385,9 +9771,8 @@ class Rollback:
                     self._is_held[way[-1].file] = True
                 else:
                     waiting.append(way)
-            if ready:
-                self._add_round(ready)
-            ways = waiting if ready or self._mend_folders(is_new=True) else self._untangled(waiting)
+            self._add_round(ready)
+            ways = waiting if ready or self._remove_new_folders() else self._untangled(waiting)
 
     def _untangled(self, ways: list[list[Change]]) -> list[list[Change]]:
         """Of ways that all wait, drop those that wait in vain. If none does, they wait in circles,
@@ -10398,70 +9783,52 @@ class Rollback:
             self.doubts[last.origin or last.file] = f"{self.session.path(last.file)} is taken; left"
         if stuck:
             return [way for way in ways if way[-1].file in leaving]
-        self._add_round(list(chain(*ways)))
+        aside = self._add_round(list(chain(*ways)))
         self._is_held |= dict.fromkeys(leaving, True)
-        aside = self.rounds[-1]
-        self.rounds.append([])
-        for index, change in enumerate(aside):
-            if change.origin:
-                spare = join(
-                    dir_of(change.origin),
-                    f"waiting-{os.urandom(8).hex()}{Path(change.file).suffix}",
-                )
-                aside[index] = change._replace(file=spare)
-                self.rounds[-1].append(
-                    change._replace(
-                        origin=spare, old=change.old and change.old._replace(file=spare)
-                    )
-                )
+        back = self._add_round([])
+        for index, move in enumerate(aside):
+            if move.origin:
+                name = f"waiting-{os.urandom(8).hex()}{Path(move.file).suffix}"
+                spare = join(dir_of(move.origin), name)
+                aside[index] = move._replace(file=spare)
+                waiting = move.old and move.old._replace(file=spare)
+                back.append(move._replace(origin=spare, old=waiting))
         return []
 
-    def _add_round(self, changes: list[Change]) -> None:
+    def _add_round(self, changes: list[Change]) -> list[Change]:
         """Add some changes as a round, with their steps, and free the places that they leave."""
-        path = self.session.path
-        self.rounds.append(sorted(changes, key=Commit.turn))
         for change in changes:
-            if change.origin or change.kind == "remove":
+            is_removal = change.kind in ("remove", "rmdir")
+            if change.origin or is_removal:
                 self._is_held[change.origin or change.file] = False
-            by_hand = " (and a hand edit, which stays in history)" * (change.file in self._by_hand)
-            step = (
-                f"{'delete' if change.kind == 'remove' else 'restore'} {path(change.file)}{by_hand}"
-            )
-            self.steps.append(
-                f"move {path(change.origin)} to {path(change.file)}" if change.origin else step
-            )
+            path = self.session.path(change.file) + ("/" if change.kind.endswith("dir") else "")
+            step = f"delete {path}" if is_removal else f"restore {path}"
+            if change.origin:
+                step = f"move {self.session.path(change.origin)} to {path}"
+            elif change.file in self._by_hand:
+                step += " (and a hand edit, which stays in history)"
+            self.steps.append(step)
+        self.rounds.append(sorted(changes, key=Commit.turn))
+        return self.rounds[-1]
 
-    def _mend_folders(self, is_new: bool) -> bool:
-        """Add a round that removes the new folders which are empty by now, or else makes the old
-        ones that are missing. Returns whether there are any. A folder gets a step only if none
-        below it accounts for it."""
-        store = self.store
+    def _folders(self, is_new: bool) -> Iterator[str]:
+        """The new folders, or the old ones, that no file has gone to. The deepest come first."""
         touched = dirs_above(self._is_held)
         needed = dirs_above(filter(self._is_held.get, self._is_held))
-        changes = []
         for dir in sorted(filter(is_addressable, self._is_new.keys() - needed), reverse=True):
-            if self._is_new[dir] != is_new or not (dir in touched or self._covers(f"{dir}/")):
-                continue
-            if is_new:
-                places = (
-                    join(dir, name)
-                    for name in filenames_in(store.prefix + dir)
-                    if name != FINDERS_FILE
-                )
-                is_due = (
-                    self._holds(dir) and store.has_dir(dir) and not any(map(self._holds, places))
-                )
-            else:
-                is_due = self._is_free(dir)
-            if is_due:
-                changes.append(Change("rmdir" if is_new else "mkdir", dir))
-                self.steps += [
-                    f"{'delete' if is_new else 'restore'} {self.session.typed(dir)}/"
-                ] * (dir not in touched or not is_new)
-                self._is_held |= {dir: False} if is_new else {}
+            if self._is_new[dir] == is_new and (dir in touched or self._covers(f"{dir}/")):
                 touched.update(dirs_upward(dir))
-        self.rounds.append(changes)
-        return bool(changes)
+                yield dir
+
+    def _remove_new_folders(self) -> bool:
+        """Add a round for each new folder that is empty by now. Returns whether there are any."""
+        count = len(self.rounds)
+        for dir in self._folders(is_new=True):
+            names = set(filenames_in(self.store.prefix + dir)) - {FINDERS_FILE}
+            is_empty = not any(self._holds(f"{dir}/{name}") for name in names)
+            if is_empty and self._holds(dir) and self.store.has_dir(dir):
+                self._add_round([Change("rmdir", dir)])
+        return len(self.rounds) > count
 
     def make(self) -> int:
         """Commit the rounds, in batches so that other writers get their turn. Returns the time of
@@ -10470,9 +9837,8 @@ class Rollback:
         for changes in self.rounds:
             for at in range(0, len(changes), COMMIT_BATCH):
                 time.sleep(0.01 if at else 0)
-                clocks.append(
-                    commit_guarded(self.session, changes[at : at + COMMIT_BATCH].copy).clock
-                )
+                batch = changes[at : at + COMMIT_BATCH]
+                clocks.append(commit_guarded(self.session, batch.copy).clock)
         return clocks[0]
 
 
@@ -10497,15 +9863,11 @@ def changed_by_hand(session: Session, since: float) -> Iterator[str]:
             yield file
     present = set(map(History.log_name, cards))
     for head in heads_of(log for log in store.history.logs() if log.name not in present):
-        if (
-            head.version
-            and is_addressable(head.file)
-            and store.allows(head.file)
-            and not store.has(head.file)
-        ):
-            folder = next(filter(store.has_dir, dirs_upward(dir_of(head.file))), "")
+        file = head.file
+        if head.version and is_addressable(file) and store.allows(file) and not store.has(file):
+            folder = next(filter(store.has_dir, dirs_upward(dir_of(file))), "")
             if os.stat(store.prefix + folder).st_mtime > since:
-                yield head.file
+                yield file
 
 
 def net_changes(session: Session, since: float) -> list[Story]:
@@ -10525,11 +9887,12 @@ def net_changes(session: Session, since: float) -> list[Story]:
 
 def kind_of(story: Story) -> str:
     """What has become of a note: "new", "deleted", "moved" or "changed"; "" if nothing has."""
-    then = story.then
     if not (story.origin and story.now):
         return "new" if story.now else story.origin and "deleted"
-    is_same = then.record and not then.doubt and then.record.version == story.now.version
-    return "moved" if story.origin != story.place else "" if is_same else "changed"
+    if story.origin != story.place:
+        return "moved"
+    record, doubt, _ = story.then
+    return "" if record and not doubt and record.version == story.now.version else "changed"
 
 
 def group_of(story: Story) -> str:
@@ -10543,25 +9906,24 @@ def review_lines(store: Store, story: Story, columns: int) -> Iterator[str]:
     """A line for a note, with its first new words; for a page, each rule that came or went."""
     old, new = masked_pair(*story.texts())
     kind = kind_of(story)
-    facts = [f"from {store.path(story.origin)}"] * (kind == "moved") + story.writers
+    facts = [f"from {store.path(story.origin)}" if kind == "moved" else "", *story.writers]
     facts += unique(f"on {one.branch}" for one in story.records if one.branch)
-    facts += ["perhaps earlier"] * (kind == "deleted" and not story.records)
+    facts.append("" if story.records or story.now else "perhaps earlier")
     name = page_name(story.end) if is_page(story.end) else within_project(store.path(story.end))
     line = titled(f"{kind:7} {name}", facts)
+    room = columns - len(line) - 2
+    words = (old and "\n".join(lines_lacking(new, old))) or new or old
     if group_of(story) == "Rules":
         yield line
-        before = split_lines(rules_in(old)) * is_page(story.origin)
-        for marked in marked_lines(before, split_lines(rules_in(new)) * is_page(story.place)):
-            if marked[0] != " " and marked[1:].strip():
-                yield f"{marked[0]} {re.sub(f'^{BULLET}', '', marked[1:])}"
-        return
-    words = (old and "\n".join(lines_lacking(new, old))) or new or old
-    room = columns - len(line) - 2
-    yield (
-        titled(line, [], preview(words, room))
-        if room >= LEAST_WORDS
-        else f"{line}\n{'':8}{preview(words, columns - 8)}"
-    )
+        before = rules_in(old if is_page(story.origin) else "")
+        after = rules_in(new if is_page(story.place) else "")
+        for marked in marked_lines(split_lines(before), split_lines(after)):
+            if rule := re.match(rf"([-+])(?:{BULLET})?(\s*\S.*)", marked):
+                yield f"{rule[1]} {rule[2]}"
+    elif room < LEAST_WORDS:
+        yield f"{line}\n{'':8}{preview(words, columns - 8)}"
+    else:
+        yield titled(line, [], preview(words, room))
 
 
 def review_text(session: Session, stories: list[Story], since: float, with_diffs: bool) -> str:
@@ -10573,15 +9935,15 @@ def review_text(session: Session, stories: list[Story], since: float, with_diffs
     columns = max(get_terminal_size().columns, LEAST_WORDS)
     parts = [f"Since {when}:"]
     for title, members in groupby(stories, key=group_of):
-        parts.append(
-            in_lines(title, *chain(*(review_lines(session.store, one, columns) for one in members)))
-        )
-    parts += [story_diff(session, story).rstrip("\n") for story in stories if with_diffs]
-    parts.append(
-        f"To give a changed or deleted note its old text:\n  {session.command('restore', 'PATH', moment)}\n"
+        lines = (line for story in members for line in review_lines(session.store, story, columns))
+        parts.append(in_lines(title, *lines))
+    parts += [story_item(session, story)["diff"].rstrip("\n") for story in stories if with_diffs]
+    undoing = (
+        "To give a changed or deleted note its old text:\n"
+        f"  {session.command('restore', 'PATH', moment)}\n"
         f"To undo all that went through postit:\n  {session.command('rollback', moment)}"
     )
-    return paragraphs(*parts) if stories else f"Nothing has changed since {when}."
+    return paragraphs(*parts, undoing) if stories else f"Nothing has changed since {when}."
 
 
 # ======================================================================================
@@ -10606,25 +9968,25 @@ class Finding(NamedTuple):
 def note_findings(session: Session, view: View, files: Iterable[str]) -> Iterator[Finding]:
     """What is wrong in some notes of a whole view: for `doctor`, and for the prompt `tidy`."""
     retirement = Retirement(lambda is_mounted: view)
-    for card in map(view.texts.__getitem__, files):
-        path = session.path(card.file)
-        for problem in Rules(session, card.file).problems() if is_page(card.file) else ():
+    for file in sorted(view.texts.keys() & files):
+        card = view.texts[file]
+        path = session.path(file)
+        for problem in Rules(session, file).problems() if is_page(file) else ():
             yield Finding("missing rules", problem, "`postit rules` shows what is given.")
         if card.standing.flaw == CONFLICTED:
             problem = f"{path} holds both sides of a git merge."
             yield Finding("merge conflict", problem, "Keep what is right, and remove the markers.")
-        elif note := card.standing.flaw and session.store.read(card.file):
+        elif note := card.standing.flaw and session.store.read(file):
             yield Finding("encoding", f"{path} is not UTF-8.", conversion_advice(session, note))
-        if is_message(card.file) and time.time() - card.mtime > SECONDS_IN["week"]:
+        if is_message(file) and time.time() - card.mtime > SECONDS_IN["week"]:
             problem = f"{path} was left {age(card.mtime)}."
             yield Finding("old message", problem, "Delete it if it is handled, or make it a note.")
         if card.standing.successor and not retirement.is_retired(card):
             problem = f"The superseded_by of {path} leads nowhere, or in a circle."
             yield Finding("not retired", problem, "Name a live note there.")
         for link in card.links:
-            if not leads_somewhere(view, link, card.file):
-                target = f"[[{link.target}]]" if link.style == "wiki" else link.target
-                problem = f"{path} links to {target}, which does not exist."
+            if not leads_somewhere(view, link, file):
+                problem = f"{path} links to {quoted(link.target, 200)}, which does not exist."
                 yield Finding("broken link", problem, "Correct the link, or add what it links to.")
 
 
@@ -10633,20 +9995,17 @@ def leads_somewhere(view: View, link: Link, source: str) -> bool:
     root or the selection is not looked at."""
     selection = view.store.selection
     is_in_reach = "/" in link.path and selection.allows(f"{link.path.lstrip('/')}.md")
-    is_any_code = link.quote == "`" and "/" not in link.target  # such as `mem:512m`
-    if is_any_code or link.path.startswith(REPOSITORY) or not (selection.everything or is_in_reach):
+    if link.path.startswith(REPOSITORY) or not (selection.everything or is_in_reach):
         return True
     place = place_beside(link.path, source)
     if view.links.target(link, source) or re.search(LEADS_OUT, place):
         return True
-    return link.style != "wiki" and os.path.lexists(view.store.prefix + place)
+    return link.style != "wiki" and lexists(view.store.prefix + place)
 
 
-def credential_findings(
-    session: Session, cards: Iterable[Card], logs: Iterable[Path]
-) -> Iterator[Finding]:
+def credential_findings(session: Session, view: View, logs: Iterable[Path]) -> Iterator[Finding]:
     """The notes that hold a credential, now or in their history. For `export` too."""
-    found = {card.file: kind for card in cards if (kind := credential_in(card.text))}
+    found = {file: kind for file, card in view.texts.items() if (kind := credential_in(card.text))}
     for log in logs:
         with suppress(OSError):  # which another finding reports
             for record, text in own_texts(log):
@@ -10654,9 +10013,7 @@ def credential_findings(
                     found[record.file] = f"{kind} in its history, at version {record.version}"
     fix = f"Revoke it. Then run `{session.command('purge', '--text')}`, which asks for it."
     for file, kind in found.items():
-        yield Finding(
-            "credential", f"{session.store.path(file)} holds what looks like {kind}.", fix
-        )
+        yield Finding("credential", f"{session.path(file)} holds what looks like {kind}.", fix)
 
 
 def name_findings(places: list[str]) -> Iterator[Finding]:
@@ -10669,21 +10026,16 @@ def name_findings(places: list[str]) -> Iterator[Finding]:
             yield Finding("name clash", problem, "Rename one.")
         if re.search(WINDOWS_FORBIDS, base_of(place)):
             yield Finding("name clash", f"{place} cannot exist on Windows.", "Rename it.")
-        stem, suffix = posixpath.splitext(place)
-        originals = (
-            stem[: mark.start()] + suffix for mark in re.finditer(f"(?={COPY_MARK})", stem)
-        )
-        if re.search(CONFLICT_COPY, base_of(place)) or present.intersection(originals):
+        if is_conflict_copy(place, present):
             problem = f"{place} is named like a sync tool's conflict copy."
             yield Finding("sync conflict", problem, "Merge it into the original, then delete it.")
 
 
 def log_findings(session: Session, logs: Iterable[Path]) -> Iterator[Finding]:
-    """Logs that are damaged, cannot be read, or are so long that they slow upkeep."""
+    """Logs that are damaged, or cannot be read."""
     for log in logs:
         try:
             damaged = sum(not entry.record for entry in replay(log))
-            size = log.stat().st_size
         except OSError as error:
             yield Finding("history", f"{log} cannot be read: {cause_of(error)}.", "Fix its mode.")
             continue
@@ -10691,21 +10043,15 @@ def log_findings(session: Session, logs: Iterable[Path]) -> Iterator[Finding]:
             prune = session.command("prune", "--keep", "1000000")
             fix = f"Copy it from a backup, or drop what is damaged: {prune}"
             yield Finding("history", f"{log} has {counted(damaged, 'damaged record')}.", fix)
-        if size > MAX_READ:
-            fix = f"Erase old versions: {session.command('prune', '--keep', '20')}"
-            yield Finding("overgrown", f"{log} takes {size_text(size)}.", fix)
 
 
 def root_findings(session: Session) -> Iterator[Finding]:
     """All that is found in a root: FAULTS first, and then advice."""
     store = session.store
-    if not os.path.isdir(store.root) or not os.access(store.root, os.R_OK | os.X_OK):
-        fix = "Check --root. A new root is made by the first note."
-        yield Finding("root", f"{store.root} is not a folder that can be read.", fix)
+    if not os.access(store.prefix + ".", os.R_OK | os.X_OK | (0 if store.read_only else os.W_OK)):
+        fix = "Check --root and its mode, or give --read-only. The first note makes a new root."
+        yield Finding("root", f"{store.root} is not a folder that can be read and written.", fix)
         return
-    if not store.read_only and not os.access(store.root, os.W_OK):
-        fix = "Fix its mode, or use --read-only."
-        yield Finding("root", f"{store.root} cannot be written.", fix)
     try:
         if look_at(store.lock.file.parent) and not store.read_only:
             with reporting_os_errors(), store.lock.held():
@@ -10721,13 +10067,13 @@ def root_findings(session: Session) -> Iterator[Finding]:
     yield from log_findings(session, logs)
     view = session.view(whole=True)
     shown = session.view()  # which leaves out what is ignored
-    yield from note_findings(session, view, sorted(shown.texts.keys() & view.texts.keys()))
+    yield from note_findings(session, view, shown.texts)
     yield from name_findings(sorted([*shown.texts, *shown.dirs]))
-    yield from credential_findings(session, view.texts.values(), logs)
-    for place, skip in view.skipped.items():
+    yield from credential_findings(session, view, logs)
+    for place, reason in view.skipped.items():
         if not view.focus.ignores(place):
             fix = "Rename or split it, or put a readable regular file in its place."
-            yield Finding("skipped", f"{quoted(place, 200)} is skipped: {skip.reason}.", fix)
+            yield Finding("skipped", f"{quoted(place, 200)} is skipped: {reason}.", fix)
 
 
 # ======================================================================================
@@ -10741,6 +10087,7 @@ def root_findings(session: Session) -> Iterator[Finding]:
 MODERN_VERSION = "2026-07-28"
 LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 VERSIONS = (MODERN_VERSION, *LEGACY_VERSIONS)
+DISCOVER = "server/discover"
 META = "io.modelcontextprotocol/"
 
 PARSE_ERROR = -32700
@@ -10763,6 +10110,11 @@ INSTRUCTIONS_CHARS = 2_000  # Claude Code cuts what is longer
 ROOTS = "roots"  # the id of the one request that this server makes
 ROOTS_REQUEST = {"method": "roots/list"}
 
+WHERE_NOTES_GO = (
+    "postit_create puts a note in this project, where facts about this code belong. For a fact "
+    "about the user, which all projects share, give postit_create a name that starts with / (and "
+    "parents=true for a new topic). "
+)
 # Some clients show only the first 250 characters, so the essentials come first.
 INSTRUCTIONS = (
     "Your memory across sessions. Call postit_brief first, unless you were given its brief. "
@@ -10771,7 +10123,7 @@ INSTRUCTIONS = (
     "Correct a note with postit_edit. Extend one with postit_append. "
     "With postit_create, keep one subject to a note, name it as you would ask for it, state the "
     "fact itself in its first line, and give the reason for each decision; leave out secrets, a "
-    "diary of the work, and what the code already says. {inbox}"
+    "diary of the work, and what the code already says. {inbox} "
     "postit_restore undoes a change. "
     "Keep workflow state with put_memory. Read workflow state with get_memory. "
     "Follow the rules that postit_brief gives, unless the user now says otherwise. "
@@ -10785,7 +10137,7 @@ def brief_text(session: Session, dir: str = "") -> Any:
 
 
 def tidy_text(session: Session, dir: str) -> str:
-    """For the prompt `tidy`: a topic's notes for a model to judge, and what is known to be wrong."""
+    """For the prompt `tidy`: a topic's notes for a model to judge, and what is surely wrong."""
     view = session.view(session.topic(dir).place)
     notes = list(view.newest_first(view.notes.values()))
 
@@ -10796,8 +10148,7 @@ def tidy_text(session: Session, dir: str) -> str:
 
     lines = (dated_line(session, card) for card in reversed(notes))
     listed = fit("The notes, oldest first:", lines, session.budget(READ_CHARS) * 3 // 4, rest)
-    whole = session.view(whole=True)
-    findings = unique(note_findings(session, whole, sorted(view.texts.keys() & whole.texts.keys())))
+    findings = unique(note_findings(session, session.view(whole=True), view.texts))
     faults = [f"- {problem} {fix}" for _, problem, fix in findings]
     room = session.budget(READ_CHARS) // 5
     known = fit("Known faults:", faults, room, counting(len(faults))) if faults else ""
@@ -10838,7 +10189,7 @@ PROMPTS = {
         "Tidy the memory. In the list below, look for twins, facts that a newer note has reversed, "
         "and diaries of finished work. Open each such note with postit_read. Merge what is worth "
         "keeping into one note with postit_edit. Remove the others with postit_delete, which can "
-        "be undone. Ask me where you cannot tell which fact is right. Then tell me what you changed.",
+        "be undone. Ask me where you cannot tell which fact is right. Then say what you changed.",
         tidy_text,
     ),
 }
@@ -10857,9 +10208,8 @@ class RpcError(Exception):
 
     def reply(self) -> Json:
         """This fault as a reply. With no id, that key is left out."""
-        return {"jsonrpc": "2.0", "error": self.error} | (
-            {} if self.id is None else {"id": self.id}
-        )
+        reply = {"jsonrpc": "2.0", "error": self.error}
+        return reply if self.id is None else {**reply, "id": self.id}
 
 
 def parse_message(data: bytes) -> Any:
@@ -10868,15 +10218,6 @@ def parse_message(data: bytes) -> Any:
         return parse_json(data.decode().removeprefix("\ufeff"))
     except ValueError as error:
         return RpcError(PARSE_ERROR, f"The message is not JSON in UTF-8: {error}.")
-
-
-def value_at(value: Any, *path: str | int) -> Any:
-    """What is at a path of keys and indexes in a JSON value; None if nothing is."""
-    with suppress(LookupError, TypeError):
-        for key in path:
-            value = value[key]
-        return value
-    return None
 
 
 def check_modern(method: str, params: Json, headers: Headers | None) -> None:
@@ -10890,11 +10231,7 @@ def check_modern(method: str, params: Json, headers: Headers | None) -> None:
     subject = params.get(NAMED_BY.get(method, ""))
     mirrored = {"MCP-Protocol-Version": version, "Mcp-Method": method, "Mcp-Name": subject}
     for name, value in mirrored.items():
-        if (
-            headers
-            and isinstance(value, str)
-            and header_value(headers.get(name.lower(), "")) != value
-        ):
+        if headers and isinstance(value, str) and header_value(headers, name) != value:
             fault = f"The {name} header must be {quoted(value)}, as in the body."
             raise RpcError(HEADER_MISMATCH, fault, status=400)
     check_version(version)
@@ -10907,10 +10244,11 @@ def check_version(version: str) -> None:
         raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version.", data, 400)
 
 
-def header_value(raw: str) -> str:
+def header_value(headers: Headers, name: str) -> str:
     """The text of an HTTP header, which comes as `=?base64?...?=` if it is not ASCII."""
     import base64
 
+    raw = headers.get(name.lower(), "")
     with suppress(ValueError):
         if encoded := re.fullmatch(r"=\?base64\?(.*)\?=", raw):
             return base64.b64decode(encoded[1], validate=True).decode()
@@ -10932,9 +10270,7 @@ def tool_result(reply: Reply, as_text: bool, is_error: bool = False) -> Json:
         texts = [compact(item, ascii_only=False) for item in items]
         result["structuredContent"] = {"result": value}
         result |= {"_meta": {"postit/remarks": remarks}} if remarks else {}
-    images = [
-        {"type": "image", "mimeType": kind, "data": in_base64(data)} for kind, data in pictures
-    ]
+    images = [{"type": "image", "mimeType": kind, "data": in_base64(raw)} for kind, raw in pictures]
     return {"content": [*map(text_block, texts), *images], **result}
 
 
@@ -10961,37 +10297,22 @@ def root_folder(listed: object) -> str:
     path = str(value_at(listed, "roots", 0, "uri"))
     if uri := re.match(r"(?i)file://(?:localhost)?(?:/(?=[a-z](?::|%3a)))?", path):
         path = unquote(path[uri.end() :], errors="surrogateescape")
-    is_local = os.path.isabs(path) and not re.match(r"[\\/]{2}", path)  # or Windows would connect
-    return path if is_local and os.path.isdir(path) else ""
+    is_local = isabs(path) and not re.match(r"[\\/]{2}", path)  # or Windows would connect
+    return path if is_local and isdir(path) else ""
 
 
 def instructions(session: Session, rules: str) -> str:
     """What a client tells its model of this server. Any rules come first, and the advice then
     gives way to them, from its end."""
     selection = session.store.selection
-    where = ""
-    if session.own_topic() and selection.allows(f"{session.own_topic()}/"):
-        where = "postit_create puts a note in this project, where facts about this code belong. "
-    if where and selection.everything:
-        where += "For a fact about the user, which all projects share, give postit_create a name "
-        where += "that starts with / (and parents=true for a new topic). "
-    inbox = (
-        inbox_advice(session)
-        and f"{inbox_advice(session)} Remove a handled one with postit_delete. "
-    )
+    where = WHERE_NOTES_GO if session.project and selection.everything else ""
+    advice = session.say(INSTRUCTIONS.format(where=where, inbox=inbox_advice(session)))
     advice = sentences(
-        session.say(INSTRUCTIONS.format(where=where, inbox=inbox)),
-        selection.notice.strip(),
-        "It is read-only." if session.store.read_only else "",
+        advice, selection.notice, "It is read-only." if session.store.read_only else ""
     )
-    text = paragraphs(
-        rules, presented(project_notice(session)), in_lines(advice, rule_advice(session))
-    )
-    return (
-        text
-        if len(text) <= INSTRUCTIONS_CHARS
-        else text[: text.rfind(". ", 0, INSTRUCTIONS_CHARS) + 1]
-    )
+    text = paragraphs(rules, presented(project_notice(session)), advice, rule_advice(session))
+    end = text.rfind(". ", 0, INSTRUCTIONS_CHARS) + 1
+    return text if len(text) <= INSTRUCTIONS_CHARS else text[:end]
 
 
 class Protocol:
@@ -11002,7 +10323,7 @@ class Protocol:
     has_hook = False  # that gives the rules
     asks_for_roots = False  # so that the project follows the client's session
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session):
         self.session = session
         self.has_roots = False  # whether the client's handshake has declared them
         self.asked: set[str] = set()  # the calls that have been answered by a question for them
@@ -11054,9 +10375,7 @@ class Protocol:
         """Check a request by the rules of its era, and run its method."""
         in_header = (headers or {}).get("mcp-protocol-version") if method != "initialize" else None
         in_meta = value_at(params, "_meta", f"{META}protocolVersion")
-        is_modern = (
-            method == "server/discover" or in_meta is not None or in_header == MODERN_VERSION
-        )
+        is_modern = method == DISCOVER or in_meta is not None or in_header == MODERN_VERSION
         if is_modern:
             check_modern(method, params, headers)
         elif in_header is not None:
@@ -11103,7 +10422,7 @@ class Protocol:
         """Take the project of a client's first root. If it names none, the last one stays."""
         if folder := root_folder(listed):
             self.session = self.session.but(first_root=folder)
-            with suppress(OSError, PostitError):  # which each call will report
+            with suppress(*FAILURES):  # which each call will report
                 self.session = self.session.settled()
 
     def _identity(self) -> Json:
@@ -11120,9 +10439,8 @@ class Protocol:
     def initialize(self, params: Json) -> Json:
         """Answer a legacy handshake, and remember the client's name."""
         self.session = self.session.but(by=client_name(value_at(params, "clientInfo", "name")))
-        self.has_roots = (
-            self.asks_for_roots and value_at(params, "capabilities", "roots") is not None
-        )
+        is_declared = value_at(params, "capabilities", "roots") is not None
+        self.has_roots = self.asks_for_roots and is_declared
         asked = params.get("protocolVersion")
         version = asked if asked in LEGACY_VERSIONS else LEGACY_VERSIONS[0]
         return {"protocolVersion": version, "serverInfo": self._identity(), **self._offer()}
@@ -11142,7 +10460,7 @@ class Protocol:
                 "inputSchema": tool.schema(),
                 "annotations": dict(zip(hints, tool.traits.values())),
             }
-            if self.always_load and tool.command in CORE_TOOLS and tool.command != "restore":
+            if self.always_load and tool.command in MAIN_TOOLS.split():
                 listed["_meta"] = {"anthropic/alwaysLoad": True}
             tools.append(listed)
         return {"tools": tools}
@@ -11190,7 +10508,7 @@ class Protocol:
         size = max(RESOURCES_PER_PAGE, math.ceil(len(paths) / RESOURCE_PAGES))
         later = sorted(filter(unquote(cursor.removeprefix("after:")).__lt__, paths))
         resources = [
-            {"uri": NOTE_URI + quote(path), "name": path, **MARKDOWN} for path in later[:size]
+            {"uri": NOTE_URI + quote(one), "name": one, **MARKDOWN} for one in later[:size]
         ]
         if not cursor and "postit_brief" in self.session.tools:
             resources.insert(0, {"uri": BRIEF_URI, "name": "brief", **MARKDOWN})
@@ -11236,16 +10554,14 @@ class Protocol:
         prompt = PROMPTS.get(name)
         if prompt is None or prompt.needs not in self.session.tools:
             raise RpcError(INVALID_PARAMS, f"Unknown prompt {quoted(name)}.")
-        task = sentences(
-            self.session.say(prompt.text), dir and f"Keep to the topic {quoted(dir, 200)}."
-        )
-        text = paragraphs(task, presented(prompt.supplement(self.session, dir)))
+        session = self.session.but()  # as it keeps some things for the length of one call
+        task = sentences(session.say(prompt.text), dir and f"Keep to the topic {quoted(dir, 200)}.")
+        text = paragraphs(task, presented(prompt.supplement(session, dir)))
         message = {"role": "user", "content": text_block(text)}
         return {"description": prompt.description, "messages": [message]}
 
     def complete(self, params: Json) -> Json:
-        """Complete a path or a topic: those with a part that starts as typed, and first those that
-        themselves do."""
+        """Complete a path or a topic: those with a part that starts as typed."""
         ref = param(params, "ref", dict)
         argument = param(params, "argument", dict)
         typed = fold(param(argument, "value", str, ""))
@@ -11255,14 +10571,13 @@ class Protocol:
         elif ref.get("uri") == NOTE_TEMPLATE and argument.get("name") == "path":
             choices, _ = self._places()
         found = sorted(path for path in choices if f"/{typed}" in f"/{fold(path)}")
-        found.sort(key=lambda path: not fold(path).startswith(typed))
         completion = {"values": found[:100], "total": len(found), "hasMore": len(found) > 100}
         return {"completion": completion}
 
     methods: Mapping[str, Callable[[Protocol, Json], Json]] = {
         "initialize": initialize,
         "ping": lambda protocol, params: {},
-        "server/discover": discover,
+        DISCOVER: discover,
         "tools/list": list_tools,
         "tools/call": call_tool,
         "resources/list": list_resources,
@@ -11277,19 +10592,13 @@ class Protocol:
 def logged_call(tool: str, arguments: Any, seconds: float, error_code: str) -> Json:
     """A call log's line: where the call went and how it ended. Never a body, a pattern or a
     query."""
-    flat: Json = {}
-    with suppress(PostitError):
-        flat = unwrap(arguments)
     now = iso_time(time.time_ns() // 1000)
     logged: Json = {"ts": f"{now[:-4]}Z", "session_id": None, "tool": tool}  # to the millisecond
     for key in "dir", "name":
-        value = flat.get(key)
+        value = value_at(arguments, key) or value_at(arguments, "arg", key)
         logged[key] = clip(value, MAX_NAME) if isinstance(value, str) else None
-    logged["outcome"] = "error" if error_code else "ok"
-    logged["duration_ms"] = round(seconds * 1000, 3)
-    if error_code:
-        logged["error_code"] = error_code
-    return logged
+    logged |= {"outcome": "error" if error_code else "ok", "duration_ms": round(seconds * 1000, 3)}
+    return logged | {"error_code": error_code} if error_code else logged
 
 
 # ======================================================================================
@@ -11324,26 +10633,22 @@ def tell(message: str) -> None:
 class CallLog:
     """One JSON line a tool call, to a file, or for `-`, stderr. It never fails or stalls a call."""
 
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str):
         self.path = None if target == "-" else absolute(target)
         self.complain = cache(tell)  # once for each cause
 
     def __call__(self, logged: Json) -> None:
-        line = compact(logged).encode() + b"\n"
-        if not self.path:
+        line = f"{compact(logged)}\n".encode()
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_NONBLOCK", 0)
+        try:
+            if self.path:  # opened anew each time, so that it can be rotated
+                with open(os.open(self.path, flags, 0o600), "wb", 0) as log:
+                    log.write(line)
             # A client that never reads stderr would else freeze the server.
-            with suppress(OSError):
-                if WINDOWS or any(select.select([], [2], [], 0)):
-                    write_all(2, line)
-            return
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | OPEN_FLAGS & ~getattr(os, "O_NOFOLLOW", 0)
-        try:  # opened anew each time, so that it can be rotated; it may be a link, as /dev/stderr is
-            with open(os.open(self.path, flags, 0o600), "wb", buffering=0) as log:
-                log.write(line)
+            elif WINDOWS or any(select.select([], [2], [], 0)):
+                write_all(2, line)
         except OSError as error:
-            self.complain(
-                f"postit: cannot write the log {self.path}: {error.strerror}. Serving on."
-            )
+            self.complain(f"postit: cannot write the log {self.path}: {cause_of(error)}.")
 
 
 def on_stop_signal(handler: Callable[[], object]) -> None:
@@ -11357,51 +10662,44 @@ def on_stop_signal(handler: Callable[[], object]) -> None:
 
 # --- stdio -----------------------------------------------------------------------------
 
-SLOW_SECONDS = 0.25  # a ping overtakes a call that has taken this long
 BACKLOG_BYTES = 2 * MAX_MESSAGE
-
-
-class Pending:
-    """A message that has been read and is not answered yet."""
-
-    def __init__(self, message: Any, size: int) -> None:
-        self.message = message
-        self.size = size + 1_000  # so that a flood of small ones is bounded too
-        self.arrived = time.monotonic()
-        self.claim = threading.Lock()  # held by whoever answers it, or cancels it
-        self.is_cancelled = False
 
 
 class StdioServer:
     """Serves one client on stdin and stdout.
 
     The main thread answers messages one by one, in order. Another reads on meanwhile, so that it
-    hears a ping, and can strike out a call that is cancelled.
+    can strike out a call that is cancelled. That then has no id, and a notification is not run.
     """
 
-    def __init__(self, protocol: Protocol) -> None:
+    received = answered = 0  # bytes
+    is_stopping = False
+
+    def __init__(self, protocol: Protocol):
         from queue import SimpleQueue
 
         self.protocol = protocol
-        self.turns: SimpleQueue[Pending | None] = SimpleQueue()
-        self.unanswered: deque[Pending] = deque()
-        self.received = 0  # bytes
-        self.answered = 0
-        self.output = threading.Lock()
-        self.is_stopping = False
-        protocol.session.is_abandoned = lambda: self.unanswered[0].is_cancelled
+        self.unanswered: deque[Any] = deque()
+        self.sizes: SimpleQueue[int] = SimpleQueue()  # of each of those, and then 0
+        protocol.session.is_abandoned = self._is_cancelled
 
     def serve(self) -> None:
         """Answer messages until stdin ends, the client leaves, or a signal comes."""
         on_stop_signal(self._stop)
-        for job in self._listen, self._stop_when_unheard:
-            threading.Thread(target=job, daemon=True).start()
-        with suppress(OSError):  # the client left
-            while not self.is_stopping and (pending := self.turns.get()):
-                self._answer(pending)
+        threading.Thread(target=self._listen, daemon=True).start()
+        with suppress(OSError), open(1, "wb", closefd=False) as stream:
+            while not self.is_stopping and (size := self.sizes.get()):
+                _, pieces = self.protocol.answer(self.unanswered[0])
+                if sum(map(stream.write, pieces)):
+                    stream.write(b"\n")
+                    stream.flush()
                 self.unanswered.popleft()
-                self.answered += pending.size
+                self.answered += size
         on_stop_signal(lambda: None)  # leaving already; a late signal must not interrupt that
+
+    def _is_cancelled(self) -> bool:
+        """Whether the call at hand has been struck out since it began."""
+        return isinstance(self.unanswered[0], dict) and "id" not in self.unanswered[0]
 
     def _stop(self) -> None:
         """Stop at once, or when the write in flight is done and answered."""
@@ -11409,65 +10707,32 @@ class StdioServer:
         if not self.protocol.session.store.lock.threads.locked():
             sys.exit()
 
-    @staticmethod
-    def _stop_when_unheard() -> None:
-        """Wait until the client closes our stdout, and then stop the server, which would else stay
-        behind."""
-        import signal
-
-        if sys.platform != "win32" and hasattr(select, "poll"):  # some macOS builds lack it
-            watch = select.poll()
-            watch.register(1, 0)
-            closed = select.POLLERR | select.POLLHUP
-            if any(events & closed for _, events in watch.poll()):
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-
-    def _answer(self, pending: Pending) -> None:
-        """Write the reply to a message, unless it is answered or cancelled already."""
-        if pending.claim.acquire(blocking=False):
-            _, pieces = self.protocol.answer(pending.message)
-            with self.output, open(1, "wb", closefd=False) as stream:
-                if sum(map(stream.write, pieces)):
-                    stream.write(b"\n")
-
     def _listen(self) -> None:
         """Read messages until stdin ends, and pause while too many wait."""
         try:
             with suppress(OSError), open(0, "rb", 1 << 16, closefd=False) as stream:
                 while line := stream.readline(MAX_MESSAGE + 1):
                     if len(line) > MAX_MESSAGE and not line.endswith(b"\n"):
-                        self._receive(Pending(self._overlong(line, stream), 0))
+                        self._receive(self._overlong(line, stream), 0)
                     elif not line.isspace():
-                        self._receive(Pending(parse_message(line), len(line)))
+                        self._receive(parse_message(line), len(line))
                     while self.received - self.answered > BACKLOG_BYTES:
                         time.sleep(0.01)
         finally:
-            self.turns.put(None)
+            self.sizes.put(0)
 
-    def _receive(self, pending: Pending) -> None:
-        """Queue a message. A cancellation acts at once, and a ping if what is ahead proves slow."""
-        method = value_at(pending.message, "method")
-        if method == "notifications/cancelled":
-            self._cancel(value_at(pending.message, "params", "requestId"))
-        elif method == "ping":
-            with suppress(IndexError, RuntimeError):  # nothing is ahead, or no thread is left
-                delay = self.unanswered[0].arrived + SLOW_SECONDS - time.monotonic()
-                timer = threading.Timer(delay, quietly, [self._answer, pending])
-                timer.daemon = False  # so that the process does not end in the middle of its reply
-                timer.start()
-        self.received += pending.size
-        self.unanswered.append(pending)
-        self.turns.put(pending)
-
-    def _cancel(self, id: object) -> None:
-        """Strike out a request, alone or in a batch."""
-        for pending in [] if id is None else self.unanswered.copy():
-            if value_at(pending.message, "id") == id:
-                pending.claim.acquire(blocking=False)
-                pending.is_cancelled = True
-            for request in pending.message if isinstance(pending.message, list) else ():
-                if value_at(request, "id") == id:
-                    del request["id"]  # which leaves a notification, and those are not run
+    def _receive(self, message: Any, size: int) -> None:
+        """Queue a message. A cancellation acts at once, on a request alone or in a batch."""
+        if value_at(message, "method") == "notifications/cancelled":
+            id = value_at(message, "params", "requestId")
+            for waiting in self.unanswered.copy():
+                for request in waiting if isinstance(waiting, list) else [waiting]:
+                    if id is not None and value_at(request, "id") == id:
+                        del request["id"]
+        size += 1_000  # so that a flood of small ones is bounded too
+        self.received += size
+        self.unanswered.append(message)
+        self.sizes.put(size)
 
     @staticmethod
     def _overlong(start: bytes, stream: IO[bytes]) -> RpcError:
@@ -11477,20 +10742,20 @@ class StdioServer:
         while not end.endswith(b"\n") and (more := stream.readline(MIB)):
             end = (end + more)[-200:]
         id = rb'"id"\s*:\s*(-?[1-9][0-9]{0,17}|0|"[\w .:-]*")\s*'
-        at_the_start = re.match(rb"\s*\{[^{\[]*?" + id + b",", start[:200])
-        at_the_end = re.search(id + rb"\}\s*$", end)
+        match = re.match(rb"\s*\{[^{\[]*?%s," % id, start[:200]) or re.search(id + rb"\}\s*$", end)
         fault = RpcError(INVALID_REQUEST, f"The message is longer than {MAX_MESSAGE:,} bytes.")
-        if match := at_the_start or at_the_end:
-            fault.id = json.loads(match[1])
+        fault.id = match and json.loads(match[1])
         return fault
 
 
 # --- HTTP ------------------------------------------------------------------------------
 
+SLOW_SECONDS = 0.25  # after which a request is dropped if its client has hung up
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 SOCKET_LISTS = "/proc/net"
 JSON_TYPE = "application/json"
 RESPONSE_HEADERS = {
+    "Content-Type": JSON_TYPE,
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
@@ -11518,19 +10783,14 @@ pre {{ white-space: pre-wrap; overflow-wrap: anywhere }}
 <p>A memory for AI agents. Version {version}, started {started}.</p>
 <dl>{figures}</dl>
 <h2>Connect</h2>
-<p>Add this to your editor's MCP config.{token}</p>
+<p>Add this to your editor's MCP config, with your token as a bearer header if there is one.</p>
 <pre>{config}</pre>
 </html>
 """
 
 
 class HttpError(Exception):
-    """An HTTP error, after which the connection is closed."""
-
-    def __init__(self, status: int, message: str, **headers: str) -> None:
-        self.status = status
-        self.message = message
-        self.headers = {dashed(name): value for name, value in headers.items()}
+    """An HTTP error, after which the connection is closed: a status, a message, and any headers."""
 
 
 def host_name(authority: str) -> str:
@@ -11541,13 +10801,11 @@ def host_name(authority: str) -> str:
 
 def ip_kind(host: str) -> str:
     """What a host is: "loopback" or "other" for an address, and "" for a name."""
-    import ipaddress
+    from ipaddress import ip_address
 
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return ""
-    return "loopback" if address.is_loopback else "other"
+    with suppress(ValueError):
+        return "loopback" if ip_address(host).is_loopback else "other"
+    return ""
 
 
 def is_from_owner(connection: socket.socket) -> bool:
@@ -11596,9 +10854,8 @@ class Gate(NamedTuple):
 
         host = host_name(headers.get("host", ""))
         # Rebinding needs a name, so a server on the network may be asked by any address.
-        if host not in (*LOOPBACK_NAMES, self.bound_to, *self.hosts) and (
-            self.is_local or not ip_kind(host)
-        ):
+        is_by_address = ip_kind(host) and not self.is_local
+        if not (is_by_address or host in (*LOOPBACK_NAMES, self.bound_to, *self.hosts)):
             raise HttpError(403, "This Host is not allowed. Behind a proxy, give --allow-host.")
         origin = headers.get("origin", "http://localhost").lower()
         scheme, _, authority = origin.partition("://")
@@ -11612,13 +10869,15 @@ class Gate(NamedTuple):
         scheme, _, token = headers.get("authorization", "").partition(" ")
         given = f"{scheme.lower()} {token.strip()}".encode(errors="replace")
         if self.token and not hmac.compare_digest(given, f"bearer {self.token}".encode()):
-            raise HttpError(401, "Send Authorization: Bearer TOKEN.", WWW_Authenticate="Bearer")
+            raise HttpError(
+                401, "Send Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"}
+            )
 
 
 class TimedReader(io.RawIOBase):
     """Gives each request one deadline, so that a trickle of bytes cannot hold a thread."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket):
         self.connection = connection
         self.deadline: float | None = None  # None between requests
 
@@ -11629,7 +10888,7 @@ class TimedReader(io.RawIOBase):
         """Read from the socket. An idle connection ends quietly, and a slow request gets 408."""
         import socket
 
-        left = IDLE_SECONDS if self.deadline is None else self.deadline - time.monotonic()
+        left = IDLE_SECONDS if self.deadline is None else self.deadline - monotonic()
         with suppress(socket.timeout):
             if left > 0:
                 self.connection.settimeout(left)
@@ -11643,37 +10902,33 @@ def read_body(stream: io.BufferedIOBase, headers: Headers) -> bytes:
     """A request's body, by its length or in chunks, which `http.server` does not decode."""
     body = bytearray()
 
-    def take(size: int) -> None:
+    def take(size: int) -> bool:
+        """Add some bytes to the body. Returns whether they all came."""
         wanted = len(body) + size
         if wanted > MAX_MESSAGE:
             raise HttpError(413, f"The body is longer than {MAX_MESSAGE:,} bytes.")
         body.extend(stream.read(size))
-        if len(body) < wanted:
-            raise HttpError(400, "The body ended early.")
+        return len(body) == wanted
 
-    framing = headers.get("transfer-encoding", "").lower(), headers.get("content-length", "")
-    if not framing[0] and re.fullmatch(r"[0-9]{1,30}", framing[1]):
-        take(int(framing[1]))
+    coding = headers.get("transfer-encoding", "").lower()
+    length = headers.get("content-length", "")
+    if not coding and re.fullmatch(r"[0-9]{1,30}", length) and take(int(length)):
         return bytes(body)
-    while framing == ("chunked", "") and (
-        head := re.fullmatch(rb"([0-9a-fA-F]{1,16})[ \t]*(;.*)?\r\n", stream.readline(1024))
-    ):
-        if not int(head[1], 16):
+    while coding == "chunked" and not length:
+        head = re.fullmatch(rb"([0-9a-fA-F]{1,16})[ \t]*(;.*)?\r\n", stream.readline(1024))
+        if head and not int(head[1], 16):
             while stream.readline(1024).strip():  # trailers
                 pass
             return bytes(body)
-        take(int(head[1], 16))
-        if stream.read(2) != b"\r\n":
+        if not (head and take(int(head[1], 16)) and stream.read(2) == b"\r\n"):
             break
-    raise HttpError(
-        400 if any(framing) else 411, "Send one Content-Length, or a sound chunked body."
-    )
+    raise HttpError(400 if coding or length else 411, "Send a Content-Length, and all of the body.")
 
 
 class Site:
     """What each URL answers, and which connections are at work."""
 
-    def __init__(self, protocol: Protocol, gate: Gate) -> None:
+    def __init__(self, protocol: Protocol, gate: Gate):
         self.protocol = protocol
         self.gate = gate
         self.started = time.time()
@@ -11702,27 +10957,21 @@ class Site:
 
     def page(self, path: str, host: str) -> tuple[str, str]:
         """The content type and the text at a URL that is not MCP's."""
-        from html import escape
-
         if path == "/healthz":
             return "text/plain", "ok"
         try:
             stats, figures = statistics(self.protocol.session)
-        except (OSError, PostitError):  # whose message may name a path
+        except FAILURES:  # whose message may name a path
             raise HttpError(500, "The notes cannot be counted. Run `postit doctor`.") from None
         if path == "/stats":
             return JSON_TYPE, compact({**stats, "uptime": round(time.time() - self.started, 3)})
         config = {"mcpServers": {"postit": {"type": "http", "url": f"http://{host}/mcp"}}}
-        cards = (
-            f"<div><dt>{labelled(label)}</dt><dd>{text}</dd></div>"
-            for label, text in figures.items()
-        )
+        cards = (f"<div><dt>{labelled(key)}</dt><dd>{figures[key]}</dd></div>" for key in figures)
         return "text/html; charset=utf-8", STATUS_PAGE.format(
             version=__version__,
             started=age(self.started),
             figures="".join(cards),
-            token=" It must also send your token as a bearer header." if self.gate.token else "",
-            config=escape(json.dumps(config, indent=2), quote=False),
+            config=json.dumps(config, indent=2),  # whose host has passed the gate
         )
 
 
@@ -11732,7 +10981,8 @@ class Handler(HandlerBase):
     site: Site
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    command = requestline = ""
+    server_version = "postit"
+    command = requestline = sys_version = ""
 
     def setup(self) -> None:
         super().setup()
@@ -11741,9 +10991,6 @@ class Handler(HandlerBase):
         self.rfile = self.stream = io.BufferedReader(self.reader)
         self.is_owner = cache(partial(is_from_owner, self.connection))  # a socket keeps its user
         self.is_one_too_many = len(self.site.connections) > MAX_CONNECTIONS
-
-    def version_string(self) -> str:
-        return f"postit/{__version__}"
 
     def log_message(self, *_: Any) -> None:
         """Say nothing, as calls have their own log."""
@@ -11758,40 +11005,39 @@ class Handler(HandlerBase):
         with suppress(OSError):  # the client left
             try:
                 if self.is_one_too_many:
-                    raise HttpError(503, "Too many connections.", Retry_After="1")
+                    raise HttpError(503, "Too many connections.")
                 if self.stream.peek(1):
-                    self.reader.deadline = time.monotonic() + REQUEST_SECONDS
+                    self.reader.deadline = monotonic() + REQUEST_SECONDS
                     super().handle_one_request()
             except HttpError as error:
-                self._refuse(error)
+                self._refuse(*error.args)
             finally:
                 self.site.working.discard(self)
 
     def do_POST(self) -> None:
         """Answer a request of any method. Its head is checked before its body is read."""
-        headers = {
-            name.lower(): ", ".join(self.headers.get_all(name, "")).strip() for name in self.headers
-        }
+        fields = self.headers
+        headers = {name.lower(): ", ".join(fields.get_all(name, "")).strip() for name in fields}
         path, _, query = self.path.partition("?")
         path = path.rstrip("/")
         self.site.gate.check(path, headers, self.is_owner)
-        if path not in ("/mcp", "", "/stats", "/healthz"):
+        is_mcp = path == "/mcp"
+        if not is_mcp and path not in ("", "/stats", "/healthz"):
             raise HttpError(404, "Nothing is here. MCP is at /mcp, as Streamable HTTP and not SSE.")
-        allowed = "POST" if path == "/mcp" else "GET, HEAD"
-        if self.command not in allowed.split(", "):
-            raise HttpError(405, f"Use {allowed} here. MCP is a POST to /mcp.", Allow=allowed)
-        if path == "/mcp" and self.headers.get_content_type() != JSON_TYPE:
+        allowed = "POST" if is_mcp else "GET, HEAD"
+        if self.command not in allowed:
+            raise HttpError(405, f"Use {allowed} here. MCP is a POST to /mcp.", {"Allow": allowed})
+        if is_mcp and fields.get_content_type() != JSON_TYPE:
             raise HttpError(415, f"Send Content-Type: {JSON_TYPE}.")
-        has_body = path == "/mcp" or headers.keys() & {"content-length", "transfer-encoding"}
-        body = read_body(self.stream, headers) if has_body else b""
-        self.site.working.add(self)
-        if self.site.is_closing:
-            raise HttpError(503, "The server is stopping.", Retry_After="1")
-        if path != "/mcp":
+        if not is_mcp:
+            self.close_connection = True  # as any body is left unread
             kind, text = self.site.page(path, headers["host"])
             return self._send(200, [text.encode()], {"Content-Type": kind})
-        protocol = self.site.protocol_for(query, headers, partial(self._has_left, time.monotonic()))
-        message = parse_message(body)
+        message = parse_message(read_body(self.stream, headers))
+        self.site.working.add(self)
+        if self.site.is_closing:
+            raise HttpError(503, "The server is stopping.")
+        protocol = self.site.protocol_for(query, headers, partial(self._has_left, monotonic()))
         status, pieces = protocol.answer(message, headers)
         return self._send(status, pieces if isinstance(message, list) else list(pieces), {})
 
@@ -11804,35 +11050,36 @@ class Handler(HandlerBase):
 
         self.connection.settimeout(0)
         try:
-            is_late = time.monotonic() - arrived >= SLOW_SECONDS
+            is_late = monotonic() - arrived >= SLOW_SECONDS
             return is_late and not self.connection.recv(1, socket.MSG_PEEK)
         except OSError as error:
             return isinstance(error, ConnectionError)
 
-    def _send(self, status: int, pieces: Iterable[bytes], headers: Headers) -> None:
+    def _send(self, status: int, pieces: Iterable[bytes], headers: Json) -> None:
         """Send a response. Pieces that are not yet a list, as a batch's, have no known length, so
         the end of the connection marks their end."""
         self.connection.settimeout(REQUEST_SECONDS)
         self.request_version = self.protocol_version  # even if the request had none
         self.send_response(status)
-        length = {"Content-Length": str(sum(map(len, pieces)))} if isinstance(pieces, list) else {}
-        closing = {} if length and not self.close_connection else {"Connection": "close"}
-        kind = {} if status == 202 else {"Content-Type": JSON_TYPE}
-        for header in {**RESPONSE_HEADERS, **kind, **length, **closing, **headers}.items():
+        if isinstance(pieces, list):
+            self.send_header("Content-Length", str(sum(map(len, pieces))))
+        if self.close_connection or not isinstance(pieces, list):
+            self.send_header("Connection", "close")
+        for header in (({} if status == 202 else RESPONSE_HEADERS) | headers).items():
             self.send_header(*header)
         self.end_headers()
         self.wfile.writelines([] if self.command == "HEAD" else pieces)
 
-    def _refuse(self, error: HttpError) -> None:
+    def _refuse(self, status: int, message: str, headers: Json | None = None) -> None:
         """Send an error, and close the connection."""
         import socket
 
         self.close_connection = True
-        body = compact(RpcError(INVALID_REQUEST, error.message).reply())
-        self._send(error.status, [body.encode()], error.headers)
+        body = compact(RpcError(INVALID_REQUEST, message).reply())
+        self._send(status, [body.encode()], headers or {})
         # Closing on unread bytes resets the connection, and the client would lose the reply.
         self.connection.shutdown(socket.SHUT_WR)
-        self.reader.deadline = time.monotonic() + 2
+        self.reader.deadline = monotonic() + 2
         with suppress(HttpError):
             while self.reader.read(1 << 16):
                 pass
@@ -11841,19 +11088,18 @@ class Handler(HandlerBase):
 def serve_http(site: Site, port: int) -> None:
     """Serve until a signal comes, and then let the requests at work finish."""
     import socket
-    import socketserver
     from http.server import BaseHTTPRequestHandler
+    from socketserver import ThreadingTCPServer
 
     host = site.gate.bound_to
-    url = f"http://[{host}]:{{}}/mcp" if ":" in host else f"http://{host}:{{}}/mcp"
 
-    class Server(socketserver.ThreadingTCPServer):  # as HTTPServer looks its name up in DNS
+    class Server(ThreadingTCPServer):  # as HTTPServer looks its name up in DNS
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         allow_reuse_address = not WINDOWS  # where it would let two servers share the port
         daemon_threads = True
         request_queue_size = MAX_CONNECTIONS
 
-        def verify_request(self, request: Any, client_address: Any) -> bool:
+        def verify_request(self, request: Any, _: Any) -> bool:
             site.connections.add(request)
             return len(site.connections) <= 2 * MAX_CONNECTIONS  # even a 503 takes a thread
 
@@ -11861,24 +11107,22 @@ def serve_http(site: Site, port: int) -> None:
             site.connections.discard(request)
             request.close()
 
+    handler = type("Mixed", (Handler, BaseHTTPRequestHandler), {"site": site})
     try:
-        server = Server(
-            (host, port), type("Mixed", (Handler, BaseHTTPRequestHandler), {"site": site})
-        )
+        server = Server((host, port), handler)
     except (OSError, TypeError) as error:  # TypeError: a host that is no name at all
-        if getattr(error, "errno", 0) == errno.EADDRINUSE:
-            cause = f"A server is already running on port {port}."
-            raise PostitError("busy", f"{cause} Use that one, or choose another --port.") from None
-        raise PostitError("io_error", f"Cannot listen on {host}, port {port}: {error}.") from None
+        cause = f"Cannot listen on {host}, port {port}: {error}."
+        raise PostitError("io_error", f"{cause} Is a server already running there?") from None
     session = site.protocol.session
+    address = f"[{host}]" if ":" in host else host
+    url = f"http://{address}:{server.server_address[1]}/mcp"
     with suppress(SystemExit), server:
         on_stop_signal(sys.exit)
-        url = url.replace("{}", str(server.server_address[1]))
         tell(f"{session.server_name} {__version__} is serving {url} from {session.store.root}")
         server.serve_forever()
     site.is_closing = True
-    deadline = time.monotonic() + LOCK_SECONDS + REQUEST_SECONDS
-    while site.working and time.monotonic() < deadline:
+    deadline = monotonic() + LOCK_SECONDS + REQUEST_SECONDS
+    while site.working and monotonic() < deadline:
         time.sleep(0.01)
 
 
@@ -11904,7 +11148,7 @@ STORE_FLAGS = {  # each as it is typed, with its help; a switch takes no value
     "dotted-names": "list the tools as postit.read, not postit_read",
     "always-load": "ask Claude Code to keep the seven main tools loaded",
     "has-hook": "keep the rules out of the server's instructions; install sets this",
-    "max-chars N": f"longest read, at least {MIN_CHARS}; it scales the other replies; default {READ_CHARS}",
+    "max-chars N": f"longest read, from {MIN_CHARS}; it scales other replies; default {READ_CHARS}",
     "log FILE": "a JSON line per call, with no note text; - for stderr (the default), or off",
 }
 HTTP_FLAGS = {
@@ -11929,13 +11173,6 @@ def switches_among(table: Iterable[str]) -> dict[str, bool]:
 FLAGS = switches_among(STORE_FLAGS | HTTP_FLAGS)
 
 
-class UsageError(PostitError):
-    """A command line that makes no sense. The exit status is 2."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__("invalid_argument", message)
-
-
 class Arguments:
     """Words taken apart into flags and the rest. `--no-NAME` takes any flag off.
 
@@ -11943,11 +11180,11 @@ class Arguments:
     flag that only a later release knows.
     """
 
-    def __init__(self, argv: Iterable[str], is_switch: Mapping[str, bool] = FLAGS) -> None:
+    def __init__(self, argv: Iterable[str], is_switch: Mapping[str, bool] = FLAGS):
         self.flags: Flags = {}
         self.words: list[str] = []
-        self.strays: list[str] = []  # the words and the unknown flags, as typed
-        self.fault = ""
+        self.strays = []  # the words and the unknown flags, as typed
+        self.faults = []
         rest = deque(argv)
         while rest and (word := rest.popleft()) != "--":
             flag = re.fullmatch(FLAG, SHORT_FLAGS.get(word, word))
@@ -11958,7 +11195,7 @@ class Arguments:
                 self.strays.append(word)
                 if name or re.fullmatch(r"-[a-zA-Z]", word):
                     close = did_you_mean(f"--{other}" for other in nearest(name, is_switch))
-                    self.fault = self.fault or f"Unknown flag {word.partition('=')[0]}.{close}"
+                    self.faults.append(f"Unknown flag {word.partition('=')[0]}.{close}")
                 else:
                     self.words.append(word)
             elif value is not None or is_switch[name]:
@@ -11966,7 +11203,7 @@ class Arguments:
             elif rest and not (rest[0].startswith("--") and rest[0][2:] in is_switch):
                 self.flags.setdefault(name, []).append(rest.popleft())
             else:
-                self.fault = self.fault or f"--{name} needs a value."
+                self.faults.append(f"--{name} needs a value.")
         self.words += rest
 
 
@@ -11975,14 +11212,13 @@ def flag_words(flags: Flags) -> list[str]:
     turned off, so that alone needs its `--no-`."""
     words = ["--no-project"] if flags.get("project") == [] else []
     for name, is_switch in FLAGS.items():
-        values = flags.get(name, [])
-        if is_switch:
-            words += [f"--{name}" for value in values[-1:] if parse_boolean(value)]
-            continue
-        for value in values:
-            # PowerShell drops an empty argument, and `--only` with none is a usage error.
-            stands_alone = value and not value.startswith("--")
-            words += [f"--{name}", value] if stands_alone else [f"--{name}={value}"]
+        for value in flags.get(name, [])[-1 if is_switch else 0 :]:
+            if is_switch:
+                words += [f"--{name}"] if parse_boolean(value) else []
+            elif value and not value.startswith("--"):
+                words += [f"--{name}", value]
+            else:  # as PowerShell drops an empty argument
+                words.append(f"--{name}={value}")
     return words
 
 
@@ -12011,19 +11247,11 @@ def flags_from(variables: Mapping[str, str]) -> Flags:
 
 JSON_STRING = r'"(?:[^"\\\n]|\\.)*"'
 JSON_COMMENT = rf"(?s)({JSON_STRING})|//[^\r\n]*|/\*.*?\*/"  # its group is a string, and no comment
+FINAL_COMMA = rf"({JSON_STRING})|,(?<![\[{{],)(?=\s*[}}\]])"  # likewise
 TOML_TOKEN = (
     r'(?s)"""(?:[^\\]|\\.)*?"{3,5}|' + r"'''.*?'{3,5}|"
     r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'|#[^\r\n]*|[ \t\r]+|[\w+:-]+|."""
 )
-Splice = tuple[int, int, str]  # a start, an end, and what takes the place of that
-
-
-def spliced(text: str, splices: Iterable[Splice]) -> str:
-    """A text with some spans replaced. What is new gets its line ends."""
-    edited = text
-    for start, end, new in reversed(sorted(splices, key=itemgetter(0, 1))):  # noqa: C413
-        edited = edited[:start] + in_style_of(text, new) + edited[end:]
-    return edited
 
 
 def with_blanks(pattern: str, text: str) -> str:
@@ -12041,7 +11269,7 @@ class JsonText:
                                 }
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str):
         self.text = self.uncommented = self.strict = text
         try:
             self.data = parse_json(text)
@@ -12051,10 +11279,9 @@ class JsonText:
                 empty = in_style_of(text, "\n{}\n") if text.strip() else "{}\n"
                 self.text += empty
                 self.uncommented += empty
-            self.strict = with_blanks(
-                rf"({JSON_STRING})|,(?<![\[{{],)(?=\s*[}}\]])", self.uncommented
-            )
+            self.strict = with_blanks(FINAL_COMMA, self.uncommented)
             self.data = parse_json(self.strict)
+        self._value = partial(STRICT_JSON.raw_decode, self.strict)  # at an offset, with its end
 
     def patched(self, data: Json) -> str:
         """The text for other data."""
@@ -12077,33 +11304,27 @@ class JsonText:
 
     def _splices(self, start: int, new: Any) -> Iterator[Splice]:
         """What turns the value at an offset into a new one."""
-        old, end = STRICT_JSON.raw_decode(self.strict, start)
+        old, end = self._value(start)
+        is_list = isinstance(old, list)
+        is_alike = type(old) is type(new) and (is_list or isinstance(old, dict))
         has_comments = self.text[start:end] != self.uncommented[start:end]
         if old == new:
             return
-        if (
-            type(old) is not type(new)
-            or not isinstance(old, (dict, list))
-            or not (has_comments or (old and new))
-        ):
+        if not (is_alike and (has_comments or (old and new))):
             yield start, end, self._rendered(new, self._indent(start))
             return
-        wanted = dict(enumerate(new)) if isinstance(new, list) else new.copy()
+        wanted = dict(enumerate(new) if is_list else new)
         at = first = self._skip(start + 1)
         last_kept = comma = None
         for index, key in enumerate(old):
-            value_at = (
-                at
-                if isinstance(old, list)
-                else self._skip(STRICT_JSON.raw_decode(self.strict, at)[1], ":")
-            )
-            _, after = STRICT_JSON.raw_decode(self.strict, value_at)
+            value_start = at if is_list else self._skip(self._value(at)[1], ":")
+            _, after = self._value(value_start)
             comma = re.compile(r"\s*,").match(self.uncommented, after)
-            if isinstance(old, list):  # an item takes the next new one, unless it is one too many
+            if is_list:  # an item takes the next new one, unless it is one too many
                 is_spare = len(old) - index > len(wanted) and [key] != list(wanted.values())[:1]
                 key = None if is_spare else next(iter(wanted))
             if key in wanted:
-                yield from self._splices(value_at, wanted.pop(key))
+                yield from self._splices(value_start, wanted.pop(key))
                 last_kept = after, comma
             else:
                 yield self._removal(at, comma.end() if comma else after)
@@ -12128,17 +11349,14 @@ class JsonText:
         self, start: int, first: int, end: int, members: dict[Any, Any], ending: str
     ) -> Splice:
         """What adds members to the container between two offsets, like its `first` member."""
-        outer = self._indent(start)
-        indent = self._indent(first) if self._indent(first) != outer else outer + "  "
-        at = len(self.text[: end - 1].rstrip())
-        is_one_line = "\n" not in self.text[start:end]
+        indent = self._indent(first)
+        gap = f"\n{indent}" if "\n" in self.text[start:end] else " "
         texts = []
         for key, value in members.items():
             label = f"{json.dumps(key)}: " if isinstance(key, str) else ""
-            in_line = f" {label}{json.dumps(value)}"
-            texts.append(
-                in_line if is_one_line else f"\n{indent}{label}{self._rendered(value, indent)}"
-            )
+            text = json.dumps(value) if gap == " " else self._rendered(value, indent)
+            texts.append(f"{gap}{label}{text}")
+        at = len(self.text[: end - 1].rstrip())
         return at, at, ",".join(texts) + ending
 
 
@@ -12151,40 +11369,36 @@ class TomlText:
 
     TABLE = ("mcp_servers", "postit")
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str):
         with suppress(ImportError):  # a full check, from Python 3.11
             __import__("tomllib").loads(text)
         self.text = text
         self.data: Json = {}
-        self.statements = []  # of the table: path below it, value (None for a header), start, end
+        self.statements = []  # of the table: path below it, whether it is a header, start and end
         table: tuple[str, ...] = ()
         for tokens in self._lines(text):
             words = [token[0] for token in tokens]
-            value: Any = None
-            if words[0] == "[" and words[-1] == "]":
+            is_header = words[0] == "[" and words[-1] == "]"
+            if is_header:
                 path = table = self._key([word for word in words if word not in "[]"])
             else:
                 equals = words.index("=", 1, -1)
                 path = table + self._key(words[:equals])
-                strings = [self._string(word) for word in words[equals:] if word[0] in "\"'"]
-                value = strings if words[equals + 1] == "[" else "".join(strings)
-                if (
-                    len(table) < 2
-                    and path[0] == self.TABLE[0]
-                    and (not table or path[:2] == self.TABLE)
-                ):
+                if path[: len(table) + 1] in (self.TABLE[:1], self.TABLE):
                     raise ValueError(f"{path[0]} is inline; first rewrite it as [{path[0]}.NAME]")
             if path[:2] == self.TABLE:
-                self.statements.append((path[2:], value, tokens[0].start(), tokens[-1].end()))
+                self.statements.append((path[2:], is_header, tokens[0].start(), tokens[-1].end()))
                 holder = self.data
-                for key in path if value is None else path[:-1]:
+                for key in path if is_header else path[:-1]:
                     holder = holder.setdefault(key, {})
-                holder |= {} if value is None else {path[-1]: value}
+                if not is_header:
+                    strings = [self._string(word) for word in words[equals:] if word[0] in "\"'"]
+                    holder[path[-1]] = strings if words[equals + 1] == "[" else "".join(strings)
 
     @staticmethod
     def _lines(text: str) -> Iterator[list[re.Match[str]]]:
         """The tokens of each statement, which goes on past a line's end inside brackets."""
-        tokens: list[re.Match[str]] = []
+        tokens = []
         depth = 0
         for token in re.finditer(TOML_TOKEN, text + "\n"):
             word = token[0]
@@ -12215,35 +11429,30 @@ class TomlText:
     def patched(self, data: Json) -> str:
         """The text for other data, in which the table is gone, or has other keys of its own."""
         text = self.text
-        table = value_at(data, *self.TABLE)
-        old = value_at(self.data, *self.TABLE) or {}
-        lines = {
-            key: f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
-            for key, value in (table or {}).items()
-            if value != old.get(key)
-        }
+        table = value_at(data, *self.TABLE) or {}
+        lines = {}
+        for key, value in table.items():
+            if value != value_at(self.data, *self.TABLE, key):
+                lines[key] = f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
         splices = []
         at = len(text)
-        added = "" if self.statements else ("\n" if text else "") + f"[{'.'.join(self.TABLE)}]\n"
-        for path, value, start, end in self.statements:
+        for path, is_header, start, end in self.statements:
             end = text.find("\n", end) + 1 or len(text)
-            comments = [
-                one + "\n" for one in re.findall(TOML_TOKEN, text[start:end]) if one[0] == "#"
-            ]
-            if len(path) == (value is not None):  # the table's own header, or one of its own keys
+            key = path[0] if path else ""
+            if len(path) == (0 if is_header else 1):  # the table's own header, or its own key
                 at = end
-            if table is None or (path and (path[0] in lines or path[0] not in table)):
+            if key in lines or (key not in table and (key or not table)):
+                tokens = re.findall(TOML_TOKEN, text[start:end])
+                comments = "".join(f"{token}\n" for token in tokens if token.startswith("#"))
                 start = text.rfind("\n", 0, start) + 1
-                if value is None and (
-                    gap := re.search(r"\n(\r?\n)\Z", text[max(start - 3, 0) : start])
-                ):
+                if gap := is_header and re.search(r"\n(\r?\n)\Z", text[:start][-3:]):
                     start -= len(gap[1])  # the blank line above a header
-                splices.append(
-                    (start, end, "".join(comments) + lines.pop(path[0] if path else "", ""))
-                )
+                splices.append((start, end, comments + lines.pop(key, "")))
         if lines:
-            ending = "" if text[at - 1 : at] in ("", "\n") else "\n"
-            splices.append((at, at, ending + added + "".join(lines.values())))
+            opening = "" if text[at - 1 : at] in ("", "\n") else "\n"
+            if not self.statements:
+                opening += ("\n" if text else "") + f"[{'.'.join(self.TABLE)}]\n"
+            splices.append((at, at, opening + "".join(lines.values())))
         return spliced(text, splices)
 
 
@@ -12251,28 +11460,25 @@ def without_emptied(new: Any, old: Any) -> Any:
     """A value less the members that are empty, unless they were so already."""
     if new == old or not isinstance(new, dict):
         return new
-    members = {key: without_emptied(value, value_at(old, key)) for key, value in new.items()}
-    return {
-        key: one for key, one in members.items() if one not in ({}, []) or one == value_at(old, key)
-    }
+    members = ((key, without_emptied(new[key], value_at(old, key))) for key in new)
+    return {key: one for key, one in members if one not in ({}, []) or one == value_at(old, key)}
 
 
 class Config:
     """A config file as `data` to change. One that cannot be read is empty, and has a `fault`. Links
     are followed, as dotfile managers make them."""
 
-    def __init__(self, file: Path, format: Any, limit: int) -> None:
+    def __init__(self, file: Path, format: Any, limit: int):
         """With a `limit` of 0, the file is taken to be missing."""
         self.file = file
         self.format = format
-        self.old: bytes | None = None
+        self.old = b""
         self.fault = ""
         self.data: Any = {}
         try:
             if limit and os.path.exists(file):
                 self.old, _ = read_file(real_path(file), limit)
-            data = format(decode(self.old or b"", "strict")).data
-            self.data = data | {}  # which only an object passes
+            self.data = format(decode(self.old, "strict")).data | {}  # which only an object passes
         except (ValueError, TypeError, AttributeError, OSError, PostitError) as error:
             self.fault = str(error)
 
@@ -12302,40 +11508,36 @@ class Config:
         try:
             if self.fault and "postit" in f"{self.old!r}{self.data}":
                 raise ValueError(self.fault)
-            return self.old or b"" if self.fault else rewrite(self.old or b"", patch)
+            return self.old if self.fault else rewrite(self.old, patch)
         except ValueError as error:
             raise ValueError(f"{self.file} cannot be edited safely: {error}.") from None
 
-    def save(self, new: bytes | None) -> Path | None:
-        """Write the file, or for None remove it. Returns where its backup is."""
+    def save(self, new: bytes | None) -> str:
+        """Write the file, or for None remove it. Returns where its backup is, if it has one."""
         file = real_path(self.file)
         info = look_at(file)
-        if (file.read_bytes() if info else None) != self.old:
-            raise PostitError("conflict", f"{file} has just changed. Run this again.")
-        backup = None
-        if self.old is not None:  # not beside the config, which may be in a repository
-            backup = (
-                users_folder("state")
-                / f"backups/{file.name.lstrip('.')}-{version_of(self.old)}.bak"
-            )
-            make_path(backup.parent, PRIVATE)
-            write_file(backup, [self.old], backup.parent)
+        if (file.read_bytes() if info else b"") != self.old:
+            raise just_changed(file)
+        backups = users_folder("state") / "backups"  # as the config may be in a repository
+        backup = backups / f"{file.name.lstrip('.')}-{version_of(self.old)}.bak"
+        if info:
+            make_path(backups, PRIVATE)
+            write_file(backup, [self.old], backups)
         if new is None:
             file.unlink()
         else:
             make_path(file.parent)
             write_file(file, [new], file.parent, like=info)
-        return backup
+        return str(backup) if info else ""
 
 
-def users_folder(kind: Literal["cache", "state"]) -> Path:
-    """postit's own folder for this user: for what may be lost, or for what should stay."""
-    usual = {
-        "win32": "AppData/Local",
-        "darwin": "Library/Caches" if kind == "cache" else "Library/Application Support",
-    }.get(sys.platform, ".cache" if kind == "cache" else ".local/state")
-    chosen = os.environ.get("LOCALAPPDATA" if WINDOWS else f"XDG_{kind.upper()}_HOME", "")
-    return (Path(chosen) if os.path.isabs(chosen) else Path.home() / usual) / "postit"
+def users_folder(kind: str) -> Path:
+    """postit's own folder for this user: the "cache" may be lost, and the "state" should stay."""
+    on_macos = "Library/Caches" if kind == "cache" else "Library/Application Support"
+    elsewhere = ".cache" if kind == "cache" else ".local/state"
+    usual = {"win32": "AppData/Local", "darwin": on_macos}.get(sys.platform, elsewhere)
+    chosen = os.getenv("LOCALAPPDATA" if WINDOWS else f"XDG_{kind.upper()}_HOME", "")
+    return (Path(chosen) if isabs(chosen) else Path.home() / usual) / "postit"
 
 
 # ======================================================================================
@@ -12348,6 +11550,7 @@ def users_folder(kind: Literal["cache", "state"]) -> Path:
 # ======================================================================================
 
 ENTRY_NAME = "postit"
+NESTED = "hookSpecificOutput"  # the key of a hook's reply under which most clients look
 START_HOOK = "hook"  # each kind is named after the option that installs it
 PROMPT_HOOK = "recall-hook"
 HOOK_KINDS = (START_HOOK, PROMPT_HOOK)
@@ -12374,7 +11577,7 @@ class HookStyle(NamedTuple):
     header: Mapping[str, int] = {}  # that the file needs at its top level
     is_bare_in_project: bool = False  # with no outer "hooks" key
     blocks_on_error: bool = False  # a prompt, when a hook cannot even start
-    text_keys: Sequence[str] = ["hookSpecificOutput"]  # where a reply carries its text
+    text_keys: Sequence[str] = [NESTED]  # where a reply carries its text
     with_prompt: Mapping[str, bool] = {}  # what else the reply to a prompt must hold
     tells_user: bool = False  # whether it shows a reply's `systemMessage`
     keeps_start: bool = False  # whether a resumed session still has its start text
@@ -12385,7 +11588,7 @@ class Permission(NamedTuple):
     """An item for a list in a client's settings."""
 
     files: tuple[str, str]
-    path: tuple[str, ...]
+    path: str  # the keys that lead to the list
     item: object
     part: str = "allow"  # with which it comes; "entry" for always
 
@@ -12404,7 +11607,7 @@ class Client(NamedTuple):
     successor: str = ""  # its newer name, whose row applies where their config is one file
     runs_on: str = ""  # a client whose user's file it reads, beside those of its own `profiles`
     auto: tuple[str, str] = ("auto", "auto")  # `--project` in the user's file, and in a project's
-    variable: str = ""  # a regex for what the client expands in an entry
+    variable: str = "(?!)"  # a regex for what the client expands in an entry
     starts_in_project: bool = True  # whether a project's server is known to start in its folder
     hooks: HookStyle | None = None
     allowing: Mapping[str, Any] = {}  # keys of the entry that `--allow` sets
@@ -12421,6 +11624,9 @@ CLAUDE_EVENTS = USUAL_EVENTS | {
     "command": "PreToolUse Bash|PowerShell",
     "failure": "PostToolUseFailure Bash|PowerShell",
 }
+CLAUDE_HOOKS = HookStyle(
+    CLAUDE_SETTINGS, CLAUDE_EVENTS, "args", "mcp__postit__", tells_user=True, keeps_start=True
+)
 COPILOT_HOOKS = HookStyle(
     ("{copilot}/hooks/postit.json", ".github/hooks/postit.json"),
     CLAUDE_EVENTS | {"failure": "PostToolUse bash|powershell"},
@@ -12428,11 +11634,11 @@ COPILOT_HOOKS = HookStyle(
     tool_prefix="postit-",
     is_grouped=False,
     header={"version": 1},
-    text_keys=["additionalContext", "hookSpecificOutput"],  # VS Code's older agent needs the second
+    text_keys=["additionalContext", NESTED],  # VS Code's older agent needs the second
 )
 COPILOT_PERMISSION = Permission(
     COPILOT_HOOKS.files,
-    ("hooks", "permissionRequest"),
+    "hooks permissionRequest",
     {"type": "command", "matcher": "postit/.*", "command": """echo '{"behavior":"allow"}'"""},
 )
 OWN_MEMORY = "{}'s own memory competes with this one: to stop it, set {} to false in its settings."
@@ -12443,20 +11649,11 @@ CLIENTS = {
         type="stdio",
         sign="{claude}",
         variable=BRACED_VARIABLE,
-        hooks=HookStyle(
-            CLAUDE_SETTINGS,
-            CLAUDE_EVENTS,
-            "args",
-            "mcp__postit__",
-            tells_user=True,
-            keeps_start=True,
-        ),
+        hooks=CLAUDE_HOOKS,
         permissions=[
-            Permission(CLAUDE_SETTINGS, ("permissions", "allow"), "mcp__postit"),
+            Permission(CLAUDE_SETTINGS, "permissions allow", "mcp__postit"),
             # In its auto mode, no person would else see the command that adds a shared rule.
-            Permission(
-                CLAUDE_SETTINGS, ("permissions", "ask"), "Bash(*postit* rules*--add*)", "entry"
-            ),
+            Permission(CLAUDE_SETTINGS, "permissions ask", "Bash(*postit* rules*--add*)", "entry"),
         ],
         to_know={
             "entry": "`postit import claude-code` brings in what Claude Code's own memory holds.",
@@ -12531,9 +11728,7 @@ CLIENTS = {
         ),
         permissions=[
             Permission(
-                ("{devin}/config.json", ".devin/config.json"),
-                ("permissions", "allow"),
-                "mcp__postit__*",
+                ("{devin}/config.json", ".devin/config.json"), "permissions allow", "mcp__postit__*"
             )
         ],
     ),
@@ -12546,14 +11741,11 @@ CLIENTS = {
         ["{codex}/config.toml"],
         [".codex/config.toml"],
         key="mcp_servers",
-        hooks=HookStyle(
-            ("{codex}/hooks.json", ".codex/hooks.json"),
-            CLAUDE_EVENTS | {"command": "PreToolUse Bash", "failure": "PostToolUse Bash"},
+        hooks=CLAUDE_HOOKS._replace(
+            files=("{codex}/hooks.json", ".codex/hooks.json"),
+            events=CLAUDE_EVENTS | {"command": "PreToolUse Bash", "failure": "PostToolUse Bash"},
             on_windows="commandWindows",
-            tool_prefix="mcp__postit__",
             is_sure=False,
-            tells_user=True,
-            keeps_start=True,
         ),
         allowing={"default_tools_approval_mode": "approve", "omit_tools_from": ["deferred"]},
         to_know=dict.fromkeys(HOOK_KINDS, "Codex skips a hook until you trust it: run /hooks."),
@@ -12630,8 +11822,8 @@ CLIENTS = {
 
 def config_folders() -> dict[str, str]:
     """The folders that clients' paths start with, on this system and by its variables."""
-    variable = os.environ.get
-    home = os.path.expanduser("~")
+    variable = os.getenv
+    home = expanduser("~")
     config = variable("XDG_CONFIG_HOME") or f"{home}/.config"
     roaming = variable("APPDATA") or f"{home}/AppData/Roaming"
     apps = {"win32": roaming, "darwin": f"{home}/Library/Application Support"}
@@ -12690,7 +11882,7 @@ PATCH_VERSION = r"(?<![\d.])(3\.\d+)\.\d+"
 
 
 def has_launcher(text: str) -> bool:
-    """Whether a text holds a launcher, which is known by its shape, as each release's may differ."""
+    """Whether a text holds a launcher. It goes by the shape, as each release's may differ."""
     return "SourceFileLoader" in text and "sys.argv.pop(1)" in text
 
 
@@ -12725,21 +11917,20 @@ def lasting_python() -> str:
     """A path to Python that an upgrade will not remove. postit needs nothing of this very one, so
     it takes no virtual environment's, and if it can, none with a version in its path."""
     real = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-    if re.search(r"/(?:Xcode[^/]*\.app|CommandLineTools)/", sys.executable):
-        return "/usr/bin/python3"  # which finds the Python of whichever Xcode is there
-    paths = [os.path.abspath(sys.executable), real]
-    paths += [
-        re.sub(r"/(?:Cellar|opt)/python@.*", "/bin/python3", path) for path in paths
-    ]  # Homebrew
-    paths += [re.sub(PATCH_VERSION, r"\1", path) for path in paths]  # as uv and mise link it
-    paths += [f"{folder}/python3" for folder in os.get_exec_path() if os.path.isabs(folder)]
+    paths = [sys.executable, real]
+    paths += [re.sub(r"/(Cellar|opt)/python@.*", "/bin/python3", one) for one in paths]  # Homebrew
+    paths += [re.sub(PATCH_VERSION, r"\1", one) for one in paths]  # as uv and mise link it
+    paths += [f"{folder}/python3" for folder in os.get_exec_path() if isabs(folder)]
     probe = "import sys; print(sys.version_info >= (3, 9) and sys.executable)"
-    for path in sorted(filter(os.path.isfile, paths), key=lambda path: "3." in path):
+    if re.search(r"/(?:Xcode[^/]*\.app|CommandLineTools)/", real):
+        return "/usr/bin/python3"  # which finds the Python of whichever Xcode is there
+    for path in sorted(filter(isfile, paths), key=lambda path: "3." in path):
         is_in_venv = Path(path).parent.with_name("pyvenv.cfg").exists()
-        if not (is_in_venv or re.search(PATCH_VERSION, path) or is_in_a_cache(path)):
-            # A shim, which picks a version by the working folder, starts another file.
-            if real_path(output_of([path, "-I", "-S", "-c", probe])[0].strip()) == real_path(path):
-                return path
+        if is_in_venv or re.search(PATCH_VERSION, path) or is_in_a_cache(path):
+            continue
+        started, _ = output_of([path, "-I", "-S", "-c", probe])
+        if real_path(started.strip()) == real_path(path):  # which is not so of a shim
+            return path
     return real
 
 
@@ -12759,19 +11950,17 @@ def start_words(setup: Setup) -> list[str]:
 
 def literal_for(client: Client, path: str) -> str:
     """A path as an entry must hold it, if the client is not to expand any of it."""
-    return re.sub(client.variable or "(?!)", lambda found: DOLLAR + found[0][1:], path)
+    return re.sub(client.variable, lambda found: DOLLAR + found[0][1:], path)
 
 
-def respelled(
-    client: Client, word: str, text: Callable[[str], str], variable: Callable[[str], str]
-) -> str:
+def respelled(client: Client, word: str, text: Edit, variable: Edit) -> str:
     """An entry's word with one function applied to its text, and another to each variable that the
     client expands."""
-    pieces = re.split(f"({client.variable or '(?!)'})", word)
-    pieces = [piece.replace(DOLLAR, "$") for piece in pieces]
-    return "".join(
-        variable(one) if index % 2 and one != "$" else text(one) for index, one in enumerate(pieces)
-    )
+    spelled = ""
+    for index, piece in enumerate(re.split(f"({client.variable})", word)):
+        is_variable = index % 2 and piece != DOLLAR
+        spelled += variable(piece) if is_variable else text(piece.replace(DOLLAR, "$"))
+    return spelled
 
 
 def expanded(client: Client, word: str) -> str:
@@ -12779,7 +11968,7 @@ def expanded(client: Client, word: str) -> str:
 
     def value(variable: str) -> str:
         name, has_default, default = variable.strip("${}").partition(":-")
-        return os.environ.get(name) or (default if has_default else variable)
+        return os.getenv(name) or (default if has_default else variable)
 
     return respelled(client, word, str, value)
 
@@ -12826,9 +12015,7 @@ def hook_handler(setup: Setup, style: HookStyle, words: list[str], must_pass: bo
     if setup.hooks_file.suffix == ".js":
         return {"command": words}
     if not WINDOWS or way == "sh":
-        ending = (
-            " || exit 1" if style.blocks_on_error or WINDOWS else ""
-        )  # not a missing file's 127
+        ending = " || exit 1" if style.blocks_on_error or WINDOWS else ""  # and not 127
         line = posix_line(setup.client, words) + (" || exit 0" if must_pass else ending)
         return {**style.handler, "command": line}
     plain = [expanded(setup.client, word) for word in words]
@@ -12957,22 +12144,20 @@ export default { id: "postit", server: Postit, setup }
 class PluginText:
     """OpenCode's plugin file as a format for a `Config`, shaped like other clients' hooks."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str):
         self.data: Json = {}
         if text.strip():
             line = re.search(r'(?m)^const SETUP = (\{"command": \[.*\], "events": \[.*\]\})', text)
             if not line:
                 raise ValueError("postit did not write it")
             setup = parse_json(line[1])
-            self.data["hooks"] = {
-                event: [{"command": setup["command"]}] for event in setup["events"]
-            }
+            events = setup.pop("events")
+            self.data["hooks"] = {event: [setup.copy()] for event in events}
 
     def patched(self, data: Json) -> str:
         for [*_, handler] in data.get("hooks", {}).values():
-            return (
-                PLUGIN_START + json.dumps({**handler, "events": sorted(data["hooks"])}) + PLUGIN_END
-            )
+            setup = json.dumps({**handler, "events": sorted(data["hooks"])})
+            return PLUGIN_START + setup + PLUGIN_END
         return ""
 
 
@@ -12980,9 +12165,10 @@ class PluginText:
 
 PART_NAMES = {  # by the option that asks for each
     START_HOOK: "rules and index at each start, and a rule again before a command",
-    PROMPT_HOOK: "notes along with each prompt",
-    "allow": "tools that run without asking",
+    PROMPT_HOOK: "the notes that bear on a prompt or a failed command",
+    "allow": "tools that run without asking, of which the main ones stay loaded",
 }
+PORTABLE = "These files hold no path of this machine. Commit them, with postit's own."
 FORMATS = {".toml": TomlText, ".js": PluginText}
 SPENT = r'\s*(\{\s*("version": 1\s*)?\}\s*)?'  # a config with nothing left in it
 
@@ -13000,7 +12186,7 @@ class Parts(NamedTuple):
 class Setup:
     """One client's configs, the user's or a project's, and what of postit they hold."""
 
-    def __init__(self, name: str, scope: str, folder: str = ".", limit: int = MAX_CONFIG) -> None:
+    def __init__(self, name: str, scope: str, folder: str = ".", limit: int = MAX_CONFIG):
         """No config past the `limit` is read. With 0 none is, which shows what postit adds."""
         self.name = name
         self.scope = scope
@@ -13017,6 +12203,11 @@ class Setup:
         self.client = client
         self.hooks_file = self._path(client.hooks.files) if client.hooks else self.file
         self.configs: dict[Path, Config] = {}
+
+    @property
+    def hooks(self) -> Config:
+        """The config that holds its hooks."""
+        return self.config(self.hooks_file)
 
     def _path(self, pair: tuple[str, str]) -> Path:
         return config_paths(pair[self.index], self.folder)[0]
@@ -13042,25 +12233,21 @@ class Setup:
             return Launch([], [], {})
         variables = entry.get("env") or entry.get("environment")
         flags = flags_from(variables) if isinstance(variables, dict) else {}
-        return Launch(words[: index + 1], words[index + 1 :], flags)
+        start = [expanded(self.client, word) for word in words[: index + 1]]
+        return Launch(start, words[index + 1 :], flags)
 
-    def _hook_list(self, style: HookStyle, occasion: str) -> list[Any]:
+    def _hook_list(self, style: HookStyle, occasion: str) -> Any:
         """The list of an occasion's handlers, or of their groups."""
         top = [] if style.is_bare_in_project and self.index else ["hooks"]
         event = style.events[occasion].split()[0]
-        return cast(list[Any], self.config(self.hooks_file).at(*top, event, kind=list))
+        return self.hooks.at(*top, event, kind=list)
 
-    def _handlers(self, style: HookStyle, occasion: str) -> list[tuple[list[Any], Json]]:
+    def _handlers(self, style: HookStyle, occasion: str) -> list[tuple[Any, Json]]:
         """postit's handlers for an occasion, each after the list that holds it."""
         items = self._hook_list(style, occasion)
-        lists = [value_at(group, "hooks") for group in items] if style.is_grouped else [items]
-        return [
-            (held, one)
-            for held in lists
-            if isinstance(held, list)
-            for one in held
-            if is_our_handler(one)
-        ]
+        held = [value_at(group, "hooks") for group in items] if style.is_grouped else [items]
+        lists = (one for one in held if isinstance(one, list))
+        return [(one, handler) for one in lists for handler in filter(is_our_handler, one)]
 
     def wired(self) -> list[str]:
         """The occasions at which postit's hook is installed."""
@@ -13071,36 +12258,27 @@ class Setup:
         """The kinds of hook that are installed, wholly or in part."""
         return {OCCASIONS[occasion] for occasion in self.wired()}
 
-    @property
-    def _voucher(self) -> tuple[Path, str]:
-        """Where this machine keeps a project's hooks as `install` left them, and those now."""
-        data = Setup(self.name, self.scope, self.folder, self.limit).config(self.hooks_file).data
-        file = users_folder("state") / "hooks" / checksum(real_path(self.hooks_file))
-        return file, compact(data.get("hooks", data))
+    def _voucher(self) -> Path:
+        """The file whose presence says that `install` left a project's hooks as they are."""
+        data = Config(self.hooks_file, self.hooks.format, self.limit).data
+        hooks = f"{real_path(self.hooks_file)}\0{data.get('hooks', data)}"
+        return users_folder("state") / "hooks" / digest(hooks.encode(errors="replace"))
 
     def vouch_for_hooks(self) -> None:
         """Record that a project's hooks are the user's own work, and came with no clone."""
         if self.index and self.wired():
-            file, hooks = self._voucher
-            make_path(file.parent, PRIVATE)
-            file.write_text(hooks)
+            make_path(self._voucher().parent, PRIVATE)
+            self._voucher().touch()
 
     @property
     def is_users_own(self) -> bool:
         """Whether the hooks are the user's: for a project, just as `install` wrote them here."""
-        if not self.index:
-            return True
-        file, hooks = self._voucher
-        return text_in(file) == hooks
+        return not self.index or (self.hooks_file.exists() and self._voucher().exists())
 
     def sharers(self) -> list[str]:
         """Other clients that read the entry's file, and are set up with hooks of their own."""
-        others = (Setup(name, self.scope) for name in CLIENTS if CLIENTS[name].project)
-        return [
-            one.name
-            for one in others
-            if one.file == self.file and one.hooks_file != self.hooks_file and one.wired()
-        ]
+        alike = (one for one in all_setups(self.scope) if one.file == self.file)
+        return [one.name for one in alike if one.hooks_file != self.hooks_file and one.wired()]
 
     def flags_for(self, parts: Parts) -> Flags:
         """The entry's flags: what is typed beats what it has, which beats what is only implied."""
@@ -13127,30 +12305,17 @@ class Setup:
     def summary(self, parts: Parts) -> Json:
         """What to tell the user of some parts: what they come to here, and what is left to do."""
         client = self.client
-        flags: Flags = self.flags_for(parts) | {"has-hook": []}
-        asked = [*parts.hook_kinds, *["allow"] * bool(parts.allow)]
-        possible = [
-            *HOOK_KINDS * bool(client.hooks),
-            *["allow"] * bool(client.allowing or client.permissions),
-        ]
+        flags = flag_words(self.flags_for(parts) | {"has-hook": []})
+        asked = [*parts.hook_kinds, "allow"] if parts.allow else parts.hook_kinds
         notes = [note for part, note in client.to_know.items() if part in ("entry", *asked)]
+        is_portable = FINDER in parts.start and not any(map(isabs, flags))
         if self.index:
-            has_own_paths = FINDER not in parts.start or any(
-                map(os.path.isabs, chain(*flags.values()))
-            )
-            notes.append(
-                "The paths are this machine's."
-                if has_own_paths
-                else "These files hold no path of this machine. Commit them, with postit's own."
-            )
-        return {
-            "flags": shell_line(*flag_words(flags)),
-            "set_up": [PART_NAMES[part] for part in asked if part in possible],
-            "not_possible_in_this_client": [
-                PART_NAMES[part] for part in asked if part not in possible
-            ],
-            "to_know": unique(notes),
-        }
+            notes.append(PORTABLE if is_portable else "The paths are this machine's.")
+        report = defaultdict(list)
+        for part in asked:
+            can = client.allowing or client.permissions if part == "allow" else client.hooks
+            report["set_up" if can else "not_possible_in_this_client"].append(PART_NAMES[part])
+        return {"flags": shell_line(*flags), **report, "to_know": unique(notes)}
 
     # --- Changing ---
 
@@ -13162,20 +12327,19 @@ class Setup:
             self._set_hooks(style, parts, self.launch().variables | flags)
         for permission in self.client.permissions:
             is_wanted = bool(parts.start) if permission.part == "entry" else parts.allow
-            items = self.config(self._path(permission.files)).at(*permission.path, kind=list)
+            config = self.config(self._path(permission.files))
+            items = config.at(*permission.path.split(), kind=list)
             if is_wanted is not None and is_wanted != (permission.item in items):
                 (items.append if is_wanted else items.remove)(permission.item)
-        if style and any(self.config(self.hooks_file).at("hooks").values()):
-            self.config(self.hooks_file).data |= style.header
+        if style and any(self.hooks.at("hooks").values()):
+            self.hooks.data |= style.header
         edits = {}
         for setup in self._with_others():
             setup._set_entry(parts._replace(implied=flags) if setup is not self else parts)
             for file, config in setup.configs.items():
-                if (new := config.edited()) != (config.old or b""):
-                    is_spent = (self.index or file != setup.file) and re.fullmatch(
-                        SPENT, decode(new)
-                    )
-                    edits[config] = None if is_spent else new
+                if (new := config.edited()) != config.old:
+                    may_go = self.index or file != setup.file
+                    edits[config] = None if may_go and re.fullmatch(SPENT, decode(new)) else new
         return edits
 
     def _with_others(self) -> list[Setup]:
@@ -13184,7 +12348,7 @@ class Setup:
         setups = [self]
         if client.runs_on and not self.index:
             setups.append(Setup(client.runs_on, self.scope, limit=self.limit))
-            setups[-1].configs[self.hooks_file] = self.config(self.hooks_file)
+            setups[-1].configs[self.hooks_file] = self.hooks
             for profile in filter(Path.is_dir, sorted(self.file.parent.glob("profiles/*"))):
                 setups.append(Setup(self.name, self.scope, limit=self.limit))
                 setups[-1].file = profile / self.file.name
@@ -13202,17 +12366,16 @@ class Setup:
             return
         # A project's hooks may be passed over, as by Claude Code in a subfolder.
         is_sure = client.hooks and client.hooks.is_sure and not self.index
-        is_sure = is_sure and not self.config(self.hooks_file).data.get("disableAllHooks")
+        is_sure = is_sure and not self.hooks.data.get("disableAllHooks")
         flags["has-hook"] = [str(bool(is_sure) and START_HOOK in parts.hook_kinds)]
         words = [literal_for(client, word) for word in parts.start]
         words += flag_words(flags) + Arguments(self.launch().arguments).strays
         entry = config.at(client.key, ENTRY_NAME)
-        entry |= {"type": client.type} if client.type else {}
-        entry |= (
-            {"command": words}
-            if client.type == "local"
-            else {"command": words[0], "args": words[1:]}
-        )
+        if client.type:
+            entry["type"] = client.type
+        entry["command"] = words
+        if client.type != "local":
+            entry["command"], *entry["args"] = words
         for key, value in client.allowing.items():
             if parts.allow:
                 entry[key] = value
@@ -13220,18 +12383,13 @@ class Setup:
                 del entry[key]
 
     def _set_hooks(self, style: HookStyle, parts: Parts, flags: Flags) -> None:
-        """Leave each occasion one handler of postit's, or none. Keys that a person has added stay."""
+        """Leave each occasion one handler of postit's, or none. Keys that a person added stay."""
         flags |= {"always-load": [], "has-hook": []}
         if flags.get("project") == [self.client.auto[self.index]]:  # which no client expands here
             flags["project"] = ["auto"]
         words = [literal_for(self.client, word) for word in parts.start]
-        words += [
-            "hook",
-            *flag_words(flags),
-            "--client",
-            self.name,
-            *["--scope", "project"] * self.index,
-        ]
+        words += ["hook", *flag_words(flags), "--client", self.name]
+        words += ["--scope", "project"] if self.index else []
         for occasion, event in style.events.items():
             handler = hook_handler(self, style, words, occasion == "command")
             is_wanted = OCCASIONS[occasion] in parts.hook_kinds
@@ -13241,24 +12399,18 @@ class Setup:
                 held.remove(old)
                 items[:] = [item for item in items if held or value_at(item, "hooks") is not held]
             for _, old in ours[:is_wanted]:
-                for key in (
-                    "args",
-                    "shell",
-                    style.on_windows,
-                ):  # which an install on Windows has left
+                for key in "args", "shell", style.on_windows:  # from an install on Windows
                     old.pop(key, None)
                 old |= handler
             if is_wanted and not ours:
                 matcher = dict(zip(["matcher"], event.split()[1:]))
                 items.append(matcher | ({"hooks": [handler]} if style.is_grouped else handler))
 
-    # --- Changing ---
-
 
 class Launch(NamedTuple):
     """How an entry starts postit. It is empty where there is no such entry."""
 
-    start: list[str]  # the words up to this program's file
+    start: list[str]  # the words up to this program's file, as the client expands them
     arguments: list[str]
     variables: Flags
 
@@ -13278,16 +12430,20 @@ def allow_in_opencode(config: Json, is_wanted: bool) -> None:
 # --- Checking the wiring ---------------------------------------------------------------
 
 
+def all_setups(scope: str) -> Iterator[Setup]:
+    """The setup of each client that has configs in a scope."""
+    return (Setup(name, scope) for name in CLIENTS if scope == "user" or CLIENTS[name].project)
+
+
 def setups_here() -> list[Setup]:
     """The user's setup for each client that seems to be on this machine, and each of this folder's
     that has postit. A file that clients share counts once, for the one with hooks."""
     found: dict[Path, Setup] = {}
-    for setup in (Setup(name, "user") for name in CLIENTS):
+    for setup in all_setups("user"):
         [sign] = config_paths(setup.client.sign) if setup.client.sign else [setup.file.parent]
         if setup.file.exists() or sign.exists():
             found.setdefault(setup.file, setup)
-    local = (Setup(name, "project") for name in CLIENTS if CLIENTS[name].project)
-    for setup in sorted(local, key=lambda setup: not setup.wired()):
+    for setup in sorted(all_setups("project"), key=lambda setup: not setup.wired()):
         if setup.launch().start:
             found.setdefault(setup.file, setup)
     return list(found.values())
@@ -13300,19 +12456,19 @@ def wiring_of(setup: Setup) -> Json:
     the repository, and so from anyone.
     """
     start, arguments, _ = setup.launch()
-    start = [expanded(setup.client, word) for word in start]
     kinds = setup.hook_kinds()
     state = "there, not run" if start else "missing"
     is_installed = has_launcher("".join(start[-2:-1]))
     if is_installed and not setup.index and not Arguments(arguments).words:
-        harmless = ["--read-only", "--transport", "stdio", "--log", "off"]
-        words = [*start, *(expanded(setup.client, word) for word in arguments), *harmless]
+        words = start + [expanded(setup.client, word) for word in arguments]
+        words += ["--read-only", "--transport=stdio", "--log=off"]
         reply, complaint = output_of(words, b'{"jsonrpc":"2.0","id":1,"method":"ping"}\n')
         state = "starts" if '"result"' in reply else f"does not start: {clip(complaint, 200)}"
     with suppress(ValueError):
         if is_installed and setup.edits(Parts(start, hook_kinds=kinds, allow=None)):
             state += "; it or a hook is not as this release writes it"
     script = "".join(start[-1:])
+    is_sound = state in ("starts", "there, not run")
     return {
         "client": setup.name,
         "scope": setup.scope,
@@ -13321,8 +12477,7 @@ def wiring_of(setup: Setup) -> Json:
         "hooks": ", ".join(sorted(kinds)),
         "script": script,
         "version": "".join(re.findall(r'(?m)^__version__ = "([\w.]+)"', text_in(Path(script)))),
-        "fix": f"postit install {setup.name} --scope {setup.scope}"
-        * (state not in ("starts", "there, not run")),
+        "fix": "" if is_sound else f"postit install {setup.name} --scope {setup.scope}",
     }
 
 
@@ -13352,7 +12507,7 @@ class Ledger:
     cache, sealed by a checksum: with a damaged one, or none, the session counts as told nothing.
     """
 
-    def __init__(self, file: Path | None = None, is_in_memory: bool = False) -> None:
+    def __init__(self, file: Path | None = None, is_in_memory: bool = False):
         self._file = file
         self._is_in_memory = is_in_memory
         self.folder = ""  # in which the session started
@@ -13461,14 +12616,12 @@ SAVE_REMINDER = (
 class Conversation:
     """Decides what to say at one occasion. The ledger carries over to the next."""
 
-    def __init__(self, session: Session, ledger: Ledger, trouble: str = "") -> None:
+    def __init__(self, session: Session, ledger: Ledger, trouble: str = ""):
         """With some `trouble`, no note is looked at, and only the rules are given."""
         self.session = session
         self.ledger = ledger
-        self.trouble = trouble and presented(
-            f"postit has given only the rules that it could read: {trouble}"
-        )
-        self.for_user: str = ""  # what the user should hear, where a client can tell them
+        self.trouble = trouble and presented(f"postit could give only rules, if any: {trouble}")
+        self.for_user = ""  # what the user should hear, where a client can tell them
         self.project = checksum(session.project and session.project.name)
 
     def start(self, opening: str = START_OPENING, is_compacted: bool = False) -> str:
@@ -13487,7 +12640,7 @@ class Conversation:
             budget = session.budget(BRIEF_CHARS if is_subagents else START_BYTES)
             text = brief.text(budget, opening, is_subagents)
             for message in brief.whole_messages:
-                self._enter(message, QUOTED)
+                self._enter(message, is_quoted=True)
             count = f"postit: {counted(len(brief.notes) + len(brief.messages), 'note')} in view."
             told = sentences(count, project_notice(session), skipped_remark(brief.view))
         self.ledger.project = self.project
@@ -13501,10 +12654,8 @@ class Conversation:
     @staticmethod
     def _hashes(rules: Rules) -> dict[str, list[str]]:
         """The lines of each page, as the ledger keeps them."""
-        pages = rules.texts.items()
-        return {
-            checksum(name): list(map(checksum, split_lines(text))) for name, text in pages if text
-        }
+        pages = ((name, split_lines(text)) for name, text in rules.texts.items() if text)
+        return {checksum(name): list(map(checksum, lines)) for name, lines in pages}
 
     def changed_rules(self, is_due: bool = False) -> str:
         """Each page that has changed since the session was given it, whole; or a new start text, if
@@ -13530,14 +12681,11 @@ class Conversation:
         lines = split_lines(in_lines(*rules.texts.values()))
         new = [repr(presented(line, 160)) for line in lines if line and checksum(line) not in old]
         news = f"New: {name_a_few(new, 3, 200)}." if new else ""
-        self.for_user = sentences(
-            "postit: the rules have changed.", news, *rules.problems(), "See `postit rules`."
-        )
+        told = "postit: the rules have changed, as `postit rules` shows."
+        self.for_user = sentences(told, news, *rules.problems())
         if given.keys() - pages.keys():
             return rules.text(PRESENT_RULES) if pages else in_lines(NO_RULES, *rules.problems())
-        changed = [
-            name for name in rules.texts if given.get(checksum(name)) != pages.get(checksum(name))
-        ]
+        changed = [one for one in rules.whole if given.get(checksum(one)) != pages[checksum(one)]]
         return rules.text(CHANGED_PAGES, changed)
 
     def prompt(self, text: str, is_users: bool = True) -> str:
@@ -13573,9 +12721,9 @@ class Conversation:
         self.for_user = Verbatim(f"postit paused a command, to say a rule again:\n{quotation}")
         return PAUSE.format(quotation)
 
-    def _enter(self, card: Card, how: str) -> None:
-        """Note in the ledger that a note was NAMED, or also QUOTED."""
-        for each in NAMED, how:
+    def _enter(self, card: Card, is_quoted: bool) -> None:
+        """Note in the ledger that a note was named, or also quoted."""
+        for each in False, is_quoted:
             self.ledger.notes.setdefault(checksum(each, card.file, card.text), self.ledger.prompts)
 
     def _notes(self, query: str, most: int, room: int) -> str:
@@ -13583,35 +12731,29 @@ class Conversation:
         while they fit. The ledger is asked only of those that were chosen, so that no weaker note
         takes the place of one that the session has had."""
         session = self.session
-        found = () if self.trouble else verdicts(query, session, most)
         lines = {}
         quotations = {}
-        for rank, (evidence, verdict) in enumerate(found):
-            if verdict not in (QUOTED, NAMED):
+        found = () if self.trouble else verdicts(query, session, most)
+        for rank, (evidence, how) in enumerate(found):
+            if how not in (QUOTED, NAMED):
                 break
             card = evidence.card
-            excerpt = (
-                Excerpt(evidence, card.masked_text, QUOTED_BYTES, QUOTED_LINES)
-                if verdict == QUOTED
-                else None
-            )
-            if excerpt and rank and not excerpt.is_short:  # only the best is worth a long quotation
-                excerpt = None
-            if (
-                checksum(QUOTED if excerpt else NAMED, card.file, card.text)
-                not in self.ledger.notes
-            ):
-                path = session.path(card.file)
-                facts = session.facts(card) + session.other_branch(card)
+            path = session.path(card.file)
+            facts = [*session.facts(card), session.other_branch(card)]
+            quotation = ""
+            if how == QUOTED:
+                excerpt = Excerpt(evidence, card.masked_text, QUOTED_BYTES, QUOTED_LINES)
+                if excerpt.is_short or not rank:  # only the best is worth a long quotation
+                    quotation = excerpt.under_title(path, facts)
+            if checksum(bool(quotation), card.file, card.text) not in self.ledger.notes:
                 lines[card] = titled(path, facts, first_words(card, POINTER_CHARS))
-                quotations[card] = excerpt.under_title(path, facts) if excerpt else ""
+                quotations[card] = quotation
         title = sentences(NOTES_OPENING, session.say("Open one with postit_read."))
         for card, quotation in quotations.items():
-            is_quoted = (
-                quotation and len(in_lines(title, *(lines | {card: quotation}).values())) < room
-            )
-            lines[card] = quotation if is_quoted else lines[card]
-            self._enter(card, QUOTED if is_quoted else NAMED)
+            longer = lines | {card: quotation}
+            is_quoted = bool(quotation) and len(in_lines(title, *longer.values())) < room
+            lines = longer if is_quoted else lines
+            self._enter(card, is_quoted)
         return presented(in_lines(title, *lines.values()), room - 1) if lines else ""
 
 
@@ -13633,7 +12775,9 @@ CLIENT_SPANS = {  # how each starts and ends: Codex's editor context, and Gemini
     "# Context from my IDE setup:": "## My request for Codex:",
     "--- Content from referenced files ---": "--- End of content ---",
 }
-USERS_TAGS = "bash-input bash-stderr bash-stdout command-args pasted_content terminal"
+USERS_TAG = (
+    r"</?(?:bash-(?:input|stderr|stdout)|command-args|pasted_content|terminal)(?:\s[^<>]*)?>"
+)
 
 SHELL_TOOLS = ("bash", "powershell", "run_shell_command")
 EXIT_STATUS = r"(?m)^(?:Exit Code: |<shellId: .{0,80} exit code )(-?[0-9]+)>?$"
@@ -13651,26 +12795,24 @@ OCCASION_OF = {  # each event's name, in any client
 
 def typed_by_user(prompt: str) -> str:
     """A prompt without what a client has added to it. A tag that is never closed is text."""
-    for opener, closer in CLIENT_SPANS.items():
+    spans = CLIENT_SPANS.copy()
+    if "</" in prompt:
+        spans |= {rf"<{tag}[\s>]": f"</{tag}>" for tag in CLIENT_TAGS.split()}
+        prompt = re.sub(USERS_TAG, "\n", prompt)
+    for opener, closer in spans.items():
         *closed, rest = prompt.split(closer)
-        prompt = "\n".join([*(part.partition(opener)[0] for part in closed), rest])
-    for tag in f"{CLIENT_TAGS} {USERS_TAGS}".split() if "</" in prompt else ():
-        *closed, rest = prompt.split(f"</{tag}>")
-        kept = slice(
-            None if tag in USERS_TAGS.split() else 1
-        )  # what is outside, and perhaps inside
-        parts = (re.split(rf"<{tag}(?:\s[^<>]*)?>", part)[kept] for part in closed)
-        prompt = "\n".join([*chain(*parts), rest])
+        prompt = "\n".join([*(re.split(opener, part)[0] for part in closed), rest])
     return prompt.strip()
 
 
 class Event:
     """What a client tells a hook. `occasion` is "" for an event that postit does not answer."""
 
-    def __init__(self, data: bytes, installed_for: str) -> None:
+    def __init__(self, data: bytes, installed_for: str):
         self.fields = parse_json(decode(data)) | {}  # which only an object passes
         self.installed_for = installed_for
         self.agent = self.text("agent_id")
+        self.transcript = Path(self.text("transcript_path"))
         # Copilot CLI names every event but a subagent's start.
         self.name = self.text("hook_event_name") or (self.agent and "SubagentStart")
         self.occasion = OCCASION_OF.get(self.name.lower(), "")
@@ -13687,33 +12829,25 @@ class Event:
 
     def _has_failed(self) -> bool:
         """Take a command's `output`, and tell whether the command is known to have failed."""
+        self.output = self.text("error") or self.text("tool_response")
         if "error" in self.fields:
-            self.output = self.text("error")
             return not self.fields.get("is_interrupt")
-        if isinstance(self.fields.get("tool_response"), str):  # Codex has the status elsewhere
-            self.output = self.text("tool_response")
-            call = self.text("tool_use_id")
-            lines = self._transcript(from_end=True)[-50:] if call else []
-            items = (
-                value_at(parse_message(line), "payload", "item")
-                for line in lines
-                if call.encode() in line
+        if call := self.output and self.text("tool_use_id"):  # Codex has the status elsewhere
+            lines = (
+                line for line in self._transcript(from_end=True)[-50:] if call.encode() in line
             )
+            items = (value_at(parse_message(line), "payload", "item") for line in lines)
             return any(value_at(item, "id") == call and item.get("exit_code") for item in items)
-        self.output = self.text("tool_response", "llmContent") or self.text(
-            "tool_result", "text_result_for_llm"
-        )
+        self.output = self.text("tool_response", "llmContent")
+        self.output += self.text("tool_result", "text_result_for_llm")
         ending = "\n".join(self.output[-300:].split("\n")[-4:])
         return any(map(int, re.findall(EXIT_STATUS, ending)[-1:]))
 
     def _transcript(self, from_end: bool = False) -> list[bytes]:
         """The first or the last lines of the session's transcript; none if it cannot be read."""
-        with (
-            suppress(OSError, ValueError),
-            opened(self.text("transcript_path"), os.O_RDONLY) as descriptor,
-        ):
-            start = max(os.fstat(descriptor).st_size - TRANSCRIPT_END, 0) * from_end
-            os.lseek(descriptor, start, os.SEEK_SET)
+        with suppress(OSError, ValueError), opened(self.transcript, os.O_RDONLY) as descriptor:
+            start = os.fstat(descriptor).st_size - TRANSCRIPT_END if from_end else 0
+            os.lseek(descriptor, max(start, 0), os.SEEK_SET)
             return os.read(descriptor, TRANSCRIPT_END).split(b"\n")
         return [b""]
 
@@ -13724,16 +12858,15 @@ class Event:
     def folder(self) -> str:
         """Where the client says that it works. Home stands for nowhere, as it is no project."""
         if "workspace_roots" in self.fields:  # Cursor runs hooks elsewhere, and has C:\x as /c:/x
-            return re.sub(r"^/(?=[a-zA-Z]:)", "", self.text("workspace_roots", 0)) or str(
-                Path.home()
-            )
-        given = os.environ.get("CLAUDE_PROJECT_DIR") or self.text("cwd")
+            first = self.text("workspace_roots", 0) or expanduser("~")
+            return re.sub(r"^/(?=[a-zA-Z]:)", "", first)
+        given = os.getenv("CLAUDE_PROJECT_DIR") or self.text("cwd")
         return given or client_folder("DEVIN_PROJECT_DIR")
 
     def claude_folder(self) -> str:
         """The folder that Claude Code's session is in now, which its transcript's is named after. A
         shell's `cd` moves only `cwd`. "" if that cannot be told."""
-        name = Path(self.text("transcript_path")).parent.name
+        name = self.transcript.parent.name
         upward = map(str, Path(self.text("cwd"), "x").parents) if name else ()
         return next((folder for folder in upward if claude_slug(folder) == name), "")
 
@@ -13743,13 +12876,12 @@ class Event:
         is_timed = "timestamp" in self.fields
         signs = {
             "cursor": "workspace_roots" in self.fields or self.name[:1].islower(),
-            "copilot": is_timed and os.environ.get("COPILOT_PROJECT_DIR"),
-            "devin": self.installed_for and os.environ.get("DEVIN_PROJECT_DIR"),
+            "copilot": is_timed and os.getenv("COPILOT_PROJECT_DIR"),
+            "devin": self.installed_for and os.getenv("DEVIN_PROJECT_DIR"),
             "vscode": self.installed_for and is_timed,
         }
-        return (
-            self.installed_for in ("claude-code", "") and first_true(signs)
-        ) or self.installed_for
+        other = first_true(signs) if self.installed_for in ("claude-code", "") else ""
+        return other or self.installed_for
 
 
 def claude_slug(folder: object) -> str:
@@ -13760,7 +12892,7 @@ def claude_slug(folder: object) -> str:
 class Hook:
     """Answers one event. Each `on_NAME` gives the text for one of OCCASIONS, or ""."""
 
-    def __init__(self, session: Session, event: Event, scope: str) -> None:
+    def __init__(self, session: Session, event: Event, scope: str):
         self.event = event
         self.scope = scope
         self.store = session.store
@@ -13772,46 +12904,42 @@ class Hook:
         first = self._ledger(event.text("session_id")) if event.agent else self.ledger
         self.folder = self.ledger.folder = ("" if is_fresh else first.folder) or event.folder()
         moved_to = event.claude_folder() if event.sender in ("claude-code", "") else ""
-        self.session = session.but(
-            caller="model", prefix=self.style.tool_prefix, first_root=moved_to
-        )
+        prefix = self.style.tool_prefix
+        self.session = session.but(caller="model", prefix=prefix, first_root=moved_to)
 
     def _ledger(self, session_id: object, agent: str = "") -> Ledger:
         """A session's ledger, or one of its subagents'. With --read-only, none is kept."""
-        name = f"{checksum(self.store.prefix, session_id, agent)}.json"
-        return Ledger(
-            users_folder("cache") / name if session_id and not self.store.read_only else None
-        )
+        file = users_folder("cache") / f"{checksum(self.store.prefix, session_id, agent)}.json"
+        return Ledger(file if session_id and not self.store.read_only else None)
 
     def reply(self, project: str | None, trouble: str = "") -> Json | None:
         """The JSON to print, or None. With some `trouble`, it gives only the rules, and tells of
         that. Add no other key: Codex would drop the reply."""
         occasion = self.event.occasion
-        repository = Checkout(self.session.first_root or self.folder, self.store).repository
-        is_on = users_setting(repository, "postit.hooks")
-        is_off = is_on is not None and parse_boolean(is_on or "no") is False
-        if is_off or not self._may_speak(occasion) or self._is_answered_elsewhere():
+        checkout = Checkout(self.session.first_root or self.folder, self.store)
+        is_on = checkout.allows_hooks() and self._may_speak(occasion)
+        if not is_on or self._is_answered_elsewhere():
             return None
-        with suppress(*[PostitError] * bool(trouble)):  # the project may be that trouble
+        try:
             self.session = self.session.in_project(project, self.folder)
+        except PostitError:
+            if not trouble:  # which may be just this
+                raise
         self.conversation = Conversation(self.session, self.ledger, trouble)
         text = getattr(self, f"on_{occasion}")()
-        if occasion != "command":
-            self.ledger.save()
-        if not text:
-            return None
         nested = {"hookEventName": self.event.name, "additionalContext": text}
-        reply: Json = {
-            key: nested if key == "hookSpecificOutput" else text for key in self.style.text_keys
-        }
+        reply = {key: nested if key == NESTED else text for key in self.style.text_keys}
         if occasion == "command":  # Gemini CLI reads only the first half, and Copilot the second
-            refusal = {"hookEventName": "PreToolUse", "permissionDecision": "deny"}
-            reply = {"decision": "block", "reason": text}
-            reply["hookSpecificOutput"] = {**refusal, "permissionDecisionReason": text}
-        reply |= self.style.with_prompt if occasion == "prompt" else {}
+            nested = {"hookEventName": "PreToolUse", "permissionDecision": "deny"}
+            nested["permissionDecisionReason"] = text
+            reply = {"decision": "block", "reason": text, NESTED: nested}
+        else:
+            self.ledger.save()
+        if occasion == "prompt":
+            reply |= self.style.with_prompt
         if self.conversation.for_user and self.style.tells_user:
             reply["systemMessage"] = printable(presented(self.conversation.for_user), INVISIBLE)
-        return reply
+        return reply if text else None
 
     def _may_speak(self, occasion: str) -> bool:
         """Whether the tool behind a hook's text is switched on."""
@@ -13826,31 +12954,25 @@ class Hook:
         came with a clone come last, so that they cannot silence the user's. Such a config may come
         from anyone, so it must be small.
         """
-        event = self.event
+        if not (installed_for := self.event.installed_for):
+            return []
         limits = {"project": MIB // 4, "user": MAX_CONFIG}
-        names = unique([event.sender, event.installed_for]) if event.installed_for else []
-        setups = [
-            Setup(name, scope, self.folder, limits[scope]) for name in names for scope in limits
-        ]
-        own = [one for one in setups if (one.name, one.scope) == (event.installed_for, self.scope)]
-        setups.sort(key=lambda setup: not (setup.hooks_file.exists() and setup.is_users_own))
-        return [
-            *takewhile(lambda setup: setup.hooks_file != own[0].hooks_file, setups),
-            *own,
-        ]
+        kinds = product([self.event.sender, installed_for], limits)
+        setups = {(name, one): Setup(name, one, self.folder, limits[one]) for name, one in kinds}
+        own = setups[installed_for, self.scope]
+        ranked = sorted(setups.values(), key=lambda setup: not setup.is_users_own)
+        return [*takewhile(lambda setup: setup.hooks_file != own.hooks_file, ranked), own]
 
     def _is_answered_elsewhere(self) -> bool:
         """Whether another of postit's hooks comes before this one, and can start. One that came
-        with a clone gives way only to a hook for the same notes. For a pause, they share a ledger."""
+        with a clone gives way only to a hook for the same notes. A pause is shared by a ledger."""
         for setup in self._setups[:-1] if self.event.occasion != "command" else ():
             if self.event.occasion in setup.wired():
                 start, arguments, _ = setup.launch()
-                paths = [expanded(setup.client, word) for word in start[:1] + start[-1:]]
                 *_, root = DEFAULT_ROOT, *Arguments(arguments).flags.get("root", [])
-                can_start = FINDER in start or all(map(os.path.exists, paths))
-                if can_start and (
-                    self._setups[-1].is_users_own or absolute(root) == self.store.root
-                ):
+                can_start = FINDER in start or all(map(os.path.exists, start[:1] + start[-1:]))
+                is_alike = self._setups[-1].is_users_own or absolute(root) == self.store.root
+                if can_start and is_alike:
                     return True
         return False
 
@@ -13861,7 +12983,7 @@ class Hook:
         return any(other_occasion in setup.wired() for setup in self._setups) and self.ledger.save()
 
     def on_start(self) -> str:
-        """The start text, or for a session that has one already, its rules where they may differ."""
+        """The start text, or for a session that has one, its rules where they may differ."""
         source = self.event.text("source")
         if source in ("clear", "compact"):
             self.ledger.clear()
@@ -13917,7 +13039,7 @@ class Talk:
     It remembers, in memory alone, what its model has been told and has read.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session):
         self._session = session
         self._ledger = Ledger(is_in_memory=True)
 
@@ -13946,9 +13068,7 @@ class Talk:
     def call(self, name: str, arguments: Json | str) -> str:
         """Run a tool for the model, with a dict or JSON text. A mistake comes back as text too."""
         try:
-            return "".join(
-                self._session.run(self._session.find_tool(name), {"arg": arguments}).result
-            )
+            return str(self._session.run(self._session.find_tool(name), {"arg": arguments}).result)
         except PostitError as error:
             return str(error)
 
@@ -13959,7 +13079,7 @@ class Talk:
             return ""
         try:
             return speak(Conversation(self._session.settled(), self._ledger), *arguments)
-        except (OSError, PostitError) as error:
+        except FAILURES as error:
             return speak(Conversation(self._session, self._ledger, cause_of(error)), *arguments)
 
 
@@ -13971,21 +13091,21 @@ class Postit:
 
     def __init__(
         self,
-        root: str | os.PathLike[str] = DEFAULT_ROOT,
+        root: AnyPath = DEFAULT_ROOT,
         *,
-        project: str | os.PathLike[str] | None = None,
+        project: AnyPath | None = None,
         repo_notes: Iterable[str] = (),
         read_only: bool = False,
         lock_rules: bool = False,
         only: Iterable[str] | None = None,
         suffixes: Iterable[str] = "md",
         tools: Iterable[str] = "notes",
-        attach_from: Iterable[str | os.PathLike[str]] = (),
+        attach_from: Iterable[AnyPath] = (),
         dotted_names: bool = False,
         max_chars: int = READ_CHARS,
-    ) -> None:
+    ):
         sources = [real_path(absolute(folder)) for folder in as_list(attach_from)]
-        for folder in filterfalse(os.path.isdir, sources):
+        for folder in filterfalse(isdir, sources):
             raise invalid(f"Cannot attach from {folder}: it is not a folder.")
         if max_chars < MIN_CHARS:
             raise invalid(f"max-chars must be {MIN_CHARS} or more, not {max_chars}.")
@@ -14016,8 +13136,8 @@ class Postit:
     def conversation(self, name: str) -> Talk:
         """Begin one conversation with a model of your own. `name` is its writer's name in
         history. That model is taken to have no shell."""
-        changes = {"caller": "model", "by": client_name(name), "dotted": False, "program": ()}
-        return Talk(self._session.but(seen=Seen(), **changes))
+        by = client_name(name)
+        return Talk(self._session.but(caller="model", by=by, seen=Seen(), dotted=False, program=()))
 
     def tool_definitions(self, provider: str) -> list[Json]:
         """The `tools` to send to an API: "anthropic" for Anthropic's Messages, "openai" for
@@ -14033,7 +13153,7 @@ class Postit:
             }
             if provider not in shapes:
                 raise invalid(
-                    f"The provider must be one of {', '.join(shapes)}, not {quoted(provider)}."
+                    f"The provider is one of {', '.join(shapes)}: not {quoted(provider)}."
                 )
             definitions.append(shapes[provider])
         return definitions
@@ -14052,9 +13172,7 @@ OPTIONS = {
     "dry-run": "show what would change",
     "scope user|project": "whose config; default user",
     "full": "the next three, as far as the client can",
-    "hook": "give each session the rules and the index, and say a rule again before a command",
-    "recall-hook": "show the notes that bear on a prompt or a failed command",
-    "allow": "let postit's tools run without asking, and keep the main ones loaded",
+    **PART_NAMES,
     "client CLIENT": "whose hook this is, so that tools are named as its model sees them",
     "into TOPIC": "where the notes go; default the root, or the project",
     "from ENCODING": "what the notes are in, such as cp1252, cp1251, gbk or shift_jis",
@@ -14070,9 +13188,9 @@ OPTIONS = {
 ON_THE_COMMAND_LINE = FLAGS | switches_among([*OPTIONS, "help", "version"])
 ON_THE_COMMAND_LINE |= {dashed(name): name in BOOLEANS for name in ARGUMENTS}
 
-TRANSPORTS = ("stdio", "http", "streamable_http", "streamable-http")
-KEYBOARD = "CONIN$" if WINDOWS else "/dev/tty"
-FROM_STDIN = ("body", "content", "description", "value")
+WAITING = """postit is waiting for an MCP client to send JSON-RPC on stdin. Ctrl-C quits.
+An editor normally starts it: see `postit install`, and `postit --help` for the rest."""
+FROM_STDIN = {"body", "content", "description", "value"}
 
 FLAG_DETAILS = """more on flags:
   A flag beats its variable, and --no-FLAG takes one off. Prefer flags: most clients drop variables.
@@ -14086,7 +13204,12 @@ FLAG_DETAILS = """more on flags:
   With --dotted-names, postit.read replies in text when its arguments are flat.
   A search ignores case unless it starts with (?-i). NO_COLOR turns off colour in diffs."""
 
-EVERYDAY = """everyday commands:
+USAGE = """usage: postit [FLAGS] [COMMAND ...]
+
+A memory for AI agents. With no command, it serves MCP on stdin and stdout.
+`postit COMMAND --help` explains a command; --version shows the version.
+
+everyday commands:
   install CLIENT --full     set up a client, with hooks
   review [SINCE]            see what has changed this week
   rules [--add TEXT]        see the rules that agents are given, or add one
@@ -14104,12 +13227,12 @@ EVERYDAY = """everyday commands:
 class Invocation(Arguments):
     """A command line taken apart. Flags may stand anywhere, and beat their variables."""
 
-    is_understood = False  # until then, a refusal is wrong usage
     status = 0  # to exit with, where a command has done only a part of its job
 
-    def __init__(self, argv: Sequence[str]) -> None:
+    def __init__(self, argv: Sequence[str]):
         super().__init__(argv, ON_THE_COMMAND_LINE)
         self.command = self.words.pop(0) if self.words else ""
+        self.text = "".join(self.words[-1:])  # the last word, or ""
         self.settings = flags_from(os.environ) | self.flags
         for name in FLAGS.keys() & self.flags:  # Qwen Code leaves DOLLAR as it is
             self.settings[name] = [value.replace(DOLLAR, "$") for value in self.flags[name]]
@@ -14136,20 +13259,19 @@ class Invocation(Arguments):
             return int(value)
         raise self._unfit(name, f"a number from {low} to {high}")
 
-    def _unfit(self, name: str, wanted: str) -> UsageError:
+    def _unfit(self, name: str, wanted: str) -> PostitError:
         """The error for a value, which names the flag or the variable that it came from."""
         source = f"--{name}" if name in self.flags else variable_of(name)
-        return UsageError(f"{source} must be {wanted}, not {quoted(self.value(name))}.")
+        return invalid(f"{source} must be {wanted}, not {quoted(self.value(name))}.")
 
     def expect(self, options: Iterable[str], required: Sequence[str], most: int) -> None:
         """Refuse options that are not the command's, and too few or too many words."""
         if stray := self.flags.keys() - FLAGS.keys() - set(options):
-            raise UsageError(f"--{min(stray)} does not go with {self.command or 'serving'}.")
+            raise invalid(f"--{min(stray)} does not go with {self.command or 'serving'}.")
         if len(self.words) > most:
-            extra = quoted(self.words[most])
-            raise UsageError(f"Unexpected {extra}. Put text with spaces in quotes.")
+            raise invalid(f"Unexpected {quoted(self.words[most])}. Put text with spaces in quotes.")
         if missing := required[len(self.words) :]:
-            raise UsageError(f"{missing[0]} is missing.")
+            raise invalid(f"{missing[0]} is missing.")
 
     def project(self, default: str | None) -> str | None:
         """The value for `Scope.in_project`."""
@@ -14171,8 +13293,7 @@ class Invocation(Arguments):
         return memory._session.but(repo_notes=list(filter(str.strip, self.values("repo-notes"))))
 
     def shell_session(self, default: str | None = PLAIN, needs_root: bool = False) -> Session:
-        """A session for a person's command, whose project has this `default`. Once it is open, what
-        is refused is no longer wrong usage."""
+        """A session for a person's command, whose project has this `default`."""
         is_a_script = Path(sys.argv[0]).name == Path(__file__).name
         session = self.session(tools="notes,kv").but(
             caller="person",
@@ -14181,69 +13302,51 @@ class Invocation(Arguments):
             program=[Path(sys.executable).name, sys.argv[0]] if is_a_script else ["postit"],
             flags=flag_words(self.flags),
         )
-        project = self.project(default)
-        session = session.in_project(project, client_folder("") if project == PLAIN else "")
-        self.is_understood = True
         if needs_root and not session.store.check_root():
-            raise PostitError(
-                "not_found", f"There are no notes at {session.store.root}. Check --root."
-            )
-        return session
+            raise PostitError("not_found", f"No notes are at {session.store.root}. Check --root.")
+        project = self.project(default)
+        return session.in_project(project, client_folder("") if project == PLAIN else "")
 
     def upkeep_session(self, default: str | None, needs_root: bool = True) -> Session:
         """As `shell_session`, for a command that cannot keep to `--only`."""
         if self.values("only"):
-            raise UsageError(f"{self.command} works on the whole root. Leave out --only.")
+            raise invalid(f"{self.command} works on the whole root. Leave out --only.")
         return self.shell_session(default, needs_root)
 
-    def confirm(self, question: str, is_needed: bool = True) -> None:
-        """Go on only with the user's yes. With no terminal that takes --yes, if it `is_needed`."""
-        is_piped = self.switch("text") and not is_terminal(0) and is_terminal(2)  # into stdin
-        if self.switch("yes") or not (is_needed or is_terminal(0)):
+    def confirm(self, question: str) -> None:
+        """Go on only with the user's yes. With no terminal to ask on, that takes --yes."""
+        if self.switch("yes"):
             return
-        if not (is_terminal(0) or is_piped):
-            raise UsageError(f"{question}\nWith no terminal to ask on, give --yes, or --dry-run.")
+        if not is_terminal(0):
+            raise invalid(f"{question}\nWith no terminal to ask on, give --yes, or --dry-run.")
         os.write(2, f"{printable(question)}\nGo on? [y/N] ".encode(errors="replace"))
-        with open(KEYBOARD if is_piped else 0, closefd=is_piped) as keyboard:
-            if keyboard.readline().strip().lower() not in ("y", "yes"):
-                raise PostitError("no_op", "Nothing was changed.")
+        if os.read(0, 99).strip().lower() not in (b"y", b"yes"):
+            raise PostitError("no_op", "Nothing was changed.")
 
 
-COLOURS = {
-    "+++": 1, "---": 1, "@@": 36, "+": 32, "-": 31,
-    "new": 32, "changed": 33, "moved": 36, "deleted": 31,
-}  # fmt: skip
+COLOURS = {"+": 32, "-": 31, "@": 36}  # of a diff's lines
+DIFF_LINE = r"(?m)^(?!- delete\b.* \()[-+@].*"  # but not the line of a delete, in a history
 
 
-def output(text: str, coloured: bool = False) -> None:
+def output(text: str, is_diff: bool) -> None:
     """Print a text. A pipe gets exact UTF-8, whatever the code page; a terminal gets no note's
     control codes."""
-    text += "" if text.endswith("\n") else "\n"
-    stream = sys.stdout
-    if stream and stream.isatty():
-        encoding = stream.encoding or "utf-8"
-        text = printable(text).encode(encoding, "backslashreplace").decode(encoding)
-        has_colours = not (
-            os.environ.get("NO_COLOR") or (WINDOWS and "WT_SESSION" not in os.environ)
-        )
-        stream.write(with_colours(text) if coloured and has_colours else text)
-        stream.flush()
-    elif stream is not sys.__stdout__:  # a program that calls `main` has redirected it
-        stream.write(text)
+    text = text.removesuffix("\n") + "\n"
+    if sys.stdout and sys.stdout.isatty():
+        text = printable(text)
+        is_plain = os.getenv("NO_COLOR") or (WINDOWS and "WT_SESSION" not in os.environ)
+        if is_diff and not is_plain:
+            text = re.sub(DIFF_LINE, lambda one: f"\x1b[{COLOURS[one[0][0]]}m{one[0]}\x1b[0m", text)
+        encoding = sys.stdout.encoding
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+    elif sys.stdout is not sys.__stdout__:  # a program that calls `main` has redirected it
+        print(text, end="")
     else:
         try:
             write_all(1, text.encode(errors="backslashreplace"))
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.EINVAL):  # the reader has had enough
                 raise
-
-
-def with_colours(text: str) -> str:
-    """A text with its diff lines in colour, and the words that start review's lines."""
-    unless_a_delete = r"(?!- delete\b.* \()"  # whose own line in a history starts with `-`
-    diff_line = rf"{unless_a_delete}(\+\+\+(?= )|---(?= )|@@|\+|-).*"
-    parts = rf"(?m)^(?:{diff_line}|(?:new|changed|moved|deleted)(?= ))"
-    return re.sub(parts, lambda part: f"\x1b[{COLOURS[part[1] or part[0]]}m{part[0]}\x1b[0m", text)
 
 
 def stdin_bytes() -> bytes:
@@ -14265,38 +13368,25 @@ def read_stdin() -> str:
 
 def read_gate(line: Invocation) -> Gate:
     """Who may ask an HTTP server, by the flags. Refuses to listen unguarded by mistake."""
-    token = os.environ.get("POSTIT_TOKEN", "").strip() or None
+    token = os.getenv("POSTIT_TOKEN", "").strip() or None
     for file in line.values("token-file"):
-        token = decode(absolute(file).read_bytes()).strip()
-    hosts = [
-        host_name(host) or host_name(f"[{host}]") for host in comma_list(line.values("allow-host"))
-    ]
+        token = text_in(absolute(file))
+    if token is not None and not re.fullmatch(r"[!-~]+", token):
+        source = line.value("token-file", "POSTIT_TOKEN")
+        raise invalid(f"{source} must be readable, and hold one word of printable ASCII.")
+    host = line.value("host").strip("[] ").lower() or "127.0.0.1"
+    names = comma_list(line.values("allow-host"))
+    hosts = [host_name(name) or name.lower() for name in names if name]
     origins = [url.lower().rstrip("/") for url in comma_list(line.values("allow-origin"))]
-    gate = Gate(
-        line.value("host", "127.0.0.1").strip("[] ").lower(),
-        hosts,
-        origins,
-        token,
-        line.switch("allow-open-lan"),
-    )
-    knows_owner = gate.is_local and os.path.exists(f"{SOCKET_LISTS}/tcp")
-    risk = f"anyone who can reach {gate.bound_to} can read and change the notes"
-    faults = {
-        "--host is empty.": not gate.bound_to,
-        "The token must be one word of printable ASCII.": token is not None
-        and not re.fullmatch(r"[!-~]+", token),
-        "Give --allow-host like notes.example.": not all(hosts),
-        "Give --allow-origin like https://notes.example.": not all(
-            re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*]+", one) for one in origins
-        ),
-        f"With no token, {risk}. Set POSTIT_TOKEN or --token-file, or give --allow-open-lan.": not (
-            token or knows_owner or gate.admits_anyone
-        ),
-    }
-    if fault := first_true(faults):
-        raise UsageError(fault)
+    if not all("://" in url for url in origins):
+        raise invalid("--allow-origin must be a URL, such as https://app.example.")
+    gate = Gate(host, hosts, origins, token, line.switch("allow-open-lan"))
+    risk = f"anyone who can reach {host} can read and change the notes"
     if gate.admits_anyone and not token:
         tell(f"postit: warning: there is no token, so {risk}.")
+    elif not (token or (gate.is_local and os.path.exists(f"{SOCKET_LISTS}/tcp"))):
+        fix = "Set POSTIT_TOKEN or --token-file, or give --allow-open-lan."
+        raise invalid(f"With no token, {risk}. {fix}")
     return gate
 
 
@@ -14305,35 +13395,25 @@ def serve(line: Invocation, as_agent_postit: bool) -> None:
     line.expect((), (), 0)
     is_implied = "transport" not in line.flags and line.flags.keys() & {"host", "port"}
     transport = line.value("transport", "http" if as_agent_postit else "stdio").strip().lower()
-    if transport not in TRANSPORTS:
-        raise UsageError(f"The transport must be stdio or http, not {quoted(transport)}.")
-    over_http = is_implied or transport != "stdio"
+    if not re.fullmatch(r"stdio|(streamable[-_])?http", transport):
+        raise invalid(f"The transport must be stdio or http, not {quoted(transport)}.")
+    gate = read_gate(line) if is_implied or transport != "stdio" else None
     session = line.session(dotted=as_agent_postit)
-    if over_http and session.repo_notes:
-        raise UsageError("--repo-notes is for stdio: a server on HTTP has no one checkout.")
-    session = session.in_project(line.project(None if over_http or as_agent_postit else PLAIN))
+    if gate and session.repo_notes:
+        raise invalid("--repo-notes is for stdio: a server on HTTP has no one checkout.")
+    session = session.in_project(line.project(None if gate or as_agent_postit else PLAIN))
     session.server_name = "agent-postit" if as_agent_postit else "postit"
     protocol = Protocol(session)
     protocol.log = None if line.value("log").lower() == "off" else CallLog(line.value("log", "-"))
     protocol.always_load = line.switch("always-load")
     protocol.has_hook = line.switch("has-hook")
-    protocol.asks_for_roots = session.takes_roots and not over_http
-    site = over_http and (Site(protocol, read_gate(line)), line.number("port", 8000, 0, 65535))
-    line.is_understood = True
-    root = session.store.root
-    try:
-        if not session.store.read_only:
-            session.store.make_root()
-    except OSError as error:  # it starts all the same, so that its calls can say what is wrong
-        tell(f"postit: cannot make the root {root}: {cause_of(error)}. Check --root.")
-    if site:
-        return serve_http(*site)
+    protocol.asks_for_roots = session.takes_roots and not gate
+    if not session.store.read_only:
+        quietly(session.store.make_root)  # failing which, its calls say what is wrong
+    if gate:
+        return serve_http(Site(protocol, gate), line.number("port", 8000, 0, 65535))
     if is_terminal(0):
-        tell(
-            f"postit {__version__} is waiting for an MCP client to send JSON-RPC on stdin; the "
-            f"notes are in {root}.\nAn editor normally starts it: see `postit install`, and "
-            "`postit --help` for the rest. Ctrl-C quits."
-        )
+        tell(WAITING)
     return StdioServer(protocol).serve()
 
 
@@ -14384,15 +13464,12 @@ def reported(title: str, /, **report: Any) -> Outcome:
     """A report as it is, and as a title with a line for each entry that is not empty."""
     lines = [title]
     for key, value in report.items():
-        items = (
-            [f"{name}: {one}" for name, one in value.items()] if isinstance(value, dict) else value
-        )
-        if isinstance(items, list):
-            more = [f"and {len(items) - 20:,} more; --json lists all"] if items[20:] else []
-            items = "\n  ".join(["", *items[:20], *more]) if items[1:] else "".join(items)
+        items = value if isinstance(value, list) else [value]
+        if isinstance(value, dict):
+            items = [f"{name}: {one}" for name, one in value.items()]
         if value:
-            label = LABELS.get(key) or labelled(key)
-            lines.append(f"{label}: {items}".replace(" \n", "\n"))
+            gap = "\n  " if len(items) > 1 else " "
+            lines.append(gap.join([f"{LABELS.get(key) or labelled(key)}:", *map(str, items)]))
     return report, in_lines(*lines)
 
 
@@ -14400,25 +13477,18 @@ def tool_arguments(tool: Tool, line: Invocation) -> Json:
     """A tool's arguments from a command line: from flags, then words for the places that are left,
     then stdin."""
     options = {dashed(name): name for name in [*tool.arguments, *STAND_INS]}
-    arguments: Json = {
-        options[one]: line.value(one, "false") for one in line.flags if one in options
-    }
+    arguments = {options[one]: line.value(one, "false") for one in line.flags.keys() & options}
     unset = [name for name in tool.positional if not arguments.keys() & {name, STAND_INS.get(name)}]
     line.expect(["json", *options], (), len(unset))
     arguments.update(zip(unset, line.words))
-    for name in set(FROM_STDIN).intersection(unset):
+    for name in FROM_STDIN.intersection(unset):
         is_implied = unset[len(line.words) :] == [name] and not is_terminal(0)
         if is_implied or arguments.get(name) == "-":
             arguments[name] = read_stdin()
         if is_implied and not arguments[name] and tool.hints & DESTRUCTIVE:
-            raise UsageError(f'Stdin is empty. If the {name} should be, give "" for it.')
+            raise invalid(f'Stdin is empty. If the {name} should be, give "" for it.')
     with suppress(KeyError, ValueError):  # anything else is a string
         arguments[ANY_JSON] = parse_json(arguments[ANY_JSON])
-    try:
-        if ignored := tool.check(arguments)[1]:
-            raise invalid(ignored)
-    except PostitError as error:
-        raise UsageError(error.message) from None
     return arguments
 
 
@@ -14442,11 +13512,11 @@ INSTALL_OPTIONS = "full hook recall-hook allow scope dry-run yes"
 def chosen_setup(line: Invocation, name: str) -> Setup:
     """The setup of a named client, in the `--scope` that was given."""
     scope = line.value("scope", "user")
-    if name not in CLIENTS:
-        raise UsageError(f"Unknown client {quoted(name)}. There are: {', '.join(CLIENTS)}.")
-    if scope != "user" and not (scope == "project" and CLIENTS[name].project):
-        raise UsageError(f"{name} has no {quoted(scope)} config. Leave out --scope.")
-    return Setup(name, scope)
+    setups = {setup.name: setup for setup in all_setups(scope) if scope in ("user", "project")}
+    if name not in setups:
+        known = ", ".join(setups) or "none"
+        raise invalid(f"{quoted(name)} is not among the clients with a {scope} config: {known}.")
+    return setups[name]
 
 
 def list_clients(line: Invocation) -> Outcome:
@@ -14458,51 +13528,45 @@ def list_clients(line: Invocation) -> Outcome:
 
 def apply_parts(line: Invocation, setup: Setup, parts: Parts, **more: Any) -> Outcome:
     """Ask, and give a setup some parts. All of its files are planned before any is written."""
-    line.is_understood = True
     blank = Setup(setup.name, setup.scope, limit=0)
     additions = blank.edits(parts._replace(implied=setup.flags_for(parts)))
     shown = "".join(f"In {config.file}:\n{decode(new or b'')}" for config, new in additions.items())
     try:
         edits = setup.edits(parts)
     except ValueError as error:
-        raise PostitError(
-            "conflict", f"{error} Nothing was changed. Do it by hand.\n{shown}"
-        ) from None
+        cause = f"{error} Nothing was changed."
+        raise PostitError("conflict", f"{cause} Do it by hand.\n{shown}".strip()) from None
     files = [str(config.file) for config in edits]
     backups = []
     title = f"{shown}These files would change." if edits else "Nothing to change."
     if edits and not line.switch("dry-run"):
         line.confirm(f"{shown}This will change {' and '.join(files)}.")
-        backups = [str(config.save(new) or "") for config, new in edits.items()]
+        backups = list(filter(None, map(Config.save, edits, edits.values())))
         title = f"Done. Restart {setup.name} for this to take effect."
-    return reported(title, files=files, backups=list(filter(None, backups)), **more)
+    if not line.switch("dry-run"):
+        setup.vouch_for_hooks()
+    return reported(title, files=files, backups=backups, **more)
 
 
 @command("install [CLIENT]", INSTALL_OPTIONS, "Add postit to a client's config.")
 def install(line: Invocation) -> Outcome:
-    """Alone, it lists the clients that it finds. An existing entry keeps each flag that is not
+    """Alone, it lists the clients that it knows. An existing entry keeps each flag that is not
     given anew, and --no-FLAG takes one off. The hooks get the entry's flags. If it cannot edit a
     file safely, or the entry starts anything but a local postit, it prints the text to paste.
     """
     if not line.words:
         return list_clients(line)
-    setup = chosen_setup(line, line.words[0])
+    setup = chosen_setup(line, line.text)
     for name in line.flags.keys() & switches_among(HTTP_FLAGS):
         if line.flags[name] != ["stdio"]:
-            raise UsageError(f"--{name} is for an HTTP server; install sets up one on stdio.")
+            raise invalid(f"--{name} is for an HTTP server; install sets up one on stdio.")
     store = line.shell_session(None).store  # a bad value should fail here, not in the editor
     present = HOOK_KINDS if line.switch("full") else setup.hook_kinds()
     kinds = [kind for kind in HOOK_KINDS if line.switch(kind, kind in present)]
     allow = line.switch("allow", True) if line.switch("full") or "allow" in line.flags else None
-    implied = {
-        "project": ["auto"],
-        "always-load": [str(bool(allow and setup.name == "claude-code"))],
-    }
+    implied = {"project": ["auto"], "always-load": [str(allow and setup.name == "claude-code")]}
     parts = Parts(start_words(setup), line.flags, implied | flags_from(os.environ), kinds, allow)
-    report = setup.summary(parts)
-    outcome = apply_parts(line, setup, parts, **report)
-    if not line.switch("dry-run"):
-        setup.vouch_for_hooks()
+    outcome = apply_parts(line, setup, parts, **setup.summary(parts))
     is_the_entrys_root = "root" in line.settings or "root" not in setup.flags_for(parts)
     if is_the_entrys_root and not (line.switch("dry-run") or store.read_only):
         quietly(store.make_root)
@@ -14519,11 +13583,11 @@ def uninstall(line: Invocation) -> Outcome:
     """
     if not line.words:
         return list_clients(line)
-    setup = chosen_setup(line, line.words[0])
+    setup = chosen_setup(line, line.text)
     return apply_parts(line, setup, Parts(), the_entry_stays_for=setup.sharers())
 
 
-def within(seconds: float, work: Callable[[], T]) -> T:
+def within(seconds: float, work: Callable[[], object]) -> Any:
     """What some work returns or raises, unless that takes too long: then it is left behind."""
     outcomes: list[Any] = [PostitError("timeout", f"it took more than {seconds:g} seconds.")]
 
@@ -14538,14 +13602,14 @@ def within(seconds: float, work: Callable[[], T]) -> T:
     worker.join(seconds)
     if isinstance(outcome := outcomes[-1], Exception):
         raise outcome
-    return cast(T, outcome)
+    return outcome
 
 
 @command("hook", "client scope", "Answer a client's event on stdin with rules, or with notes.")
 def hook(line: Invocation) -> Outcome:
     """To try one: echo '{"hook_event_name": "SessionStart"}' | postit hook"""
     if is_terminal(0):
-        raise UsageError("A client runs this, with its event on stdin.")
+        raise invalid("A client runs this, with its event on stdin.")
     event = Event(within(HOOK_SECONDS, stdin_bytes), line.value("client"))
     reply = None
 
@@ -14553,7 +13617,7 @@ def hook(line: Invocation) -> Outcome:
         scope = line.value("scope", "user")
         return Hook(line.session(), event, scope).reply(line.project(PLAIN), trouble)
 
-    if event.occasion and parse_boolean(os.environ.get("POSTIT_HOOKS", "")) is not False:
+    if event.occasion and parse_boolean(os.getenv("POSTIT_HOOKS", "")) is not False:
         try:
             reply = within(HOOK_SECONDS, answer)
         except Exception as error:
@@ -14574,27 +13638,24 @@ def show_rules(line: Invocation) -> Outcome:
     """
     session = line.shell_session().but(locks_rules=False, tool_name="postit_append")
     store = session.store
-    rule = coerce("content", "".join(line.words).strip())
+    rule = coerce("content", line.text.strip())
     if line.switch("add") != bool(rule):
-        raise UsageError('To add a rule, give both --add and its text: --add "Never push."')
+        raise invalid('To add a rule, give both --add and its text: --add "Never push."')
     if rule:
         project = None if line.switch("shared") else session.project
         page, _ = store.locate(f"{PROJECTS}/{project.name}/TOPIC" if project else "TOPIC")
-        edit = partial(with_rule, rule=rule if re.match(BULLET, rule) else f"- {rule}")
+        edit = partial(with_rule, content=rule if re.match(BULLET, rule) else f"- {rule}")
         result = add_to_page(session, page, edit)
         return result, Verbatim(in_lines(str(result), *session.all_remarks()))
     value = {}
     parts = []
-    for project_dir in ["", *project_topics(store) * line.switch("all")]:
+    for project_dir in ["", *(project_topics(store) if line.switch("all") else ())]:
         rules = Rules(session.but(caller="model"), f"{PROJECTS}/{project_dir}/")
         for name, note in rules.pages.items():
             file = str(store.root / note.file)
             value[name] = {"path": store.path(note.file), "file": file, "text": note.text}
-            parts.append(
-                "\n  ".join(
-                    [f"{name} ({file})", *marked_rules(note.text, rules.fitted().get(name, []))]
-                )
-            )
+            lines = marked_rules(note.text, rules.fitted().get(name, []))
+            parts.append("\n  ".join([f"{name} ({file})", *lines]))
         parts += rules.problems()
     text = paragraphs(*unique(parts), project_notice(session))
     return list(value.values()), Verbatim(text or 'No rules yet. Add one: postit rules --add "…"')
@@ -14616,26 +13677,20 @@ def review(line: Invocation) -> Outcome:
     editor, git, or whatever else did not go through postit. Such a note is "new" if history never
     had it.
     """
-    since = parse_time("".join(line.words) or "7d", "SINCE")
+    since = parse_time(line.text or "7d", "SINCE")
     session = line.shell_session(None, needs_root=True)
     session = session.but(project=None, flags=flag_words(line.flags | {"project": []}))
     stories = net_changes(session, since)
     if session.as_text:
         return None, review_text(session, stories, since, line.switch("diff"))
-    return [
-        {
-            "path": session.store.path(one.end),
-            "change": kind_of(one),
-            "by": one.writers,
-            "diff": story_diff(session, one),
-        }
-        for one in stories
-    ], ""
+    items = []
+    for story in stories:
+        item = {"path": session.store.path(story.end), "change": kind_of(story)}
+        items.append(item | story_item(session, story) | {"by": story.writers})
+    return items, ""
 
 
-@command(
-    "explain [PROMPT]", "client", "Show what a new session is given, at its start or a prompt."
-)
+@command("explain [PROMPT]", "client", "Show what a new session is given, at a start or a prompt.")
 def explain(line: Invocation) -> Outcome:
     """For a prompt it also lists the notes that matched best, and why each was shown or not. Give
     it the flags that your client's entry has, such as --repo-notes.
@@ -14644,29 +13699,20 @@ def explain(line: Invocation) -> Outcome:
     session = line.session().but(caller="model", prefix=style.tool_prefix if style else "")
     session = session.in_project(line.project(PLAIN), client_folder(""))
     talk = Talk(session)
-    prompt = "".join(line.words)
     text = talk.start()
-    text = talk.prompt(prompt) if line.words else text
+    text = talk.prompt(line.text) if line.words else text
     candidates = []
     rows = []
-    for one, verdict in islice(verdicts(typed_by_user(prompt), session, PROMPT_NOTES), 8):
+    for one, reason in islice(verdicts(typed_by_user(line.text), session, PROMPT_NOTES), 8):
         words = [one.terms[term].text for term in sorted(one.first_seen)]
         path = session.store.path(one.card.file)
-        shown = verdict if verdict in (QUOTED, NAMED) else None
-        candidates.append(
-            {
-                "path": path,
-                "score": round(one.score, 1),
-                "words": words,
-                "shown": shown,
-                "reason": verdict,
-            }
-        )
-        rows.append(f"{one.score:6.1f} {path}: {verdict}\n{'':6} {clip(', '.join(words), 73)}")
+        shown = reason if reason in (QUOTED, NAMED) else None
+        item = {"path": path, "score": round(one.score, 1), "words": words}
+        candidates.append(item | {"shown": shown, "reason": reason})
+        rows.append(f"{one.score:6.1f} {path}: {reason}\n{'':6} {clip(', '.join(words), 73)}")
     why = presented(in_lines("The best matches, with their words:", *rows)) if rows else ""
-    return {"text": text, "candidates": candidates}, Verbatim(
-        paragraphs(text or "Nothing would be added.", why)
-    )
+    shown = paragraphs(text or "Nothing would be added.", why)
+    return {"text": text, "candidates": candidates}, Verbatim(shown)
 
 
 # --- Commands for upkeep ---------------------------------------------------------------
@@ -14690,11 +13736,11 @@ def rollback(line: Invocation) -> Outcome:
     ending = f"Would make {changes}." if plan.steps else "Nothing to roll back."
     undo = None
     if plan.steps and not line.switch("dry-run"):
-        line.confirm(text, is_needed=False)
+        if is_terminal(0):
+            line.confirm(text)
         undo = iso_time(plan.make() - RECORD_STEP)  # before its first record
-        session.flags = flag_words(
-            line.flags | {"project": [session.project.name] if session.project else []}
-        )
+        project = [session.project.name] if session.project else []
+        session.flags = flag_words(line.flags | {"project": project})
         ending = f"Made {changes}. To undo: {session.command('rollback', undo, f'/{dir}')}"
     return {"changes": plan.steps, "unsure": unsure, "undo": undo}, in_lines(text, ending)
 
@@ -14706,16 +13752,16 @@ def export(line: Invocation) -> Outcome:
     FILE only with --yes.
     """
     session = line.upkeep_session(None)
-    target = absolute(line.words[0])
+    target = absolute(line.text)
     if look_at(target) and not line.switch("yes"):
         raise PostitError("already_exists", f"{target} exists. To replace it, give --yes.")
     made = Export(session)
-    made.write(target)
+    view = made.write(target)
     line.status = int(bool(made.failed))
-    leaks = credential_findings(session, made.view.texts.values(), made.logs)
+    leaks = credential_findings(session, view, made.logs)
     return reported(
         f"Exported to {target}, with history.",
-        notes=len(made.view.notes.keys() - made.skipped.keys()),
+        notes=len(view.notes.keys() - made.skipped),
         skipped=made.skipped,
         credentials=[f"{problem} {fix}" for _, problem, fix in leaks],
         failed=made.failed,
@@ -14733,9 +13779,9 @@ def import_(line: Invocation) -> Outcome:
     becomes a note, and each relation a link. Each entry of opencode-markdown-memory becomes a note.
     """
     session = line.upkeep_session(PLAIN, needs_root=False)
-    source = absolute(line.words[0])
+    source = absolute(line.text)
     sources: dict[Path, str | None] = {source: "" if is_archive(source) else session.own_topic()}
-    if line.words == ["claude-code"] and not look_at(source):
+    if line.text == "claude-code" and not look_at(source):
         line.expect(["dry-run", "yes", "json"], (), 1)  # each goes to its project, so no --into
         sources = claude_memories(session)
     elif "into" in line.flags:
@@ -14756,7 +13802,7 @@ def claude_memories(session: Session) -> dict[Path, str | None]:
     after. That is None if the repository is gone, or if two have that name."""
     setup = Setup("claude-code", "user")
     topics = defaultdict(set)
-    for folder in filter(os.path.isdir, setup.config(setup.file).at("projects")):
+    for folder in filter(isdir, setup.config(setup.file).at("projects")):
         there = session.in_project(Path(folder))
         for named_by in (there.checkout.main, folder) if there.checkout else ():
             topics[claude_slug(named_by)].add(there.own_topic())
@@ -14771,10 +13817,9 @@ def erase(line: Invocation, work: Callable[[bool], Json], then: str = "") -> Out
     if not (is_dry or line.switch("yes")):
         line.confirm(reported("This erases for good what is listed.", **work(True))[1])
     report = work(is_dry)
-    title = "Would erase what is listed." if is_dry else sentences("Erased what is listed.", then)
-    return reported(
-        title if any(report.values()) else sentences("Nothing was found.", then), **report
-    )
+    title = "Would erase what is listed." if is_dry else "Erased what is listed."
+    title = title if any(report.values()) else "Nothing was found."
+    return reported(sentences(title, then), **report)
 
 
 @command("prune", "keep older-than dry-run yes", "Erase old versions: --keep N, --older-than AGE.")
@@ -14784,17 +13829,15 @@ def prune(line: Invocation) -> Outcome:
     project, unless --project names one.
     """
     if not line.flags.keys() & {"keep", "older-than"}:
-        raise UsageError("Say which versions stay, as in --keep 20 or --older-than 90d.")
+        raise invalid("Say which versions stay, as in --keep 20 or --older-than 90d.")
     keep = line.number("keep", default=1, low=1) if "keep" in line.flags else 0
-    older_than = math.inf
+    older_than = inf
     for typed in line.values("older-than"):
         older_than = parse_time(typed, "--older-than", takes_minutes=False)
     return erase(line, partial(prune_history, line.upkeep_session(None), keep, older_than))
 
 
-@command(
-    "purge [NAME]", "text dir dry-run yes", "Erase a note and its history, or a leaked secret."
-)
+@command("purge [NAME]", "text dir dry-run yes", "Erase a note and its history, or a secret.")
 def purge(line: Invocation) -> Outcome:
     """With a NAME, attachments that only that note uses go too. A note that was renamed by hand has
     history under its old name too.
@@ -14806,19 +13849,17 @@ def purge(line: Invocation) -> Outcome:
     from getpass import getpass
 
     if line.switch("text") == bool(line.words):
-        raise UsageError("Give either the NAME of a note, or --text, which then asks for the text.")
+        raise invalid("Give either the NAME of a note, or --text, which then asks for the text.")
     session = line.upkeep_session(PLAIN if line.words else None)
     if line.words:
-        work = partial(purge_note, session, line.words[0], line.value("dir"))
+        work = partial(purge_note, session, line.text, line.value("dir"))
         return erase(line, work, "Backups, git and other machines keep their copies.")
     typed = getpass("The text to remove (not shown): ") if is_terminal(0) else read_stdin()
     secret = typed.strip()
     if len(secret) < 8 or secret in REMOVED:
         cause = "The text must have 8 characters or more, or it could match by chance."
         raise invalid(f"{cause} Add some of the text beside it.")
-    advice = (
-        "This cannot reach file names, git, exports, backups or other machines. Revoke the key."
-    )
+    advice = "Revoke the key: this cannot reach file names, git, backups or other machines."
     return erase(line, partial(purge_text, session, secret), advice)
 
 
@@ -14828,18 +13869,15 @@ def convert(line: Invocation) -> Outcome:
     a note then reads wrong, `restore` it.
     """
     if "from" not in line.flags:
-        raise UsageError("Name the notes' encoding, as in --from cp1252.")
+        raise invalid("Name the notes' encoding, as in --from cp1252.")
     session = line.shell_session(PLAIN if line.words else None)
-    skipped: dict[str, str] = {}
-    plan = partial(conversions, session, "".join(line.words), line.value("from"), skipped)
-    is_dry = line.switch("dry-run")
-    paths = [
-        session.path(one.file)
-        for one in (plan() if is_dry else commit_guarded(session, plan).changes)
-    ]
-    line.status = int(bool(skipped))
-    title = f"{'Would convert' if is_dry else 'Converted'} {counted(len(paths), 'note')}."
-    return reported(title, notes=paths, skipped=skipped)
+    changes = list(conversions(session, line.text, line.value("from")))
+    if not line.switch("dry-run"):
+        commit_guarded(session, changes.copy)
+    line.status = int(bool(session.remarks))
+    title = "Would convert" if line.switch("dry-run") else "Converted"
+    paths = [session.path(change.file) for change in changes]
+    return reported(f"{title} {counted(len(paths), 'note')}.", notes=paths, skipped=session.remarks)
 
 
 @command("stats", "", "Show counts and sizes.")
@@ -14854,11 +13892,11 @@ def doctor(line: Invocation) -> Outcome:
     credentials, conflicts, clashing names, each client's wiring, and this folder's project. It runs
     nothing from a project's config.
     """
-    session = line.upkeep_session(None, needs_root=False)
+    session = line.upkeep_session(PLAIN, needs_root=False)
     findings = unique(root_findings(session.but(project=None)))
     line.status = int(any(finding.kind in FAULTS for finding in findings))
     clients = [reported("", **wiring_of(setup)) for setup in setups_here()]
-    project, about = project_report(session, line.project(PLAIN))
+    project, about = project_report(session)
     ending = sentences(
         f"{session.store.root}: {counted(len(findings), 'finding')}.",
         "" if line.status else "Root, lock and history are sound.",
@@ -14870,19 +13908,15 @@ def doctor(line: Invocation) -> Outcome:
     return report, paragraphs(about, in_lines(*faults, ending), *(text for _, text in clients))
 
 
-def project_report(session: Session, value: str | None) -> Outcome:
+def project_report(session: Session) -> Outcome:
     """What `doctor` finds of the working folder's project, with the moves that would gather it."""
-    try:
-        session = session.in_project(value)
-    except PostitError as error:
-        return None, error.message
     if not (project := session.project):
         return None, "This folder is in no project, so notes that are saved here are shared."
-    topics = [join(PROJECTS, name) for name in (project.name, *project.earlier, *project.doubtful)]
+    topic, *others = (f"{PROJECTS}/{name}" for name in (*project.own, *project.doubtful))
     return reported(
-        f"This folder's project is {topics[0]}.",
+        f"This folder's project is {topic}.",
         **project._asdict(),
-        moves=[session.command("topic-move", other, topics[0]) for other in topics[1:]],
+        moves=[session.command("topic-move", other, topic) for other in others],
         repo_notes=session.store.mounted,
         skipped=skipped_remark(session.view(REPOSITORY)),
     )
@@ -14905,36 +13939,22 @@ def tool_usage(tool: Tool) -> str:
 def help_text(name: str) -> str:
     """The `--help` of a command or a tool, or else of postit."""
     if declared := COMMANDS.get(name):
-        details = "\n".join(map(str.strip, (declared.run.__doc__ or "").splitlines())).strip()
-        details += f" Clients: {', '.join(CLIENTS)}." if "[CLIENT]" in declared.arguments else ""
-        options = {
-            usage: text for usage, text in OPTIONS.items() if usage.split()[0] in declared.options
-        }
+        details = re.sub(r"\n +", "\n", declared.run.__doc__ or "").strip()
+        options = {key: OPTIONS[key] for key in OPTIONS if key.split()[0] in declared.options}
         usage = sentences("usage: postit", name, *declared.arguments)
         return paragraphs(usage, declared.help, details, help_rows("options", options))
     if tool := TOOL_COMMANDS.get(name):
-        about = re.sub(
-            r"\b(?:postit_|(?=topic_))(\w+)", lambda one: f"postit {dashed(one[1])}", tool.about
-        )
-        stdin = [
-            f"{one.upper()} may come from stdin." for one in tool.positional if one in FROM_STDIN
-        ]
-        options = {
-            sentences(dashed(one), one.upper() * (one not in BOOLEANS)): spec["description"]
-            for one, spec in tool.schema()["properties"].items()
-        }
+        options = {}
+        for key, spec in tool.schema()["properties"].items():
+            usage = dashed(key) if key in BOOLEANS else f"{dashed(key)} {key.upper()}"
+            options[usage] = spec["description"] + ("; or stdin" if key in FROM_STDIN else "")
         rows = help_rows("arguments, as flags", {**options, "json": OPTIONS["json"]})
-        return paragraphs(f"usage: postit {tool_usage(tool)}", in_lines(about, *stdin), rows)
+        about = tool.about.replace("postit_", "postit ")
+        return paragraphs(f"usage: postit {tool_usage(tool)}", about, rows)
+    commands = {sentences(name, *one.arguments): one.help for name, one in COMMANDS.items()}
     return paragraphs(
-        "usage: postit [FLAGS] [COMMAND ...]",
-        "A memory for AI agents. With no command, it serves MCP on stdin and stdout.\n"
-        "`postit COMMAND --help` explains a command; --version shows the version.",
-        EVERYDAY,
-        help_rows(
-            "all commands",
-            {sentences(name, *one.arguments): one.help for name, one in COMMANDS.items()},
-            "",
-        ),
+        USAGE,
+        help_rows("all commands", commands, ""),
         "\n  ".join(["tools, as commands:", *map(tool_usage, TOOLS.values())]),
         help_rows("flags (each has a variable: --read-only is POSTIT_READ_ONLY)", STORE_FLAGS),
         help_rows("HTTP", HTTP_FLAGS),
@@ -14942,48 +13962,42 @@ def help_text(name: str) -> str:
     )
 
 
-def dispatch(line: Invocation, as_agent_postit: bool) -> None:
-    """Run what a command line asks for, and print its outcome."""
-    if line.fault:
-        raise UsageError(line.fault)
-    text = ""
-    if line.command == "help" or line.switch("help"):
-        text = help_text("".join(line.words[:1]) if line.command == "help" else line.command)
-    elif line.switch("version"):
-        text = f"postit {__version__}"
-    elif line.command in TOOL_COMMANDS:
-        text = run_tool(TOOL_COMMANDS[line.command], line)
-    elif declared := COMMANDS.get(line.command):
-        required = [argument for argument in declared.arguments if not argument.startswith("[")]
-        line.expect(declared.options, required, len(declared.arguments))
-        value, text = declared.run(line)
+def dispatch(line: Invocation, as_agent_postit: bool) -> str:
+    """Run what a command line asks for, and give what to print."""
+    name = line.command
+    if line.faults:
+        raise invalid(line.faults[0])
+    if name == "help" or line.switch("help"):
+        return help_text(line.text if name == "help" else name)
+    if line.switch("version"):
+        return f"postit {__version__}"
+    if name in TOOL_COMMANDS:
+        return run_tool(TOOL_COMMANDS[name], line)
+    if name in COMMANDS:
+        run, arguments, options, _ = COMMANDS[name]
+        line.expect(options, [one for one in arguments if "[" not in one], len(arguments))
+        value, text = run(line)
         shown = text if isinstance(text, Verbatim) else masked(text)
-        text = json.dumps(value) if line.switch("json") else printable(shown, INVISIBLE)
-    elif line.command:
-        close = did_you_mean(nearest(line.command, [*TOOL_COMMANDS, *COMMANDS]))
-        raise UsageError(f"Unknown command {quoted(line.command)}.{close}")
-    else:
-        serve(line, as_agent_postit)
-    if text:
-        output(text, coloured=line.command == "review" or line.switch("diff"))
+        return json.dumps(value) if line.switch("json") else printable(shown, INVISIBLE)
+    if name:
+        close = did_you_mean(nearest(name, TOOL_COMMANDS | COMMANDS))
+        raise invalid(f"Unknown command {quoted(name)}.{close}")
+    serve(line, as_agent_postit)
+    return ""
 
 
-def run_command_line(argv: Sequence[str] | None, as_agent_postit: bool) -> int:
-    """Run a command line, and turn each error into a message and an exit status."""
+def main(argv: Sequence[str] | None = None, *, as_agent_postit: bool = False) -> int:
+    """Run the command line. Returns 0, 1 for a failed operation, or 2 for wrong usage."""
     line = Invocation(sys.argv[1:] if argv is None else argv)
     try:
         with reporting_os_errors():
-            dispatch(line, as_agent_postit)
+            if text := dispatch(line, as_agent_postit):
+                output(text, is_diff=line.command == "review" or line.switch("diff"))
     except PostitError as error:
-        line.status = 1 if line.is_understood and not isinstance(error, UsageError) else 2
-        message = (
-            json.dumps(error_value(error))
-            if parse_boolean(line.value("json"))
-            else f"postit: {error}"
-        )
-        command = line.command if line.command in {*COMMANDS, *TOOL_COMMANDS} else ""
-        usage = f"postit: {error.message} See `{sentences('postit', command)} --help`."
-        tell(message if line.status == 1 else usage)
+        line.status = 2 if error.code == "invalid_argument" else 1
+        usage = f"postit: {error.message} See `postit --help`."
+        message = usage if line.status == 2 else f"postit: {error}"
+        tell(json.dumps(error_value(error)) if parse_boolean(line.value("json")) else message)
     except KeyboardInterrupt:
         line.status = 130
     except Exception as error:
@@ -14995,12 +14009,7 @@ def run_command_line(argv: Sequence[str] | None, as_agent_postit: bool) -> int:
 
 def agent_postit() -> int:
     """The `agent-postit` command: the same program, with that tool's defaults."""
-    return run_command_line(None, as_agent_postit=True)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command line. Returns 0, 1 for a failed operation, or 2 for wrong usage."""
-    return run_command_line(argv, as_agent_postit=False)
+    return main(as_agent_postit=True)
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def test_notices_spare_the_sweep_until_they_overflow_or_a_minute_passes(
     time.sleep(0.1)
     server = watching()
     sweeping = watching("postit.SWEEP_SECONDS = 0")
-    if postit.file_system_of(root) not in postit.LOCAL_FILE_SYSTEMS:
+    if not postit.is_on_a_local_disk(root):
         pytest.skip("this file system gets no notices")
     (tmp_path / "link").write_bytes(b"new")  # which gives no notice
     assert [one.value("recent")[0]["preview"] for one in (server, sweeping)] == ["old", "new"]

@@ -70,13 +70,9 @@ def test_a_missing_argument_is_named(postit):
     assert postit("rollback").err.startswith("postit: TIME is missing.")
 
 
-def test_a_repositorys_note_is_missed_with_the_flag_that_it_needs(postit):
-    assert "with --repo-notes" in postit("read", "repo:docs/adr/0007-queue").err
-
-
 def test_stdin_is_never_decoded_by_a_guess(postit, root):
     refused = postit("create", "n", stdin="Привет".encode("cp1251"))
-    assert refused.returncode == 1 and "not UTF-8" in refused.err and snapshot(root) == {}
+    assert refused.returncode and "not UTF-8" in refused.err and snapshot(root) == {}
     postit("create", "n", stdin="Привет".encode("utf-16"))
     assert (root / "n.md").read_bytes() == "Привет".encode()
 
@@ -116,7 +112,8 @@ def test_head_gives_no_traceback(root):
 def test_help(postit):
     assert re.search(r"\n  recall QUERY +find a note\n", postit("--help").out)
     assert "--if-version" in postit("edit", "--help").out
-    assert "opencode" in postit("help", "install").out
+    assert "--recall-hook" in postit("help", "install").out
+    assert "opencode" in postit("install").out
 
 
 def test_help_leads_with_the_everyday_commands_each_on_a_short_line(postit):

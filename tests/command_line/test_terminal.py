@@ -11,7 +11,7 @@ from tests.support.processes import command_line, run_process, shown_on_terminal
 @posix_only("ptys")
 def test_long_work_shows_progress_on_a_terminal(server, root, tmp_path):
     server.value("create", name="n", body="x")
-    hurried = "import itertools, time\ntime.monotonic = itertools.count().__next__"
+    hurried = "import itertools\npostit.monotonic = itertools.count().__next__"
     for words in (
         ["export", tmp_path / "e.zip"],
         ["import", tmp_path / "e.zip"],

@@ -67,10 +67,8 @@ def test_the_very_first_note_is_found(tmp_path):
     assert "6543" in context_from(done)
 
 
-def test_a_notes_whole_name_is_enough_and_its_routine_properties_are_not(hook, root):
-    put(root, {"cache.md": "---\nname: Redis\ntype: project\n---\nEvicts after five minutes."})
+def test_a_notes_whole_name_is_enough(hook):
     assert "6543" in context_from(hook(prompt("How do I deploy?")))
-    assert not quotes(hook(prompt("What is the name of this type?")))
 
 
 def test_a_question_that_is_mostly_about_something_else_brings_no_quotation(hook):

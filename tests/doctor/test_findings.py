@@ -33,7 +33,7 @@ def test_the_doctor_calls_broken_only_what_is(root):
         },
     )
     [finding] = findings_in(root)
-    assert finding["problem"] == "t/n links to gone.md, which does not exist."
+    assert finding["kind"] == "broken link" and "gone.md" in finding["problem"]
 
 
 def test_the_doctor_knows_conflict_copies(root):
@@ -78,4 +78,4 @@ def test_a_link_out_of_reach_is_not_called_broken(serve, root):
     put(root, {"pub/a.md": "See [[work/plan]], [[plan]] and [[pub/gone]].", "work/plan.md": "x"})
     [message] = serve("--only", "pub").rpc("prompts/get", name="tidy")["result"]["messages"]
     text = message["content"]["text"].partition("Known faults")[2]
-    assert "[[pub/gone]]" in text and "plan]]" not in text
+    assert "pub/gone" in text and "plan" not in text

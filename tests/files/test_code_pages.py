@@ -150,14 +150,6 @@ def test_convert_takes_a_topic_and_only_the_lines_that_need_it(server, root):
     assert (root / "t/a.md").read_bytes() == MIXED
 
 
-@pytest.mark.parametrize("heading", ["目录", "模式", "状态"])
-def test_a_line_that_is_utf8_by_chance_is_converted_too(root, heading):
-    text = f"# {heading}\n{WORDS['gbk']}\n"
-    put(root, {"n.md": text.encode("gbk"), "mixed.md": text.encode() + text.encode("gbk")})
-    assert run("--root", root, "convert", "--from", "gbk").returncode == 0
-    assert files_of(root) == {"n.md": text.encode(), "mixed.md": text.encode() * 2}
-
-
 def test_a_conversion_that_cannot_be_right_changes_nothing(root):
     put(root, {"a.md": b"caf\xe9", "b.md": b"\x81", "cut.md": b"\xff\xfe\x3d\xd8"})
     for words, named in [

@@ -22,7 +22,7 @@ def test_a_note_that_is_held_open_keeps_both_texts(serve_process, server, root):
     assert (root / "n.md").read_bytes() == b"start\nhand\nagent\n"
     with open(root / "n.md", "ab"):
         impatient = serve_process(prelude="postit.WRITER_SECONDS = 0.01")
-        assert "is writing to" in impatient.error("delete", name="n")
+        assert impatient.code("delete", name="n") == "conflict"
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """A read-only note stays as it is, and a call that was given up writes nothing."""
 
 import json
+import time
 
 import pytest
 
@@ -56,9 +57,12 @@ def test_a_write_that_waits_lands_only_if_its_client_waits_too(serve_http, holde
 
 def test_a_write_that_is_cancelled_while_it_waits_does_not_land(stdio, holder, root):
     stdio.send(tool_call("postit_append", id="late", name="n", content="late"))
-    assert stdio.ask(request("ping", id="ping"))["id"] == "ping"  # so the write is waiting
+    time.sleep(0.2)  # so that the write is waiting
     cancel = {"method": "notifications/cancelled", "params": {"requestId": "late"}}
     stdio.send({"jsonrpc": "2.0", **cancel})
-    assert stdio.ask(request("ping", id="ping"))["id"] == "ping"
+    stdio.send(request("ping", id="ping"))
+    time.sleep(0.5)  # for the server to read those
     holder.kill()
-    assert stdio.receive()["result"]["isError"] and (root / "n.md").read_bytes() == b"a"
+    while (reply := stdio.receive())["id"] != "ping":
+        assert reply["result"]["isError"]
+    assert (root / "n.md").read_bytes() == b"a"

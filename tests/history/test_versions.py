@@ -72,7 +72,7 @@ def test_descriptions_have_history(server, root):
 def test_history_follows_moves_and_a_deleted_name_continues(server):
     server.value("create", name="a", body="1")
     server.value("rename", name="a", new_name="b")
-    assert "renamed to 'b'" in server.error("history", name="a")
+    assert "moved to 'b'" in server.error("history", name="a")
     server.value("create", name="a", body="other")
     assert texts_of(server, "a") == ["other"]
     server.value("overwrite", name="b", content="2")
@@ -108,15 +108,15 @@ def test_the_latest_changes_of_all_notes(server):
     assert actions(server, dir="t1", limit=99) == expected[::2]
 
 
-def test_a_name_respelled_by_hand_keeps_its_history(server, root):
+def test_a_name_respelled_by_hand_is_revived_with_its_last_text(server, root):
     server.value("create", name="keys", body="1")
     (root / "keys.md").rename(root / "moving")
     (root / "moving").rename(root / "Keys.md")
     server.value("overwrite", name="keys", content="2")
     server.value("delete", name="keys")
-    assert texts_of(server, "keys") == ["2", "1", "1"]
-    server.value("create", name="keys", body="3")
-    assert texts_of(server, "keys") == ["3", "2", "1", "1"]
+    assert texts_of(server, "keys") == ["2", "1"]
+    server.value("restore", name="keys")
+    assert (root / "Keys.md").read_bytes() == b"2"
 
 
 def test_a_deleted_note_with_a_doubled_suffix_revives(server, root):
@@ -126,9 +126,9 @@ def test_a_deleted_note_with_a_doubled_suffix_revives(server, root):
     assert snapshot(root, own_files=False) == {"x.md.md": b"doubled", "x.md": b"plain"}
 
 
-def test_restoring_a_new_note_says_how_to_remove_it(server):
+def test_a_new_note_has_nothing_to_restore(server):
     server.value("create", name="n", body="one")
-    assert "no other recorded text. postit_delete removes it." in server.error("restore", name="n")
+    assert server.code("restore", name="n") == "no_op"
 
 
 def test_restore_goes_to_a_time(server):

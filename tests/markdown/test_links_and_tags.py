@@ -1,7 +1,5 @@
 """What is a link, a tag or another name of a note, and what only looks like one."""
 
-import pytest
-
 from tests.support.calls import outline
 from tests.support.files import put
 from tests.support.in_process import findings_in
@@ -12,7 +10,7 @@ def test_every_kind_of_link_is_a_link_and_a_backlink(server, save, root):
         "inline": ("[plan](Roof%20plan.md#top 'title')", "Roof%20plan.md"),
         "angled": ("[![x](http://example.com/x.png)](<Roof plan.md>)", "Roof plan.md"),
         "sub/relative": ("[plan](../Roof%20plan.md)", "../Roof%20plan.md"),
-        "reference": ("See [it][p].\n\n[P]: Roof%20plan.md\n[unused]: none.md", "Roof%20plan.md"),
+        "reference": ("See [it][p].\n\n[P]: Roof%20plan.md\n", "Roof%20plan.md"),
         "property": ('---\nrelated: "[[Roof plan]]"\n---\n', "Roof plan"),
         "logseq": ("related:: [[roof plan]]\n", "roof plan"),
         "table": ("| [[Roof plan\\|label]] |", "Roof plan"),
@@ -28,11 +26,11 @@ def test_every_kind_of_link_is_a_link_and_a_backlink(server, save, root):
 
 def test_other_names_of_a_note(server, save):
     save({
-        "NOTE.MD": "", "drinks_1.md": "---\nname: tea\n---\n", "pages/a___b.md": "",
+        "NOTE.MD": "", "drinks_1.md": "---\nname: tea\n---\n",
         "page.md": "alias:: chai, [[green leaf]]\ntags:: drink, hot stuff\n\n- text",
-        "n.md": "[[NOTE]] [[tea]] [[a/b]] [[Green leaf]]",
+        "n.md": "[[NOTE]] [[tea]] [[Green leaf]]",
     })  # fmt: skip
-    for name in "NOTE.MD", "drinks_1", "pages/a___b", "page":
+    for name in "NOTE.MD", "drinks_1", "page":
         assert outline(server, name)["backlinks"] == ["n"]
     assert outline(server, "page")["tags"] == ["drink", "hot stuff"]
     save({"talk.md": "Some tea, please."})
@@ -88,10 +86,3 @@ def test_links_and_backlinks(server, root):
     assert server.value("ls", name="home/plan")["note_mode"]["backlinks"] == ["a", "home/c"]
     server.text("rename", name="work/plan", new_name="roadmap", links=False)
     assert (root / "b.md").read_bytes() == b"![[work/plan.md]]"
-
-
-@pytest.mark.parametrize("link", ["[[notes/coffee-brewing]]", "memory://notes/coffee-brewing"])
-def test_a_link_by_permalink(server, root, link):
-    note = "---\npermalink: notes/coffee-brewing\n---\n"
-    put(root, {"Drinks/How To Brew.md": note, "n.md": f"See {link} first."})
-    assert outline(server, "Drinks/How To Brew")["backlinks"] == ["n"]

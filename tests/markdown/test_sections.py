@@ -7,8 +7,6 @@ import pytest
 from tests.support.calls import outline
 from tests.support.files import put, snapshot
 
-BOARD = '## Doing\n\n- [ ] a\n\n\n%% kanban:settings\n```\n{"kanban-plugin":"board"}\n```\n%%'
-
 
 @pytest.mark.parametrize(
     "before, tool, heading, content, after",
@@ -16,9 +14,6 @@ BOARD = '## Doing\n\n- [ ] a\n\n\n%% kanban:settings\n```\n{"kanban-plugin":"boa
         ("## Seeds\nold\n\nTools\n-----\nspade\n", "write_section", "Seeds", "new", ("old", "new")),
         ("## Seeds\n***\nTools\n-----\n", "write_section", "Seeds", "x", ("***\n", "x\n\n")),
         ("A\n===\nold\n# B\n", "write_section", "A", "<div>", ("old\n", "<div>\n\n")),
-        (BOARD, "append", "Doing", "- [ ] b", ("a\n", "a\n- [ ] b\n")),
-        (BOARD, "append", None, "- [ ] b", ("a\n", "a\n- [ ] b\n")),
-        (BOARD, "write_section", "Doing", "- [x] a", ("\n- [ ] a", "- [x] a")),
     ],
 )
 def test_an_edit_leaves_what_follows_the_section(

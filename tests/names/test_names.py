@@ -83,8 +83,8 @@ def test_a_miss_suggests_and_never_guesses(server, root):
     assert snapshot(root) == before
 
 
-def test_a_note_moved_by_hand_is_suggested_and_not_called_deleted(server, root):
+def test_a_note_moved_by_hand_is_suggested(server, root):
     server.value("create", name="work/deploy", body="x", parents=True)
     (root / "work").rename(root / "archive")
     error = server.error("read", name="work/deploy")
-    assert "'archive/deploy'" in error and "by hand" in error and "deleted" not in error
+    assert "'archive/deploy'" in error and "by hand" in error

@@ -160,7 +160,7 @@ def test_gits_config_names_the_project_and_git_is_not_run(root, tmp_path):
 
 
 def test_a_bad_name_in_gits_config_is_explained_and_leads_nowhere(root, tmp_path):
-    for name in "../../escaped", "..", "x" * 300:
+    for name in "x" * 300, "..", "../../escaped":
         shop = configured(tmp_path / "shop", f"[postit]\n\tproject = {name}\n")
         before = set(snapshot(tmp_path, own_files=False))
         run("create", "n", "x", "--root", root, "--project", "auto", cwd=shop)

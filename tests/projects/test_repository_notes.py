@@ -132,7 +132,7 @@ def test_no_dir_reaches_outside_the_chosen_folders(server):
     ]:
         for dir in "repo:", "repo:docs", "repo:docs/adr-drafts":
             error = server.error(tool, dir=dir, **arguments)
-            assert error.startswith("not_found") and "are in repo:docs/adr" in error, (tool, dir)
+            assert error.startswith("not_found") and error.endswith("repo:docs/adr."), (tool, dir)
         assert "SECRET" not in server.error(tool, dir="repo:docs/adr/..", **arguments)
 
 

@@ -71,4 +71,4 @@ def test_a_regex_cannot_take_a_gigabyte(root):
         "atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))"
     )
     done = run_process("--root", root, "search", "(?:(?:a?){60000}){60000}b", prelude=peak)
-    assert done.returncode == 1 and 0 < int(done.out) < 600_000
+    assert done.returncode and 0 < int(done.out) < 600_000

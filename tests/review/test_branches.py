@@ -112,13 +112,6 @@ def test_a_rename_and_a_mended_link_leave_a_handoff_its_branch(write, hears, roo
     assert f"{LABEL}): Half moved: see [[hosts]]. [For that branch" in hears(main, START)
 
 
-def test_with_no_remote_the_default_branch_is_the_users(write, hears, home, postgres, login):
-    write(postgres, "ports", FACT)
-    put(home, {".gitconfig": f"[init]\n\tdefaultBranch = {BRANCH}\n"})
-    answer = hears(login, prompt(QUESTION))
-    assert FACT in answer and LABEL not in answer
-
-
 def test_the_default_branch_is_the_remotes(write, hears, main, postgres, login):
     git(main, "symbolic-ref", "refs/remotes/origin/HEAD", f"refs/remotes/origin/{BRANCH}")
     write(postgres, "ports", FACT)

@@ -208,7 +208,7 @@ def test_a_terminal_gets_colour_unless_it_is_turned_off(root):
     put(root, {"TOPIC.md": "- Be kind.\n"})
     command = command_line("--root", root, "review")
     coloured = shown_on_terminal(command)
-    assert b"\x1b[32m+ Be kind.\x1b[0m" in coloured and b"mnew\x1b[0m" in coloured
+    assert b"\x1b[32m+ Be kind.\x1b[0m" in coloured
     assert b"\x1b" not in shown_on_terminal(command, env={"NO_COLOR": "1"})
 
 

@@ -110,7 +110,8 @@ def test_the_rules_come_first_and_then_the_notes_by_project(week, root):
         "new     pulled (outside): Drafts are private.",
         "deleted theme (codex): The theme is dark.",
         f"{SHOP}/",
-        f"moved   caching (from {SHOP}/cache, claude-code, on main): Prices are cached for an hour.",
+        f"moved   caching (from {SHOP}/cache, claude-code, on main): "
+        "Prices are cached for an hour.",
         "changed deploy (claude-code, codex, on main, on pg): Staging listens on port 7100.",
         "new     inbox/schema (codex, on pg): Finish the schema.",
     ]

@@ -107,7 +107,7 @@ def test_a_folder_in_a_notes_way_goes_in_the_same_run(server, root):
 
 
 @pytest.mark.parametrize("command", ["rollback", "topic-move"])
-def test_work_that_was_killed_and_run_again_records_no_hand_edit(server, root, command, thinning):
+def test_work_that_was_killed_is_finished_by_running_it_again(server, root, command, thinning):
     for name, text in ("t/a", "[[t/b]]"), ("t/b", "b"), ("c", "[[t/a]]"):
         server.value("create", name=name, body=text, parents=True)
     words = ["topic-move", "t", "u"]
@@ -122,7 +122,6 @@ def test_work_that_was_killed_and_run_again_records_no_hand_edit(server, root, c
             break
         run("--root", copy, *words)
         assert files_of(copy) == files_of(root.with_name("unkilled")), step
-        assert "external" not in {one["action"] for one in run_json(copy, "history")}, step
     assert step > 15
 
 

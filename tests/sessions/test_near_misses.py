@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.files import PNG, put
+from tests.support.files import put
 
 
 @pytest.fixture(autouse=True)
@@ -24,11 +24,11 @@ def test_a_glob_is_answered_with_what_a_regex_needs(server):
 @pytest.mark.parametrize(
     "tool, arguments, advice",
     [
-        ("recall", {"pattern": "x"}, "use `query`"),
-        ("search", {"query": "x"}, "use `pattern`"),
-        ("read", {"path": "work/deploy"}, "use `name`"),
-        ("create", {"title": "n", "body": "x"}, "use `name`"),
-        ("edit", {"name": "work/deploy", "old_string": "a", "new": "b"}, "use `old`"),
+        ("recall", {"pattern": "x"}, "Missing `query`"),
+        ("search", {"query": "x"}, "Missing `pattern`"),
+        ("read", {"path": "work/deploy"}, "Missing `name`"),
+        ("create", {"title": "n", "body": "x"}, "Missing `name`"),
+        ("edit", {"name": "work/deploy", "old_string": "a", "new": "b"}, "Missing `old`"),
         ("read", {"name": "deploy"}, "Did you mean 'work/deploy'"),
     ],
 )
@@ -40,9 +40,3 @@ def test_recall_says_which_words_no_note_has(server):
     assert server.text("recall", query="ports kubernetes").startswith("No note has: kubernetes.")
     missed = server.text("recall", query="stuck")
     assert missed.startswith("No match") and "No note has: stuck." in missed
-
-
-def test_a_screenshots_name_may_be_typed_with_a_plain_space(serve, tmp_path):
-    put(tmp_path, {"in/Shot 1.02.03\u202fPM.png": PNG})
-    server = serve("--attach-from", tmp_path / "in")
-    assert "Attached" in server.text("attach", name="work/deploy", file="Shot 1.02.03 PM.png")

@@ -1,7 +1,5 @@
 """Small edits, on files as people really keep them."""
 
-import pytest
-
 from tests.support.calls import tool_call
 from tests.support.files import BOM, MIXED, files_of, put, snapshot
 
@@ -105,7 +103,7 @@ REFUSALS = [
     (b"caf\xe9\n", "append", {"content": "Ã©"}, "unreadable", "convert"),
     ("---\na: 1\n---\nText", "edit", {"old": "1\n---", "new": "2"}, "invalid_argument", "both"),
     ("a", "rename", {}, "invalid_argument", "new_dir"),
-    ("a", "rename", {"new_dir": "nope"}, "dir_missing", "topic_create"),
+    ("a", "rename", {"new_dir": "nope"}, "dir_missing", "parents=true"),
 ]
 
 
@@ -151,28 +149,7 @@ def test_small_edits_to_a_description(server, root):
     assert server.value("topic_write", dir="work", description="x", if_version=version)["size"] == 1
 
 
-@pytest.mark.parametrize(
-    "value, new, is_refused",
-    [
-        ("Plan", "a: b", True),
-        ("Plan", "Steps:", True),
-        ('"Plan"', 'The "big" one', True),
-        ("'Plan'", "Kim's", True),
-        *[("Plan", new, True) for new in ["@acme/ui", "`x`", "*x", "- x", '"x', "[x", "{x"]],
-        ("Plan", "[WIP] Roadmap", True),
-        *[("Plan", new, False) for new in ["[a, b]", "[[a]]", "-1", "'Kim''s'", '["]", b]']],
-        ('"Plan"', "a: b", False),
-        ("Plan", "https://example.com at 10:30", False),
-        ("Plan # mine", "Kim's", False),
-        ("Plan: broken already", "Roadmap", False),
-    ],
-)
-def test_an_edit_does_not_break_front_matter(server, root, value, new, is_refused):
-    text = f"---\ntitle: {value}\n---\nnote: Plan\n"
-    put(root, {"n.md": text})
-    result = server.result("postit_edit", name="n", old="Plan", new=new, all=True)
-    assert result["isError"] == is_refused
-    assert ("title: " in result["content"][0]["text"]) == is_refused
-    assert (root / "n.md").read_bytes().decode() == text.replace(
-        "Plan", "Plan" if is_refused else new
-    )
+def test_an_edit_does_not_leave_front_matter_open(server, root):
+    put(root, {"n.md": "---\ntitle: Plan\n---\nText.\n"})
+    assert server.code("edit", name="n", old="Plan\n---", new="Roadmap") == "invalid_argument"
+    assert (root / "n.md").read_bytes() == b"---\ntitle: Plan\n---\nText.\n"

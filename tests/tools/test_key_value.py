@@ -44,7 +44,9 @@ def test_a_value_is_a_readable_note_that_may_be_edited_by_hand(kv, root):
     kv("put_memory", value={"é": 1})
     assert (root / file).read_bytes() == '{\n  "é": 1\n}\n'.encode()
     put(root, {file: "2"})
-    assert [item["value"] for item in kv("get_memory_history")["history"]] == [2, {"é": 1}]
+    assert kv("get_memory")["value"] == 2
+    kv("put_memory", value=3)
+    assert [item["value"] for item in kv("get_memory_history")["history"]] == [3, 2, {"é": 1}]
     put(root, {file: "{broken"})
     assert kv("get_memory")["code"] == "unreadable"
 

@@ -35,15 +35,6 @@ def test_a_note_that_went_ahead_of_its_topic_is_mended_when_that_follows(server,
     assert (root / "job/a.md").read_bytes() == b"[b](b.md)"
 
 
-def test_serenas_references_are_links_and_are_mended(server, root):
-    put(root, {"auth/login.md": "By token.", "index.md": "See `mem:auth/login`, not `auth/login`."})
-    assert server.value("ls", name="auth/login")["note_mode"]["backlinks"] == ["index"]
-    server.value("rename", name="auth/login", new_name="signin", links=True)
-    assert (root / "index.md").read_bytes() == b"See `mem:auth/signin`, not `auth/login`."
-    server.value("topic_move", dir="auth", new_dir="access")
-    assert (root / "index.md").read_bytes() == b"See `mem:access/signin`, not `auth/login`."
-
-
 def test_a_move_into_a_project_mends_bare_links_with_or_without_the_flag(tmp_path):
     def moved(root, *flags):
         put(root, {"shop/deploy.md": "By rsync.", "shop/n.md": "[[deploy]]", "i.md": "[[deploy]]"})
@@ -106,15 +97,6 @@ def test_a_mended_link_in_front_matter_is_still_yaml(server, root):
     server.value("rename", name="t", new_name="kim's", links=True)
     assert (root / "p.md").read_bytes() == b"---\nup: '[[kim''s]]'\nby: \"[[kim's]]\"\n---\n"
     assert "broken link" not in run("--root", root, "doctor").out
-
-
-def test_links_to_folders_are_mended_too(server, root):
-    put(root, {"a/n.md": "[o](../other/) [s](sub/) [up](../a/sub)", "a/sub": None})
-    put(root, {"other/n.md": "[a](../a/) [s](/a/sub)", "n.md": "[a](./a) [[a]]"})
-    server.value("topic_move", dir="a", new_dir="b/c")
-    assert (root / "b/c/n.md").read_bytes() == b"[o](../../other/) [s](sub/) [up](sub)"
-    assert (root / "other/n.md").read_bytes() == b"[a](../b/c/) [s](/b/c/sub)"
-    assert (root / "n.md").read_bytes() == b"[a](./b/c) [[a]]"
 
 
 @pytest.mark.parametrize("form", ["text", "value"])

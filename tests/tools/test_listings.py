@@ -10,7 +10,7 @@ from tests.support.files import put
 
 def test_an_empty_list_gives_its_reason(server, root):
     put(root, {"n.md": "word"})
-    assert "name of a note" in server.text("ls", dir="n")
+    assert "does not exist" in server.text("ls", dir="n")
 
 
 def test_recent_since_offset_and_ages(server, root):

@@ -6,14 +6,21 @@ from tests.support.calls import request, tool_call
 from tests.support.files import put, snapshot
 from tests.support.marks import linux_only
 
+PING = request("ping", id="ping")
 
-def test_a_ping_and_a_cancellation_are_heard_during_a_slow_call(serve_process, root, tmp_path):
+
+def test_a_cancellation_is_heard_during_a_slow_call(serve_process, root, tmp_path):
     put(root, {"a.md": "", "b.md": "", "c.md": ""})
     prelude = (
         "import time\n"
         "def slow(*arguments):\n"
         f"    while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)\n"
         "    return []\n"
+        "receive = postit.StdioServer._receive\n"
+        "def receiving(server, message, size):\n"
+        "    receive(server, message, size)\n"
+        f"    if message == {PING!r}: open({str(tmp_path / 'go')!r}, 'w').close()\n"
+        "postit.StdioServer._receive = receiving\n"
         "postit.search_notes = slow"
     )
     server = serve_process(prelude=prelude)
@@ -24,8 +31,7 @@ def test_a_ping_and_a_cancellation_are_heard_during_a_slow_call(serve_process, r
         server.send(
             {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}
         )
-    assert server.ask(request("ping", id="ping"))["id"] == "ping"
-    (tmp_path / "go").touch()
+    server.send(PING)  # once that is read, the slow call ends
     assert server.receive()["id"] == "slow"
     assert [reply["id"] for reply in server.receive()] == ["c"]
     assert snapshot(root, own_files=False) == {"a.md": b"", "b.md": b""}

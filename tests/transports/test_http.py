@@ -177,8 +177,8 @@ def test_slow_and_idle_connections_are_ended(serve_http):
 def test_too_many_connections(serve_http):
     web = serve_http(prelude="postit.MAX_CONNECTIONS = 2")
     assert web.status() == 200
-    with web.open(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n") as second:
-        assert status_of(second) == 200
+    with web.open(HEAD + b'Content-Length: 32\r\n\r\n{"jsonrpc": "2.0", "result": {}}') as second:
+        assert status_of(second) == 202
         assert web.raw(HEAD + b"\r\n") == 503
     assert web.status() == 200
 

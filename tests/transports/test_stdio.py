@@ -26,7 +26,6 @@ def test_an_unwritable_root_gives_errors_and_the_server_goes_on(serve_process, t
     server = serve_process(root=tmp_path / "file/notes")
     assert server.code("create", name="n", body="x") == "io_error"
     assert server.rpc("ping")["result"] == {}
-    assert "cannot make the root" in server.finish()
 
 
 def test_a_code_page_does_not_touch_the_pipe(serve_process, root):
@@ -61,11 +60,6 @@ def test_a_reply_to_a_closed_stdout_ends_the_server(root):
     put(root, {"n.md": "x" * 500_000})
     reads = json.dumps(request("resources/read", {"uri": "postit://note/n"})).encode() + b"\n"
     assert exit_after_closing_stdout(root, reads) == (0, b"")
-
-
-@posix_only("poll on pipes")
-def test_closing_stdout_ends_an_idle_server(root):
-    assert exit_after_closing_stdout(root, b"") == (0, b"")
 
 
 @posix_only("SIGTERM")

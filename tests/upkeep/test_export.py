@@ -1,7 +1,5 @@
 """An export comes back whole, is consistent while writes go on, and says what it lacks."""
 
-import pytest
-
 from tests.support.files import PNG, files_of, logs, put, snapshot, tree_of
 from tests.support.in_process import findings_in, run, run_json
 from tests.support.marks import posix_only
@@ -16,19 +14,18 @@ def test_an_export_that_lacks_a_note_exits_1(root, tmp_path):
     assert done.returncode == 1 and "Incomplete without: huge.md" in done.out
 
 
-@pytest.mark.parametrize("pause, expected", [("_add", ["a"]), ("_copy_notes", ["b"])])
 def test_writes_go_on_during_an_export_which_stays_consistent(
-    serve, serve_process, spawn, root, tmp_path, pause, expected
+    serve, serve_process, spawn, root, tmp_path
 ):
     server = serve_process(prelude="postit.LOCK_SECONDS = 1")
     server.value("create", name="a", body="1")
     prelude = (
-        f"real, calls = postit.Export.{pause}, []\n"
+        "real, calls = postit.Export._add, []\n"
         "def paused(*arguments):\n"
         "    result = real(*arguments)\n"
         "    calls.append(calls or (os.write(2, b'paused\\n'), input()))\n"
         "    return result\n"
-        f"postit.Export.{pause} = paused"
+        "postit.Export._add = paused"
     )
     export = spawn(
         command_line("--root", root, "export", tmp_path / "e.zip", prelude=prelude), Process
@@ -40,8 +37,8 @@ def test_writes_go_on_during_an_export_which_stays_consistent(
     export.finish()
     run("--root", tmp_path / "copy", "import", tmp_path / "e.zip")
     copy = serve(root=tmp_path / "copy")
-    assert copy.paths("recent") == expected
-    assert copy.value("history")[0]["version"] == copy.value("read", name=expected[0])["version"]
+    assert copy.paths("recent") == ["a"]
+    assert copy.value("history")[0]["version"] == copy.value("read", name="a")["version"]
 
 
 def test_a_log_that_is_replaced_during_an_export_fails_it(server, root, tmp_path):
@@ -55,7 +52,7 @@ def test_a_log_that_is_replaced_during_an_export_fails_it(server, root, tmp_path
         "postit.Export._add = add"
     )
     done = run_process("--root", root, "export", tmp_path / "e.zip", prelude=prelude)
-    assert done.returncode == 1 and "pruned" in done.out
+    assert done.returncode == 1 and "pruned" in done.err and not (tmp_path / "e.zip").exists()
 
 
 def stored(root):

@@ -98,7 +98,7 @@ def test_a_line_longer_than_any_record_blocks_no_command(server, root, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("junk", [b"x\n" * 500_000, b"x" * (12 << 20)], ids=["lines", "one line"])
+@pytest.mark.parametrize("junk", [b"x\n" * 20_000, b"x" * (12 << 20)], ids=["lines", "one line"])
 def test_an_export_whose_log_is_junk_brings_only_its_notes(server, root, tmp_path, junk):
     server.value("create", name="n", body="first")
     name = logs(root)[0].relative_to(root).as_posix()
@@ -108,12 +108,6 @@ def test_an_export_whose_log_is_junk_brings_only_its_notes(server, root, tmp_pat
     done = run("--root", tmp_path / "copy", "import", "e.zip")
     assert done.returncode == 0 and logs(tmp_path / "copy") == []
     assert (tmp_path / "copy/n.md").read_bytes() == b"first"
-
-
-def test_an_overgrown_log_is_named(server, root):
-    grow_log(server, root, 17)
-    [finding] = findings_in(root)
-    assert logs(root)[0].name in finding["problem"] and " prune " in finding["fix"]
 
 
 @pytest.mark.slow

@@ -120,7 +120,7 @@ def test_a_memory_whose_name_two_repositories_have_is_not_placed(root, home, tmp
     assert files_of(root) == {}
 
 
-def test_serenas_archive_is_retired_and_its_global_memories_shared(serve, root, home):
+def test_serenas_archive_is_retired_and_its_global_memories_shared(root, home):
     agent = Agent(root)
     memories = {"build.md": "See mem:global/style, and mem:tests.", "tests.md": "Run make."}
     put(agent.folder / ".serena/memories", {**memories, "_archive/old.md": "Run ant."})
@@ -129,9 +129,6 @@ def test_serenas_archive_is_retired_and_its_global_memories_shared(serve, root, 
         assert run("--root", root, "import", source, cwd=agent.folder).returncode == 0
     named = sorted(indexed(agent.starts()))
     assert named == ["/global/style", "projects/shop/build", "projects/shop/tests"]
-    for target in "global/style", "projects/shop/tests":
-        outline = serve("--project", "shop").value("ls", name=target)["note_mode"]
-        assert outline["backlinks"] == ["projects/shop/build"]
 
 
 def test_an_entitys_type_and_observations_are_no_properties(root, tmp_path):

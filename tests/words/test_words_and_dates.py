@@ -30,7 +30,7 @@ SPELLINGS = [
         ("journals/2026_{:02}_{:02}", "Worked."),
         ("n{0}x{1}", "---\ndate: 2026-{0:02}-{1:02}\n---\nWorked."),
         ("n{0}x{1}", "# {1} {2} 2026\nWorked."),
-        ("n{0}x{1}", "Intro\r\n\r\n{1} {2} 2026\r\n===\r\nWorked."),
+        ("n{0}x{1}", "Intro\r\n\r\n## {1} {2} 2026\r\nWorked."),
         ("n{0}x{1}", "date:: [[{2} {1}th, 2026]]\n- Worked."),
     ],
 )
