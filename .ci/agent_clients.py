@@ -15,7 +15,9 @@ class Client(NamedTuple):
     resume_flags: list  # go on with the last session
     shell: Callable[[str], Call]
     shell_flags: list  # let the model run commands, and allow nothing of postit's
-    delegate: list  # the calls that start a subagent and wait for it, if a hook can reach one
+    ask_about_touch: Callable[[Path], list]  # given a home, the flags for that
+    delegate: list  # the calls that start a subagent and wait for it, if its tools' events say so
+    briefs_subagents: bool = True  # whether a hook's text reaches one as it starts
     installed_as: str = ""  # its name to `install`, if that is another
 
 
@@ -95,6 +97,19 @@ def configure_qwen(url, home):
     }
 
 
+def ask_in_codex(home):
+    write(home / ".codex/rules/touch.rules", 'prefix_rule(pattern=["touch"], decision="prompt")\n')
+    return []
+
+
+def ask_in_opencode(home):
+    file = home / ".config/opencode/opencode.json"
+    config = json.loads(file.read_text())
+    config["permission"] |= {"bash": "ask", "shell": "ask"}
+    write(file, json.dumps(config))
+    return []
+
+
 def codex_delegation(fork_turns):
     """The calls that start a subagent with "all" or "none" of its parent's turns."""
     task = {"task_name": "count", "message": SUBAGENT_TASK, "fork_turns": fork_turns}
@@ -111,6 +126,7 @@ CLIENTS = {
         resume_flags=["--continue"],
         shell=lambda line: Call("Bash", {"command": line}),
         shell_flags=["--allowedTools=Bash(sh *)"],
+        ask_about_touch=lambda home: ["--permission-mode=default"],
         delegate=[Call("Agent", {**TASK, "run_in_background": False})],
     ),
     "codex": Client(
@@ -124,6 +140,7 @@ CLIENTS = {
         resume_flags=["resume", "--last"],
         shell=lambda line: Call("exec_command", {"cmd": line}),
         shell_flags=[],
+        ask_about_touch=ask_in_codex,
         delegate=codex_delegation("none"),
     ),
     "gemini": Client(
@@ -133,7 +150,9 @@ CLIENTS = {
         resume_flags=["--resume=latest"],
         shell=lambda line: Call("run_shell_command", {"command": line}),
         shell_flags=["--allowed-tools=run_shell_command(sh)"],
-        delegate=[],  # it has no event for a subagent's start
+        ask_about_touch=lambda home: ["--allowed-tools=run_shell_command(sh)"],
+        delegate=[],
+        briefs_subagents=False,  # it has no event for that
     ),
     "copilot": Client(
         configure_copilot,
@@ -142,6 +161,7 @@ CLIENTS = {
         resume_flags=["--continue"],
         shell=lambda line: Call("bash", {"command": line, "description": "Build"}),
         shell_flags=["--allow-tool=shell"],
+        ask_about_touch=lambda home: [],
         delegate=[
             Call("task", {**TASK, "name": "count", "agent_type": "general-purpose", "mode": "sync"})
         ],
@@ -153,6 +173,7 @@ CLIENTS = {
         resume_flags=["--continue"],
         shell=lambda line: Call("bash", {"command": line}),
         shell_flags=[],
+        ask_about_touch=ask_in_opencode,
         delegate=[Call("task", {**TASK, "subagent_type": "general"})],
     ),
     "opencode2": Client(
@@ -162,6 +183,7 @@ CLIENTS = {
         resume_flags=["--continue"],
         shell=lambda line: Call("shell", {"command": line}),
         shell_flags=[],
+        ask_about_touch=ask_in_opencode,
         delegate=[Call("subagent", {**TASK, "agent": "general"})],
         installed_as="opencode",
     ),
@@ -171,7 +193,11 @@ CLIENTS = {
         prompt_flag="-p",
         resume_flags=["--continue"],
         shell=lambda line: Call("run_shell_command", {"command": line}),
-        shell_flags=["--allowed-tools=run_shell_command"],
-        delegate=[],  # it has the event, but drops the hook's reply
+        shell_flags=["--allowed-tools=run_shell_command,agent"],
+        ask_about_touch=lambda home: ["--allowed-tools=run_shell_command(sh)"],
+        delegate=[
+            Call("agent", {**TASK, "subagent_type": "general-purpose", "run_in_background": False})
+        ],
+        briefs_subagents=False,  # it has the event, but drops the hook's reply
     ),
 }

@@ -38,8 +38,8 @@ class Machine:
             **self.client.configure(self.model.url, self.home),
         }
 
-    def run(self, words, folder):
-        """The output of a command that must succeed."""
+    def run(self, words, folder, may_fail=False):
+        """The output of a command, which must succeed unless it `may_fail`."""
         # A file and not a pipe, which a client's lingering child would hold open.
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             process = subprocess.Popen(
@@ -59,7 +59,7 @@ class Machine:
                 outcome = "a timeout"
             log.seek(0)
             output = log.read()
-        assert outcome == 0, f"{words[0]} ended with {outcome}:\n{output[-2000:]}"
+        assert may_fail or outcome == 0, f"{words[0]} ended with {outcome}:\n{output[-2000:]}"
         return output
 
     def git(self, *words):
@@ -80,11 +80,15 @@ class Machine:
         write(self.python, f'#!/bin/sh\nsleep {seconds}\nexec {real} "$@"\n')
         self.python.chmod(0o755)
 
+    def converse(self, prompt, flags=(), repository="shop", may_fail=False):
+        """Run the client on one prompt, and give its output."""
+        words = [*self.client.command, *flags, self.client.prompt_flag, prompt]
+        return self.run(words, self.folder / repository, may_fail)
+
     def ask(self, prompt, calls=(), flags=(), repository="shop"):
         """The requests of a session in which the model makes these calls, one a turn."""
         self.model.start(calls)
-        words = [*self.client.command, *flags, self.client.prompt_flag, prompt]
-        output = self.run(words, self.folder / repository)
+        output = self.converse(prompt, flags, repository)
         requests = self.model.requests
         assert len(requests) > len(calls), f"only {len(requests)} requests came:\n{output[-2000:]}"
         return requests

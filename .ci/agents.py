@@ -12,6 +12,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
+import agent_pauses  # noqa: F401, as importing it adds its checks
 from agent_checks import CHECKS
 from agent_clients import CLIENTS
 from agent_machine import Machine

@@ -171,8 +171,9 @@ class MockModel(ThreadingHTTPServer):
         self.start([])
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def start(self, calls):
-        """A new session, in which the model makes these calls and then stops."""
+    def start(self, calls, subagent_calls=()):
+        """A new session, in which the model and any subagent's make their calls and then stop."""
+        self.subagent_calls = iter(subagent_calls)
         self.calls = iter(calls)
         self.requests = []
         self.subagent_requests = []
@@ -183,7 +184,7 @@ class MockModel(ThreadingHTTPServer):
             return None
         if SUBAGENT_TASK in request.text:
             self.subagent_requests.append(request)
-            return None
+            return next(self.subagent_calls, None)
         self.requests.append(request)
         call = next(self.calls, None)
         return call and with_full_name(call, request.tools)
