@@ -13,7 +13,7 @@ from pathlib import Path
 
 from agent_checks import ANSWER, ANSWER_MARKER, QUESTION, RULE, assert_count
 from agent_clients import write
-from anthropic.types import ToolParam
+from anthropic.types import ToolUnionParam
 from mock_model import Call, MockModel
 from openai.types.chat import ChatCompletionFunctionToolParam
 from pydantic import TypeAdapter
@@ -53,10 +53,17 @@ def readme_loop(readme):
     return loop
 
 
-def check_loop(code, tool_type, source, folder, model):
-    write(folder / "notes/projects/shop/TOPIC.md", f"{RULE}\n")
-    write(folder / "notes/projects/shop/staging-database.md", ANSWER)
-    model.start(CALLS)
+def check_pause(code, source, folder, model):
+    """The README's loop gives a rule in place of the first command that it names."""
+    write(folder / "notes/TOPIC.md", "- Never `touch`.\n")
+    for repeats in 1, 2:
+        model.start([Call("bash", {"command": "touch ran"})] * repeats)
+        run_loop(code, source, folder, model, "Go on.\n\n")
+        assert (folder / "ran").exists() == (repeats == 2)
+        assert_count(model.requests[-1], "Never `touch`", 2)
+
+
+def run_loop(code, source, folder, model, typed):
     env = {
         "PATH": os.environ["PATH"],
         "HOME": str(folder),
@@ -67,14 +74,17 @@ def check_loop(code, tool_type, source, folder, model):
         "OPENAI_BASE_URL": model.url,
         "OPENAI_API_KEY": "dummy",
     }
-    output = subprocess.check_output(
-        [sys.executable, "-c", code],
-        input=f"{QUESTION}\nthanks, that looks great\n\n",
-        cwd=folder,
-        env=env,
-        text=True,
-        timeout=120,
+    command = [sys.executable, "-W", "error::DeprecationWarning", "-c", code]  # as of an old model
+    return subprocess.check_output(
+        command, input=typed, cwd=folder, env=env, text=True, timeout=120
     )
+
+
+def check_loop(code, tool_type, source, folder, model):
+    write(folder / "notes/projects/shop/TOPIC.md", f"{RULE}\n")
+    write(folder / "notes/projects/shop/staging-database.md", ANSWER)
+    model.start(CALLS)
+    output = run_loop(code, source, folder, model, f"{QUESTION}\nthanks, that looks great\n\n")
     assert output.count("Done.") == 2, output
     first, _, corrected, _, last = model.requests
     assert "not_found" in corrected.text, corrected.text[-600:]
@@ -91,13 +101,16 @@ def check_loop(code, tool_type, source, folder, model):
 
 def main(readme):
     loops = {
-        "anthropic": (readme_loop(readme), ToolParam),
+        "anthropic": (readme_loop(readme), ToolUnionParam),
         "openai": (OPENAI_LOOP, ChatCompletionFunctionToolParam),
     }
     for package, (code, tool_type) in loops.items():
         with tempfile.TemporaryDirectory() as folder, MockModel() as model:
             count = check_loop(code, tool_type, readme.parent, Path(folder), model)
         print(f"{package}: a loop ran with {count} tools")
+    with tempfile.TemporaryDirectory() as folder, MockModel() as model:
+        check_pause(readme_loop(readme), readme.parent, Path(folder), model)
+    print("anthropic: a command was paused once")
 
 
 if __name__ == "__main__":

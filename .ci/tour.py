@@ -15,7 +15,7 @@ RECORD = "# 7. Queue\n\nBackground jobs wait in RabbitMQ.\n"
 
 
 def take_tour(blocks, postit, home):
-    calls, start, prompt, failure, rollback = blocks
+    calls, start, prompt, pause, failure, rollback = blocks
     shop = home / "shop"
     env = {"PATH": os.environ["PATH"], "HOME": str(home)}
 
@@ -27,7 +27,8 @@ def take_tour(blocks, postit, home):
         [group] = settings["hooks"][event]
         sent = {"hook_event_name": event, "session_id": "tour", "cwd": str(shop), **fields}
         reply = run("sh", "-c", group["hooks"][0]["command"], stdin=json.dumps(sent))
-        return json.loads(reply)["hookSpecificOutput"]["additionalContext"]
+        nested = json.loads(reply)["hookSpecificOutput"]
+        return nested.get("permissionDecisionReason") or nested["additionalContext"]
 
     (shop / "docs/adr").mkdir(parents=True)
     (shop / "docs/adr/0007-queue.md").write_text(RECORD)
@@ -45,6 +46,9 @@ def take_tour(blocks, postit, home):
     expect(start, hears("SessionStart", source="startup"))
     typed, notes = prompt.split("\n", 1)
     expect(notes, hears("UserPromptSubmit", prompt=typed.removeprefix("> ")))
+    typed, reason = pause.split("\n", 1)
+    command = {"command": typed.removeprefix("$ ")}
+    expect(reason, hears("PreToolUse", tool_name="Bash", tool_input=command))
     typed, error, notes = failure.split("\n", 2)
     command = {"command": typed.removeprefix("$ ")}
     expect(notes, hears("PostToolUseFailure", tool_name="Bash", tool_input=command, error=error))

@@ -17,7 +17,8 @@ from tests.support.processes import run_process
 from tests.support.readme import README, blocks, table
 from tests.support.replies import context_from
 
-# In place of the package, which the tests do without: a model that saves a note, then answers.
+# In place of the package, which the tests do without: a model that saves a note, runs a
+# command until that gets through, and then answers.
 ANTHROPIC = """
 from types import SimpleNamespace as Block
 
@@ -30,24 +31,30 @@ class Anthropic:
         note = {"name": "queue", "body": "Jobs wait in RabbitMQ."}
         call = Block(type="tool_use", id="1", name="postit_create", input=note)
         answer = Block(type="text", text="Saved.")
-        return Block(content=[call if isinstance(said, str) else answer])
+        if isinstance(said, str):
+            return Block(content=[call])
+        shell = Block(type="tool_use", id="2", name="bash", input={"command": "echo ran it"})
+        return Block(content=[answer if said[0]["content"] == "ran it" else shell])
 """
 
 
 def test_the_first_command_and_the_config_to_paste(home, spawn):
     assert run_process(*shlex.split(blocks("sh")[0])[2:], "--yes").returncode == 0
     assert {".claude.json", ".claude/settings.json"} <= set(snapshot(home))
-    entry = json.loads(blocks("json")[1])["mcpServers"]["postit"]
+    entry = json.loads(blocks("json")[0])["mcpServers"]["postit"]
     arguments = [word.replace("/path/to/postit.py", str(SCRIPT)) for word in entry["args"]]
     assert len(spawn([sys.executable, *arguments]).tool_names()) == 23
-    assert arguments[:4] == postit.LAUNCHER
 
 
 def test_the_tour(home, tmp_path, spawn):
     def heard(name, **fields):
         [group] = json.loads((home / ".claude/settings.json").read_bytes())["hooks"][name]
         event = {"hook_event_name": name, "cwd": str(shop), "session_id": "one", **fields}
-        return context_from(run_handler(group["hooks"][0], event)) + "\n"
+        done = run_handler(group["hooks"][0], event)
+        return (json.loads(done.stdout).get("reason") or context_from(done)) + "\n"
+
+    def running(line):
+        return {"tool_name": "Bash", "tool_input": {"command": line.removeprefix("$ ")}}
 
     shop = repository(tmp_path / "shop", "git@example.com:acme/shop.git")
     put(shop, {"docs/adr/0007-queue.md": "# 7. Queue\n\nBackground jobs wait in RabbitMQ.\n"})
@@ -55,29 +62,35 @@ def test_the_tour(home, tmp_path, spawn):
     run_process("install", "claude-code", "--repo-notes", "auto", "--yes")
     server = spawn(command_in(home / ".claude.json"), cwd=shop)
     server.rpc("initialize", clientInfo={"name": "claude-code"})
-    calls, brief, asking, failing = blocks("text")[:4]
+    calls, brief, asking, pausing, failing = blocks("text")
     for call in calls.splitlines():
         tool, _, arguments = call.partition(" ")
         server.text(tool.removeprefix("postit_"), **json.loads(arguments))
     advice, _, rest = heard("SessionStart").partition("\n\n")
-    assert (len(advice.splitlines()), rest) == (3, brief)
+    assert (len(advice.splitlines()), rest) == (4, brief)
     question, _, pointer = asking.partition("\n")
     assert heard("UserPromptSubmit", prompt=question.removeprefix("> ")) == pointer
+    command, _, reason = pausing.partition("\n")
+    assert heard("PreToolUse", **running(command)) == reason
     command, error, quotation = failing.split("\n", 2)
-    ran = {"tool_name": "Bash", "tool_input": {"command": command.removeprefix("$ ")}}
-    assert heard("PostToolUseFailure", **ran, error=error) == quotation
+    assert heard("PostToolUseFailure", **running(command), error=error) == quotation
     steps = re.findall(r"\$ postit (.*)\n([^$]*)", blocks("console")[0])
     assert steps and [(line, run_process(*shlex.split(line)).out) for line, _ in steps] == steps
 
 
 def test_the_client_table():
-    rows = {name: row[1:] for row in table("| Client |") for name in re.findall(r"[\w-]+", row[0])}
+    rows = {}
+    for names, *cells in table("| Client |"):
+        rows |= dict.fromkeys(re.findall(r"[\w-]+", names.partition("(")[0]), cells)
     assert rows.keys() == postit.CLIENTS.keys()
     for name, client in postit.CLIENTS.items():
-        can = [client.hooks, client.hooks, client.allowing or client.grant]
-        assert list(map(bool, rows[name][:3])) == list(map(bool, can))
-        occasions = {one for one, row in postit.OCCASIONS.items() if row.event_in(name)}
-        assert set(re.findall(r"\w+", " ".join(rows[name][:2]))) == occasions
+        *occasions, allows, _ = rows[name]
+        assert bool(allows) == bool(client.allowing or client.permissions)
+        for kind, cell in zip(postit.HOOK_KINDS, occasions):
+            events = client.hooks.events if client.hooks else ()
+            assert set(re.findall(r"\w+", cell)) == {
+                e for e in events if postit.OCCASIONS[e] == kind
+            }
 
 
 def test_the_recovery_script(server, root, tmp_path):
@@ -103,11 +116,11 @@ def test_the_vendoring_example(tmp_path):
 
 def test_the_agent_loop(tmp_path):
     put(tmp_path, {"postit.py": SCRIPT.read_bytes(), "app.py": blocks("python")[1]})
-    put(tmp_path, {"anthropic.py": ANTHROPIC, "notes/TOPIC.md": "- Indent with tabs.\n"})
+    put(tmp_path, {"anthropic.py": ANTHROPIC, "notes/TOPIC.md": "- Never `echo`.\n"})
     put(tmp_path, {"notes/deploy.md": "Staging listens on port 6543.\n"})
     typed = b"Which port does staging listen on?\n\n"
     done = subprocess.run([sys.executable, "app.py"], input=typed, capture_output=True, check=True)
-    for part in b"- Indent with tabs.", b"notes that may help", b"Created projects/", b"Saved.":
+    for part in b"- Never `echo`.", b"notes that may help", b"Created pro", b"paused", b"Saved.":
         assert part in done.stdout
     assert (tmp_path / "notes/projects/shop/queue.md").read_bytes() == b"Jobs wait in RabbitMQ."
 
@@ -122,27 +135,22 @@ def test_the_service_unit(tmp_path):
 
 
 def test_the_tool_table():
-    rows = {row[0]: row[1:3] for row in table("| Tool | Arguments")}
+    rows = dict(table("| Tool | Arguments"))
     assert list(rows) == list(postit.TOOLS)
-    for name, (arguments, effect) in rows.items():
-        tool = postit.TOOLS[name]
-        assert arguments == ", ".join(
-            f"**{a}**" if a in tool.required else a for a in tool.arguments
-        )
-        assert [effect == "reads", effect == "changes"] == [
-            tool.traits[t] for t in ("read_only", "destructive")
-        ]
+    for name, tool in postit.TOOLS.items():
+        marked = (f"**{one}**" if one in tool.required else one for one in tool.arguments)
+        assert rows[name] == ", ".join(marked)
 
 
 def test_the_help_has_every_flag_and_command():
     shown = run("--help").out
-    flags = [f"--{name} {flag.value}".strip() for name, flag in postit.FLAGS.items()]
+    flags = [f"--{usage}" for usage in postit.STORE_FLAGS | postit.HTTP_FLAGS]
     assert set(flags) <= set(re.findall(r"(?m)^  (--\S+(?: [A-Z]+)?)", shown))
     assert set(postit.COMMANDS) <= set(re.findall(r"(?m)^  (\w+)", shown))
 
 
 def test_the_readme_is_short():
-    assert len(README.split()) <= 4200
+    assert len(README.split()) < 4200
 
 
 def test_the_error_codes():

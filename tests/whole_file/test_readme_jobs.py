@@ -22,6 +22,7 @@ pytestmark = [posix_only("sh and a pty"), needs_git]
 
 SECRET = "plum-Otter-4471"
 ANSWERS = {b"Go on? [y/N] ": b"y\n", b"(not shown): ": f"{SECRET}\n".encode()}
+RULE = "Use `pnpm`, never `npm`."
 DEPLOY = "Staging listens on port 6543, behind the VPN."
 
 
@@ -35,7 +36,7 @@ def shop(tmp_path, home, monkeypatch):
         put(tmp_path, {f"bin/{name}": f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'})
         (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
-    run("append", "TOPIC", "- Never push on Fridays.")
+    run("append", "TOPIC", f"- {RULE}")
     run("create", "deploy", DEPLOY)
     return shop
 
@@ -74,24 +75,35 @@ def test_each_job_has_a_test():
 def test_review(shop, notes):
     run("edit", "deploy", "6543", "7000")
     shown = do("Review the week")
-    assert "+ Never push on Fridays." in shown
+    assert f"+ {RULE}" in shown
     assert "+Staging listens on port 7000" in shown
     assert (notes / "deploy.md").read_bytes() == DEPLOY.encode()
+
+
+def test_monthly_clean_up(shop, notes, serve):
+    server = serve(root=notes.parents[1])
+    [message] = server.rpc("prompts/get", name="tidy")["result"]["messages"]
+    assert DEPLOY in message["content"]["text"]
+    server.text("edit", name="projects/acme-shop/deploy", old="6543", new="7000")
+    shown = do("Clean up each month")
+    assert "+Staging listens on port 7000" in shown and "Would make" in shown
+    assert b"7000" in (notes / "deploy.md").read_bytes()
 
 
 def test_rules(shop, notes, home):
     shown = do("Add, fix or approve a rule")
     assert str(notes / "TOPIC.md") in shown
-    page = b"- Never push on Fridays or weekends.\n- Run make test before each commit.\n"
+    assert "[pauses `npm`]" in shown
+    page = b"- Use `pnpm`, never `npm` or `yarn`.\n- Before `git commit`, run make test.\n"
     assert (notes / "TOPIC.md").read_bytes() == page
-    assert (home / ".agent-postit/TOPIC.md").read_bytes() == b"- Answer in British English.\n"
+    assert (home / ".agent-postit/TOPIC.md").read_bytes() == b"- Answer in Irish English.\n"
 
 
 def test_explain(shop):
     shown = do("Find out why a note was shown")
-    assert "- Never push on Fridays." in shown
+    assert RULE in shown
     assert shown.count("The best matches") == 1
-    assert re.search(r"projects/acme-shop/deploy: quoted .*\n +vpn, staging", shown)
+    assert re.search(r"projects/acme-shop/deploy: quoted\n +vpn, staging", shown)
 
 
 def test_secret(shop, notes, home):
@@ -132,12 +144,15 @@ def test_sync(shop, home, tmp_path):
     other = tmp_path / "other"
     do("Move to a new machine, or sync two", block=1)
     git(tmp_path, "clone", root, other)
+    run("create", "queue", "Jobs wait in RabbitMQ.")
     for folder, rule in (root, "Indent with tabs."), (other, "Write dates as ISO."):
         run("--root", folder, "rules", "--add", rule)
-        git(folder, "commit", "--all", "--message", "Add a rule")
-    git(other, "pull", "--no-rebase", "--no-edit")
-    page = b"- Never push on Fridays.\n- Write dates as ISO.\n- Indent with tabs.\n"
-    assert (other / "projects/acme-shop/TOPIC.md").read_bytes() == page
+        git(folder, "add", "--all")
+        git(folder, "commit", "--message", "Add a rule")
+    assert subprocess.run(["git", "pull", "--no-rebase"], cwd=other).returncode == 1
+    started = run("--root", other, "explain").out
+    for part in "conflicted", "Indent with tabs.", "Write dates as ISO.", "RabbitMQ":
+        assert part in started
 
 
 def test_small_model(shop, home, spawn):
@@ -164,7 +179,7 @@ def test_upgrade(shop, home, tmp_path):
     put(home, {"Downloads/postit.py": SCRIPT.read_bytes(), ".local/bin/postit.py": older})
     put(tmp_path, {"bin/postit": f'#!/bin/sh\nexec python3 {shlex.quote(str(installed))} "$@"\n'})
     type_in("postit install claude-code --full --only work")
-    assert f"It runs {installed}, version 0.1." in type_in("postit doctor")
+    assert f"Script: {installed}\nVersion: 0.1\n" in type_in("postit doctor")
     do("Upgrade")
-    assert "version 0.1" not in type_in("postit doctor")
+    assert "Version: 0.1" not in type_in("postit doctor")
     assert "work" in command_in(home / ".claude.json")
