@@ -678,7 +678,7 @@ def masked(text: str, beside: str = "", spared: str = "") -> str:
     A value that is named in it, or in a text `beside` it, is masked where it is repeated too. Not
     so a short and wordy one, as `postgres16` may well be the name of something else.
     """
-    values = [beside[start:end] for _, start, end in credentials_in(beside)]
+    values = [beside[start:end] for kind, start, end in credentials_in(beside) if kind != spared]
     pieces = []
     done = 0
     for start, end in sorted(span for kind, *span in credentials_in(text) if kind != spared):
@@ -717,6 +717,8 @@ UTF16_LINE_END = "\r\0\n\0"  # as read in a UTF-8 file that PowerShell's `>>` ha
 def codec_of(data: bytes) -> str:
     """The codec that a byte order mark names. Without one it is UTF-8, unless the first letters all
     have UTF-16's NUL beside them: the library would guess that from a single NUL."""
+    if data.startswith(b"\xfe\xff"):  # which "utf-16" would write back in the other order
+        return "utf-16-be"
     codec = json.detect_encoding(data)
     is_doubtful = codec.endswith(("le", "be")) and data.count(0, 0, 8) < 4
     return "utf-8" if is_doubtful else codec
@@ -1096,7 +1098,7 @@ class Blocks:
         labels = name_a_few([heading.label for heading in self.headings], 40)
         if "\r" in self.text and "\n" not in self.text:
             labels = "none, as the lines end in a bare CR. Save it with LF."
-        return f"No heading {quoted(typed)}. Headings: {labels or 'none'}"
+        return f"No heading {quoted(typed)}. Headings: {masked(labels, self.text) or 'none'}"
 
     def section_end(self, heading: Heading) -> int:
         """Where a heading's section ends, with its subsections."""
@@ -1765,7 +1767,7 @@ def split_dir(dir: str, code: str = "invalid_path") -> list[str]:
     """The folders of a typed topic. `..` is refused, as it starts with a dot."""
     parts = [part for part in dir.split("/") if part not in ("", ".")]
     for part in parts:
-        if fault := unaddressable(part):
+        if fault := unaddressable(part.lower().replace(REPOSITORY, "repo")):  # on Windows too
             raise PostitError(code, f"{quoted(part)} in {quoted(dir)} {fault}. Use work/ops style.")
     return parts
 
@@ -2995,7 +2997,7 @@ class History:
             host = getattr(info, "st_birthtime", "")
         else:
             host = os.uname().nodename
-        traits = [host, self.root.resolve(), info.st_ino]
+        traits: list[object] = [host, self.root.resolve(), info.st_ino]
         with suppress(OSError):
             traits.append(Path("/etc/machine-id").read_bytes())
         described = ascii([str(trait) for trait in traits])
@@ -5399,7 +5401,7 @@ def git_settings(file: Path, git: Path, depth: int = 0) -> dict[str, str]:
 def remote_path(url: str, as_written: bool = False) -> list[str]:
     """The parts of a git URL's path, the same by SSH and by HTTPS. What comes before the path is
     left out, as it may hold a password."""
-    after_login = url.strip().rpartition("@")[2].rpartition("://")[2]
+    after_login = re.split("(?<!/)@", url.strip())[-1].rpartition("://")[2]
     host, _, path = after_login.partition("/") if "://" in url else after_login.rpartition(":")
     if host.endswith(".visualstudio.com") and not host.startswith("vs-ssh."):
         path = f"{host.partition('.')[0]}/{path}"
@@ -5546,13 +5548,13 @@ class Checkout(Repository):
         return hashed if is_taken else name
 
     def _topics_of(self, url: str) -> list[str]:
-        """A remote's project, after the topic that release 1.2 named by its path's last two parts,
-        if that is there and no other's."""
+        """A remote's project, after the topic that release 1.2 named by its path's last two parts.
+        That one counts if only this origin has claimed it, or none has and it has no other."""
         origin = origin_of(url)
         short = project_name("-".join(remote_path(url, as_written=True)[-2:]))
-        is_left = short in self.topics and all(self._claimants(short, origin))
         name = self._unless_taken(project_name(origin.replace("/", "-")), origin)
-        return [short, name] if is_left else [name]
+        claimants = self._claimants(short, origin) or {name not in self.topics}
+        return [short, name] if short in self.topics and all(claimants) else [name]
 
     def _kin(self) -> list[str]:
         """The projects of a fork's upstream, and of a submodule's parent."""
@@ -6237,12 +6239,12 @@ def has_a_subject(sentence: str) -> bool:
 
 
 def sentences_to_ask(prompt: str) -> list[str]:
-    """A few that have a subject: questions first, then errors, then the last ones."""
+    """A few that have a subject: questions first, then errors, then the first ones."""
     parts = unique(re.split(r"(?<=[.?!؟])\s+|(?<=[。？！])|\n", prompt))
     queries = list(filter(has_a_subject, parts))
     if len(queries) > PROMPT_SENTENCES:
-        queries.sort(key=lambda query: (asks(query), bool(re.search(TROUBLE, query))))
-    return queries[-PROMPT_SENTENCES:]
+        queries.sort(key=lambda query: (not asks(query), not re.search(TROUBLE, query)))
+    return queries[:PROMPT_SENTENCES]
 
 
 def demand(ranking: Ranking) -> float:
@@ -6835,7 +6837,7 @@ class Session(Scope):
 def warnings_of(card: Card) -> list[str]:
     """What stands beside a note wherever it is shown: its status and its flaw, or "" for each."""
     status = card.standing.status
-    return [status and f"status: {clip(masked(status), 80)}", card.standing.flaw]
+    return [status and f"status: {clip(masked(status, card.text), 80)}", card.standing.flaw]
 
 
 def first_words(card: Card, width: int = 100) -> str:
@@ -6909,7 +6911,7 @@ def with_rule(page: str, content: str, heading: str = "") -> str:
     """A page with a rule added, unless it has all of that text already.
 
     Given no heading, the rule goes at the end of a list, and first in any other page, whose end may
-    be under "Never". A rule that brings its own heading goes last, so as to cover no other.
+    be under "Never". One with a heading that ends the last section goes last, to cover no other.
     """
     rule = content.removesuffix("\n") + "\n"  # so that a later `echo >>` starts a line
     present = rules_in(page)
@@ -6919,7 +6921,8 @@ def with_rule(page: str, content: str, heading: str = "") -> str:
         present = rules_in(page[section.start : blocks.section_end(section)])
     if not rule.strip() or (rules_in(rule) and f"\n{rules_in(rule)}\n" in f"\n{present}\n"):
         return page
-    if heading or is_a_list(present) or rule.lstrip().startswith("#"):
+    *_, last_level = "######", *re.findall(r"(?m)^#+(?= )", page)
+    if heading or is_a_list(present) or re.match(rf"\s*#{{1,{len(last_level)}}} ", rule):
         return append_text(page, rule, heading)
     start = len(page) - len(page_body(page))
     gap = "" if is_a_list(rule) and re.match(BULLET, page[start:]) else "\n"
@@ -7098,11 +7101,11 @@ def runs(words: list[str], cue: list[str]) -> bool:
     return False
 
 
-def rules_for(command: str, pages: Iterable[str]) -> Iterator[str]:
+def rules_for(command: str, pages: str) -> Iterator[str]:
     """The rules on some pages that have a cue which a shell command matches."""
     command = command[:COMMAND_CHARS]
     commands = cache(partial(simple_commands, command))  # which most commands never need
-    for rule in re.findall(RULE, "\n\n".join(pages)):
+    for rule in re.findall(RULE, pages):
         for cue in re.findall(CUE, rule):
             may_match = all(word in command for word in re.findall(r"(?<!\S)[\w-]+(?!\S)", cue))
             if may_match and (words := simple_commands(cue)[0]):
@@ -7570,8 +7573,6 @@ def ls(
         return {"items": list(starmap(item, entries)), "note_mode": None}
     counts = f"{counted(len(view.notes), 'note')}, {counted(len(view.dirs), 'topic')}"
     title = f"{'Below' if recursive else 'Directly in'} {session.typed(view.dir)}/: {counts}"
-    if session.own_topic() and not view.dir:
-        title += f". This project: {session.own_topic()}"
     return session.listing(title, starmap(line, entries), len(entries))
 
 
@@ -7663,7 +7664,7 @@ def read_section(
         version = section_version(note.version, found)
         return passage(session, note, span, version, f"line {found.line_no}")
     if session.as_text:
-        return f"{title_of(session, note)}\n{Blocks(masked(note.text)).missing(heading)}"
+        return f"{title_of(session, note)}\n{blocks.missing(heading)}"
     return value | {"level": level or 2, "body": None}
 
 
@@ -9967,7 +9968,6 @@ class Finding(NamedTuple):
 
 def note_findings(session: Session, view: View, files: Iterable[str]) -> Iterator[Finding]:
     """What is wrong in some notes of a whole view: for `doctor`, and for the prompt `tidy`."""
-    retirement = Retirement(lambda is_mounted: view)
     for file in sorted(view.texts.keys() & files):
         card = view.texts[file]
         path = session.path(file)
@@ -9981,9 +9981,6 @@ def note_findings(session: Session, view: View, files: Iterable[str]) -> Iterato
         if is_message(file) and time.time() - card.mtime > SECONDS_IN["week"]:
             problem = f"{path} was left {age(card.mtime)}."
             yield Finding("old message", problem, "Delete it if it is handled, or make it a note.")
-        if card.standing.successor and not retirement.is_retired(card):
-            problem = f"The superseded_by of {path} leads nowhere, or in a circle."
-            yield Finding("not retired", problem, "Name a live note there.")
         for link in card.links:
             if not leads_somewhere(view, link, file):
                 problem = f"{path} links to {quoted(link.target, 200)}, which does not exist."
@@ -11392,8 +11389,7 @@ class TomlText:
                 for key in path if is_header else path[:-1]:
                     holder = holder.setdefault(key, {})
                 if not is_header:
-                    strings = [self._string(word) for word in words[equals:] if word[0] in "\"'"]
-                    holder[path[-1]] = strings if words[equals + 1] == "[" else "".join(strings)
+                    holder[path[-1]] = self._value(words[equals + 1 :])
 
     @staticmethod
     def _lines(text: str) -> Iterator[list[re.Match[str]]]:
@@ -11419,6 +11415,12 @@ class TomlText:
         with suppress(ValueError):
             return str(json.loads(token)) if token[0] == '"' else token.strip("'")
         return token.strip('"')
+
+    def _value(self, words: list[str]) -> object:
+        """A string, a list of strings, or an inline table of them."""
+        strings = [self._string(word) for word in words if word not in "[]{},="]
+        shapes = {"[": strings, "{": dict(zip(strings[::2], strings[1::2]))}
+        return shapes.get(words[0], "".join(strings))
 
     def _key(self, words: list[str]) -> tuple[str, ...]:
         """The parts of a dotted key."""
@@ -11478,9 +11480,11 @@ class Config:
         try:
             if limit and os.path.exists(file):
                 self.old, _ = read_file(real_path(file), limit)
-            self.data = format(decode(self.old, "strict")).data | {}  # which only an object passes
-        except (ValueError, TypeError, AttributeError, OSError, PostitError) as error:
+            self.data = format(decode(self.old, "strict")).data | {}
+        except (ValueError, OSError, PostitError) as error:
             self.fault = str(error)
+        except (TypeError, AttributeError):
+            self.fault = "it is not an object of settings"
 
     def at(self, *path: str, kind: type = dict) -> Any:
         """The object at a path, or the list. It is made if missing, and not saved while empty."""
@@ -12282,9 +12286,10 @@ class Setup:
 
     def flags_for(self, parts: Parts) -> Flags:
         """The entry's flags: what is typed beats what it has, which beats what is only implied."""
-        flags = Arguments(self.launch().arguments).flags
+        _, arguments, variables = self.launch()
+        flags = Arguments(arguments).flags
         for name in switches_among(STORE_FLAGS):
-            given = parts.typed if name in parts.typed or name in flags else parts.implied
+            given = parts.typed if name in parts.typed | flags | variables else parts.implied
             if name in given:
                 flags[name] = [self._entry_value(name, value) for value in given[name]]
         if flags.get("project") == [""]:  # the client works in no folder
@@ -12512,8 +12517,11 @@ class Ledger:
         self._is_in_memory = is_in_memory
         self.folder = ""  # in which the session started
         self.clear()
+        self._load()
+
+    def _load(self) -> None:
         with suppress(OSError, ValueError, TypeError, PostitError):
-            seal, state = json.loads(read_file(file or "", MAX_READ)[0])
+            seal, state = json.loads(read_file(self._file or "", MAX_READ)[0])
             if seal == checksum(__version__, state):
                 vars(self).update(state)
 
@@ -12525,6 +12533,20 @@ class Ledger:
         self.paused: list[str] = []  # the rules that a command has been paused for
         self.prompts = 0
         self.reminders = 0
+
+    def first_pause(self, rules: list[str]) -> list[str]:
+        """Enter some rules as paused for, and give those that are new; none if that will not last.
+        A session's commands may come at once, so they take turns."""
+        with suppress(OSError), ExitStack() as turn:
+            if self._file:
+                make_path(self._file.parent, PRIVATE)
+                turn.enter_context(WriteLock(self._file.parent).held())
+            self._load()
+            new = [rule for rule in rules if checksum(rule) not in self.paused]
+            self.paused += map(checksum, new)
+            if self.save():
+                return new
+        return []
 
     def save(self) -> bool:
         """Write the file, and return whether the ledger will last. It is not synced, as a loss
@@ -12653,9 +12675,8 @@ class Conversation:
 
     @staticmethod
     def _hashes(rules: Rules) -> dict[str, list[str]]:
-        """The lines of each page, as the ledger keeps them."""
-        pages = ((name, split_lines(text)) for name, text in rules.texts.items() if text)
-        return {checksum(name): list(map(checksum, lines)) for name, lines in pages}
+        """The lines that are given of each page, as the ledger keeps them."""
+        return {checksum(name): [*map(checksum, lines)] for name, lines in rules.fitted().items()}
 
     def changed_rules(self, is_due: bool = False) -> str:
         """Each page that has changed since the session was given it, whole; or a new start text, if
@@ -12678,8 +12699,8 @@ class Conversation:
         if given == pages:
             return ""
         old = set(chain(*given.values()))
-        lines = split_lines(in_lines(*rules.texts.values()))
-        new = [repr(presented(line, 160)) for line in lines if line and checksum(line) not in old]
+        lines = (line for _, *page in rules.fitted().values() for line in page)
+        new = [repr(clip(line, 160)) for line in lines if line and checksum(line) not in old]
         news = f"New: {name_a_few(new, 3, 200)}." if new else ""
         told = "postit: the rules have changed, as `postit rules` shows."
         self.for_user = sentences(told, news, *rules.problems())
@@ -12712,12 +12733,11 @@ class Conversation:
     def before(self, command: str) -> str:
         """Why to pause a shell command: the rules that it matches for the first time. That must be
         remembered, or it would never run, so with a ledger that cannot be saved it is ""."""
-        rules = unique(rules_for(command, Rules(self.session).texts.values()))
-        new = [rule for rule in rules if checksum(rule) not in self.ledger.paused]
-        self.ledger.paused += map(checksum, new)
-        if not (new and self.ledger.save()):
+        pages = paragraphs(*Rules(self.session).texts.values())
+        matched = unique(rules_for(command, pages))
+        if not (new := matched and self.ledger.first_pause(matched)):
             return ""
-        quotation = presented(in_lines(*new), RULES_BYTES, is_rules=True)
+        quotation = presented(masked(in_lines(*new), pages, TOKEN), RULES_BYTES, is_rules=True)
         self.for_user = Verbatim(f"postit paused a command, to say a rule again:\n{quotation}")
         return PAUSE.format(quotation)
 
@@ -13177,7 +13197,7 @@ OPTIONS = {
     "into TOPIC": "where the notes go; default the root, or the project",
     "from ENCODING": "what the notes are in, such as cp1252, cp1251, gbk or shift_jis",
     "all": "show the pages of every project",
-    "add": "add TEXT as a rule for this project",
+    "add": "add TEXT as a rule for this folder's project; if it has none, for all",
     "shared": "with --add, for every project",
     "text": "erase a string, and not a note",
     "diff": "add each note's diff",
@@ -13513,6 +13533,8 @@ def chosen_setup(line: Invocation, name: str) -> Setup:
     """The setup of a named client, in the `--scope` that was given."""
     scope = line.value("scope", "user")
     setups = {setup.name: setup for setup in all_setups(scope) if scope in ("user", "project")}
+    if scope == "project" and Path.cwd() == real_path(Path.home()):
+        raise invalid("The configs in your home folder are your own: leave out --scope project.")
     if name not in setups:
         known = ", ".join(setups) or "none"
         raise invalid(f"{quoted(name)} is not among the clients with a {scope} config: {known}.")

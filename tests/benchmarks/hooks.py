@@ -18,8 +18,9 @@ RULES = "- Be brief.\n- Before `git commit`, run the whole suite.\n- Use `pnpm`,
 
 
 def script(size):
-    """A long command that has a cue's program, and so must be taken apart, but matches no rule."""
-    return {"tool_name": "Bash", "tool_input": {"command": "git add 'a file'\n" * (size // 17)}}
+    """A long command that has a cue's words, and so must be taken apart, but matches no rule."""
+    line = "git add 'a commit'\n"
+    return {"tool_name": "Bash", "tool_input": {"command": line * (size // len(line))}}
 
 
 def events(root, question):

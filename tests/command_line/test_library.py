@@ -33,7 +33,7 @@ def test_it_says_what_the_hook_says(memory, root):
     put(root, {"TOPIC.md": "- Indent with spaces."})
     said += [talk.prompt("go on"), talk.start(), talk.prompt(QUESTION)]
     heard += [agent.asks("go on"), agent.starts(source="compact"), agent.asks(QUESTION)]
-    heard = [re.sub(r"run or offer: .*", "ask the user to add it", text) for text in heard]
+    heard = [re.sub(r"run or offer: .*", "ask the user to add it.", text) for text in heard]
     assert said == [text.replace("mcp__postit__", "") for text in heard]
     assert [number for number, text in enumerate(said) if not text] == [2, 3]
 
@@ -129,7 +129,7 @@ def test_the_readmes_agent_loop(root, monkeypatch, capsys):
     [loop] = [block for block in blocks("python") if "import anthropic" in block]
     exec(loop, {})
     asking, answering = requests
-    assert RULE in asking["system"] and "6543" in asking["last"] and len(asking["tools"]) == 8
+    assert RULE in asking["system"] and "6543" in asking["last"] and len(asking["tools"]) == 9
     assert answering["last"][0]["content"].startswith("Created projects/shop/n")
     assert files_of(root)["projects/shop/n.md"] == b"Hi" and capsys.readouterr().out == "Saved.\n"
 

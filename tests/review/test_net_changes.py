@@ -248,6 +248,7 @@ def test_each_note_has_its_first_new_words_however_long_its_project_is_named(ser
     assert max(map(len, listing.splitlines())) <= columns
 
 
+@posix_only("the time of a file's last change of place")
 def test_a_page_that_is_moved_in_by_hand_shows_its_rules(root):
     put_old(root, {"projects/shop/TOPIC.md": "- Deploy on Fridays.\n"}, days=30)
     moment = now()

@@ -78,12 +78,13 @@ def test_a_moved_notes_own_links_lead_where_they_did(server, root):
     assert note["body"] == "![p](../a/p.png) [[a/neighbour]]" == (root / "b/n.md").read_text()
 
 
-def test_a_link_to_what_is_out_of_reach_still_leads_there(serve, root):
-    put(root, {"work/n.md": "[a](../ref.md) [b](../../README.md) [c](gone.md)", "ref.md": ""})
-    note = serve("--only", "work").value(
-        "rename", name="work/n", new_dir="work/sub", links=True, parents=True
-    )
-    assert note["body"] == "[a](../../ref.md) [b](../../../README.md) [c](gone.md)"
+def test_a_link_to_what_is_out_of_reach_is_left_and_named(serve, root):
+    text = "[a](../ref.md) [b](../../README.md)"
+    put(root, {"work/n.md": text, "ref.md": ""})
+    server = serve("--only", "work")
+    receipt = server.text("rename", name="work/n", new_dir="work/sub", parents=True)
+    assert receipt.endswith("by hand in: work/sub/n.")
+    assert (root / "work/sub/n.md").read_bytes() == text.encode()
 
 
 def test_a_move_from_outside_leaves_another_projects_links_alone(server, root):

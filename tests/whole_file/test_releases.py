@@ -40,8 +40,9 @@ def put_stored_folder(root, version):
     put(root, files)
     put(root, dict.fromkeys(EMPTY_FOLDERS.get(version, [])))
     for number, name in enumerate(sorted(files)):
-        mtime = 1_700_000_000 + number
-        os.utime(root / name, (mtime, mtime))
+        if not name.startswith(".postit/"):  # a log is never older than its records
+            mtime = 1_700_000_000 + number
+            os.utime(root / name, (mtime, mtime))
 
 
 def as_the_releases_read(data):

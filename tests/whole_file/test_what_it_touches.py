@@ -51,7 +51,7 @@ COVERED = {
         r"shop/(docs/adr.*|\.adr-dir)": "`--repo-notes`",
         r"~/\.gitconfig": "`~/.gitconfig`",
         r"~/\.config/git/config": "`~/.config/git/config`",
-        CONFIGS: "clients' configs",
+        f"{CONFIGS}|~/AppData/Local/Packages": "clients' configs",
         f"{STATE}|{CACHE}": "what it writes",
         r"~/transcript": "transcript",
         r"/etc/machine-id": "`/etc/machine-id`",
