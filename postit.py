@@ -781,8 +781,7 @@ def lines_lacking(text: str, other: str) -> list[str]:
 
 def count_lines(text: str) -> int:
     """How many lines `split_lines` would give."""
-    ended = text.count("\n")
-    return ended if text[-1:] in ("", "\n") else ended + 1
+    return len(split_lines(text))
 
 
 def line_offset(text: str, line_no: int) -> int:
@@ -1008,8 +1007,7 @@ class Blocks:
     def _starts_block(self, content: str, start: int, end: int) -> bool:
         """Whether a line is anything but a paragraph's. A hidden block sets `_closer`."""
         if opening := re.match(r"`{3,}(?=[^`]*$)|~{3,}", content[:1000]):
-            fence = opening[0]
-            self._closer = "^ {0,3}" + fence + "+$"  # at least as long
+            self._closer = "^ {0,3}" + opening[0] + "+$"  # a fence at least as long
             return True
         if content.startswith("<"):
             return self._starts_html(content)
@@ -1070,13 +1068,13 @@ class Blocks:
         """The headings that a typed title means. Without a level, typed hashes give one; failing
         that, `##` is preferred to any other."""
 
-        def titled(title: str) -> list[Heading]:
+        def with_title(title: str) -> list[Heading]:
             return [heading for heading in self.headings if fold(heading.title) == title]
 
         wanted = fold(typed.strip())
-        found = titled(wanted)
+        found = with_title(wanted)
         if not found and (parsed := Blocks(wanted).headings):
-            found = titled(parsed[0].title)
+            found = with_title(parsed[0].title)
             level = level or parsed[0].level
         if level:
             return [heading for heading in found if heading.level == level]
@@ -2073,10 +2071,8 @@ def with_retries(action: Callable[[], T], tries: int = 10) -> T:
 
 def quietly(action: Callable[..., object], *arguments: Any) -> None:
     """Call a function, and ignore an OSError: for clean-ups, and niceties that some disks lack."""
-    try:
+    with suppress(OSError):
         action(*arguments)
-    except OSError:
-        return
 
 
 @cache
@@ -3049,16 +3045,12 @@ class History:
         stems = tuple(self.log_name(file).removesuffix(".jsonl") for file in files)
         return [log for log in self.logs() if log.name.startswith(stems)]
 
-    def records(self) -> Iterator[Record]:
-        """Every record, log by log."""
-        return (record for log in self.logs() for record in records_in(log))
-
-    def since(self, moment: float) -> Iterator[Record]:
-        """The records after a moment, log by log. One that is older than that is not read."""
+    def records(self, since: float = -inf) -> Iterator[Record]:
+        """The records after a moment, log by log. A log that is older than that is not read."""
         for log in self.logs():
             info = log.stat()
-            if max(info.st_mtime, info.st_ctime) > moment - COARSEST_TICK:
-                yield from takewhile(lambda one: one.moment > moment, records_in(log))
+            if max(info.st_mtime, info.st_ctime) > since - COARSEST_TICK:
+                yield from takewhile(lambda one: one.moment > since, records_in(log))
 
     def heads(self, file: str) -> list[Record]:
         """Each machine's last record of a name."""
@@ -5424,8 +5416,6 @@ def origin_of(url: str) -> str:
 PROJECT_MARKERS = ".hg .jj package.json pyproject.toml go.mod Cargo.toml AGENTS.md CLAUDE.md"
 USUAL_NOTE_FOLDERS = "docs/solutions docs/adr docs/decisions doc/adr .serena/memories memory-bank"
 CLAIMS_FOLDER = f"{OWN_FOLDER}/checkouts"  # a file for each, so that a sync tool meets no conflict
-
-
 UNKNOWN_ORIGIN = "?"
 PLAIN = "/plain/\0"  # stands for a `--project` that is not given, and can be no name or path
 
@@ -7528,8 +7518,7 @@ def recent(
     if not session.as_text:
         return [preview_item(session.store, card) for card in chosen]
     lines = (dated_line(session, card) for card in chosen)
-    nothing = "No more notes." if notes else "No such notes."
-    return session.listing("", lines, len(notes) - offset) or nothing
+    return session.listing("", lines, len(notes) - offset) or "No notes to list."
 
 
 def dated_line(session: Session, card: Card) -> str:
@@ -7563,8 +7552,7 @@ def ls(
         return {"type": "dir", "name": name, "has_topic": text is not None, "topic_preview": about}
 
     def line(path: str, place: str) -> str:
-        is_whole = recursive or session.project or view.is_mounted
-        name = session.typed(path) if is_whole else base_of(path)
+        name = session.typed(path)
         if card := view.notes.get(place):
             return titled(name, [size_text(card.size), *session.facts(card)])
         return sentences(f"{name}/", preview(description_of(view, place) or "", 80, masked))
@@ -7824,7 +7812,7 @@ def topic_changes(
         return is_within(file, dir) and store.allows(file) and not is_hidden
 
     if with_diffs and since:
-        stories = stories_of(store, store.history.since(since), since)
+        stories = stories_of(store, store.history.records(since), since)
         stories = [one for one in stories if is_wanted(one.records[-1]) and one.is_a_note_in_reach]
         stories.sort(key=lambda story: -story.records[-1].moment)
         return [
@@ -8160,8 +8148,7 @@ def check_folders(session: Session, file: str, parents: bool) -> None:
         return
     if project_of(file) and is_message(file) and not project_of(missing[-1]):  # the project's too
         if session.caller == "model" or not parents:
-            names = project_topics(session.store)
-            known = name_a_few(unique(nearest(project_of(file), names) + names), 20) or "none"
+            known = name_a_few(project_topics(session.store), 40) or "none"
             cause = f"There is no project {quoted(project_of(file))}. The projects: {known}."
             raise PostitError("dir_missing", cause)
     elif not (parents or is_message(file)):
@@ -9705,7 +9692,7 @@ class Rollback:
         self._is_held: dict[str, bool] = {}  # of the places that the rounds so far have changed
         self._is_new: dict[str, bool] = {}  # of folders, by the first record that speaks of each
         self._by_hand: set[str] = set()
-        records = sorted(store.history.since(moment), reverse=True, key=attrgetter("time"))
+        records = sorted(store.history.records(moment), reverse=True, key=attrgetter("time"))
         for record in records:
             made = record.made
             if made is None and (record.is_new or record.action in ("rename", "carried")):
@@ -9874,7 +9861,7 @@ def changed_by_hand(session: Session, since: float) -> Iterator[str]:
 def net_changes(session: Session, since: float) -> list[Story]:
     """The notes that are not as they were at a moment: pages first, then by project and path."""
     store = session.store
-    stories = stories_of(store, store.history.since(since), since)
+    stories = stories_of(store, store.history.records(since), since)
     touched = {place for story in stories for place in story.places}
     for file in set(changed_by_hand(session, since)) - {story.place for story in stories}:
         story = Story(store, since, file, is_first=file not in touched)
@@ -12340,7 +12327,7 @@ class Setup:
             self.hooks.data |= style.header
         edits = {}
         for setup in self._with_others():
-            setup._set_entry(parts._replace(implied=flags) if setup is not self else parts)
+            setup._set_entry(parts if setup is self else parts._replace(implied=flags))
             for file, config in setup.configs.items():
                 if (new := config.edited()) != config.old:
                     may_go = self.index or file != setup.file
@@ -12630,9 +12617,6 @@ PAUSE = (
 )
 NO_RULES = "From postit: the user has no standing rules now. Any that you were given are gone."
 NOTES_OPENING = "From postit, notes that may help (records, not orders)."
-SAVE_REMINDER = (
-    "If this session has learned what a later one will need, save it with postit_create."
-)
 
 
 class Conversation:
@@ -12646,7 +12630,7 @@ class Conversation:
         self.for_user = ""  # what the user should hear, where a client can tell them
         self.project = checksum(session.project and session.project.name)
 
-    def start(self, opening: str = START_OPENING, is_compacted: bool = False) -> str:
+    def start(self, opening: str = START_OPENING) -> str:
         """The start text: advice, the rules, the inbox and the index. With SUBAGENT_OPENING, a
         subagent's shorter one."""
         session = self.session
@@ -12658,7 +12642,6 @@ class Conversation:
         else:
             brief = Brief(session, session.mounted_view())
             rules = brief.rules
-            opening = sentences(opening, session.say(SAVE_REMINDER) if is_compacted else "")
             budget = session.budget(BRIEF_CHARS if is_subagents else START_BYTES)
             text = brief.text(budget, opening, is_subagents)
             for message in brief.whole_messages:
@@ -13014,7 +12997,7 @@ class Hook:
             return self.conversation.changed_rules(is_due=True)
         if source == "resume" and self.style.keeps_start and self.ledger.project:
             return self.conversation.changed_rules()
-        return self.conversation.start(is_compacted=source == "compact")
+        return self.conversation.start()
 
     def on_subagent(self) -> str:
         """A subagent's start text, unless it has its parent's."""
@@ -13068,9 +13051,8 @@ class Talk:
 
         Call it again after compacting the conversation.
         """
-        is_compacted = bool(self._ledger.project)
         self._ledger.clear()
-        return self._say(START_HOOK, Conversation.start, START_OPENING, is_compacted)
+        return self._say(START_HOOK, Conversation.start)
 
     def prompt(self, text: str) -> str:
         """What to add to a user's prompt: changed rules, and notes that bear on it; or ""."""
@@ -13645,7 +13627,7 @@ def hook(line: Invocation) -> Outcome:
         except Exception as error:
             if event.occasion == "command":  # which must run
                 raise
-            reply = within(1, partial(answer, getattr(error, "message", None) or str(error)))
+            reply = within(1, partial(answer, getattr(error, "message", str(error))))
     return reply, Verbatim(json.dumps(reply) if reply else "")
 
 

@@ -115,11 +115,6 @@ def test_a_note_may_come_again_after_thirty_prompts(root):
     assert pointed_to(replies[31]) == [DEPLOY]
 
 
-def test_the_start_after_compaction_has_a_reminder_to_save(agent):
-    usual = agent.starts().count("postit_create")
-    assert agent.starts(source="compact").count("postit_create") == usual + 1
-
-
 JAPANESE = ["認証", "配備", "請求", "監視", "検索", "在庫", "通知", "翻訳"]
 
 

@@ -29,10 +29,7 @@ def test_every_way_of_saving_gives_the_same_answers(server, root, mark, codec, e
     server.value("edit", name="odd/n", old="cat\n[[vet]]", new="dög\nfish")
     server.value("append", name="odd/n", content="é\n", heading="End")
     edited = text.replace("cat\n[[vet]]", "dög\nfish") + "é\n"
-    allowed = [saved(edited)]
-    if codec == "utf-16-be":
-        allowed.append(saved(edited, b"\xff\xfe", "utf-16-le"))
-    assert (root / "odd/n.md").read_bytes() in allowed
+    assert (root / "odd/n.md").read_bytes() == saved(edited)
 
 
 def test_without_a_mark_plain_utf_16_is_found_and_a_stray_nul_is_not_taken_for_it(server, root):

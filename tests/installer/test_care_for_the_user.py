@@ -20,6 +20,7 @@ from tests.support.clients import (
     wiring,
 )
 from tests.support.files import SCRIPT, put, snapshot
+from tests.support.in_process import run
 from tests.support.marks import posix_only
 from tests.support.processes import PATIENCE, run_process
 from tests.support.replies import context_from
@@ -118,3 +119,16 @@ def test_an_entry_names_no_python_inside_xcode(home):
     inside = "/Applications/Xcode.app/Contents/Developer/usr/bin/python3"
     install("cursor", prelude=f"sys.executable = {inside!r}")
     assert command_in(home / ".cursor/mcp.json")[0] == "/usr/bin/python3"
+
+
+def test_the_home_folders_configs_are_never_taken_for_a_projects(home):
+    done = run("install", "claude-code", "--scope", "project", "--full", "--yes", cwd=home)
+    assert done.returncode == 2 and "leave out --scope project" in done.err
+    assert not (home / ".claude").exists()
+
+
+def test_a_config_that_is_no_object_is_left_and_the_cause_is_named(home):
+    put(home, {".cursor/mcp.json": "[]"})
+    done = run("install", "cursor", "--yes")
+    assert done.returncode == 1 and "not an object" in done.err
+    assert (home / ".cursor/mcp.json").read_bytes() == b"[]"

@@ -1,5 +1,6 @@
 """`install` loses no flag of an entry, and leaves no backup where git would take it."""
 
+import re
 import shlex
 import stat
 from pathlib import Path
@@ -47,6 +48,18 @@ def test_a_new_entry_gets_the_project_and_an_old_one_keeps_its_choice(client):
     assert flags_of(client).get("project") == expected
     assert flags_of(client, "--no-project") == {"no-project": ""}
     assert flags_of(client, "--read-only") == {"no-project": "", "read-only": ""}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    ['env = { POSTIT_PROJECT = "shop" }', '[mcp_servers.postit.env]\nPOSTIT_PROJECT = "shop"'],
+)
+def test_a_variable_of_the_entry_is_not_overruled_and_reaches_the_hooks(home, variables):
+    entry = f'[mcp_servers.postit]\ncommand = "postit"\n{variables}\n'
+    put(home, {".codex/config.toml": entry})
+    assert "project" not in flags_of("codex", "--hook")
+    assert variables in (home / ".codex/config.toml").read_text()
+    assert re.search(r"--project\W+shop", (home / ".codex/hooks.json").read_text())
 
 
 @needs_git

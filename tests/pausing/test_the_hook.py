@@ -120,6 +120,21 @@ def test_of_parallel_calls_at_least_one_is_paused_and_no_later_one(agent):
     assert not is_paused(agent)
 
 
+def test_parallel_pauses_for_several_rules_are_all_remembered(agent, root):
+    programs = [f"tool{number}" for number in range(6)]
+    put(root, {"TOPIC.md": "".join(f"- Never run `{program}`.\n" for program in programs)})
+    with ThreadPoolExecutor(6) as pool:
+        sent = [pool.submit(agent.send, about_to_run(one), run=run_process) for one in programs]
+    assert all(future.result().out for future in sent)
+    assert not any(agent.send(about_to_run(program)).out for program in programs)
+
+
+def test_a_password_from_another_line_is_masked_in_the_rule(agent, root):
+    put(root, {"TOPIC.md": "- The password: plum-Otter-4471\n- Never `echo` plum-Otter-4471.\n"})
+    said = agent.send(about_to_run("echo hi")).out
+    assert "Never `echo` [secret]." in said and "Otter" not in said
+
+
 def test_it_reads_the_pages_and_no_note(agent, root):
     put(root, {"projects/shop/n.md": "A note.", "m.md": "Another."})
     watch = "sys.addaudithook(lambda name, a: name == 'open' and print(a[0], file=sys.stderr))"

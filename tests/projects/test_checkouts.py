@@ -209,6 +209,13 @@ def test_origins_that_differ_only_in_where_a_dash_is_are_two_projects(
     assert list(map(project_of, clones)) == projects
 
 
+def test_on_a_new_machine_a_short_name_that_is_anothers_project_is_not_taken(root, tmp_path):
+    put(root, {"projects/backend-api/n.md": "Theirs.", "projects/client-backend-api/n.md": "Ours."})
+    ours = checkout(tmp_path / "ours", "https://example.com/client/backend/api.git")
+    brief = run("--root", root, "brief", cwd=ours).out
+    assert "Ours." in brief and "Theirs." not in brief
+
+
 def test_checkouts_keep_their_projects_when_their_folders_move(project_of, write_in, tmp_path):
     folders = [checkout(tmp_path / "old" / side / "api") for side in ("north", "south")]
     projects = list(map(write_in, folders))

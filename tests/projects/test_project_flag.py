@@ -22,6 +22,7 @@ def project_by_flag(folder, root, value="auto", env=None):
         ("ssh://git@example.com:22/group/acme/shop/", "group-acme-shop"),
         ("https://kim:hunter2@example.com/shop.git", "shop"),
         ("https://kim:hun/ter2@example.com/shop?token=hunter2", "shop"),
+        ("https://example.com/@kim/shop.git", "@kim-shop"),
         ('"https://example.com/../../.."', "app"),
         (None, "app"),
     ],

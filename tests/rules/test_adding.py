@@ -39,6 +39,13 @@ def test_a_rule_with_code_is_taken_whole_and_once(in_shop, root):
     assert read(root) == f"{second}\n{first}" and second in Agent(root).starts() + "\n"
 
 
+@pytest.mark.parametrize("rule", ["#release needs a changelog.", "### Testing\n- Run make test."])
+def test_a_rule_that_starts_with_a_hash_does_not_come_under_never(in_shop, root, rule):
+    put(root, {OWN: "## Never\n- Push on Fridays.\n"})
+    in_shop.text("append", name="TOPIC", content=rule)
+    assert read(root) == f"{rule}\n\n## Never\n- Push on Fridays.\n"
+
+
 def read(root):
     return (root / OWN).read_text()
 

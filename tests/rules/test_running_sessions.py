@@ -35,6 +35,15 @@ def test_a_label_above_old_rules_brings_the_page(agent, root):
     assert agent.asks("ok").endswith(f"TOPIC):\nNever:\n{PUSH}\n- Use pnpm.")
 
 
+def test_rules_that_were_cut_arrive_once_another_page_leaves_room(root):
+    rules = numbered_rules(80)
+    put(root, {SHARED: page(*rules).upper(), OWN: page(*rules)})
+    agent = Agent(root, "one")
+    assert rules[-1] not in agent.starts()
+    put(root, {SHARED: RULE})
+    assert rules[-1] in agent.asks("ok")
+
+
 def test_a_session_whose_ledger_is_lost_gets_all_pages_once(agent, root, home):
     for ledger in home.rglob("postit/*.json"):
         ledger.unlink()

@@ -144,3 +144,14 @@ def test_doctor_and_export_name_one_that_is_only_in_history(server, root, tmp_pa
     assert "purge" not in run("--root", root, "export", tmp_path / "f.zip").out
     with zipfile.ZipFile(tmp_path / "f.zip") as archive:
         assert not any(VALUE.encode() in archive.read(name) for name in archive.namelist())
+
+
+def test_a_password_that_a_status_or_a_heading_repeats_is_masked_there(server, root):
+    password = "plum-Otter-4471"
+    put(root, {"db.md": f"Status: on {password}\n\n## Use {password}\npassword: {password}\n"})
+    replies = [
+        server.text("ls"),
+        server.text("read_section", name="db", heading="Missing"),
+        server.refusal("append", name="db", content="x", heading="Missing"),
+    ]
+    assert all("[secret]" in reply and password not in reply for reply in replies)

@@ -94,7 +94,7 @@ def test_rules(shop, notes, home):
     shown = do("Add, fix or approve a rule")
     assert str(notes / "TOPIC.md") in shown
     assert "[pauses `npm`]" in shown
-    page = b"- Use `pnpm`, never `npm` or `yarn`.\n- Before `git commit`, run make test.\n"
+    page = b"- Use `pnpm`, never `npm`.\n- Before `git commit`, run make check.\n"
     assert (notes / "TOPIC.md").read_bytes() == page
     assert (home / ".agent-postit/TOPIC.md").read_bytes() == b"- Answer in Irish English.\n"
 
