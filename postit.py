@@ -4239,6 +4239,7 @@ class Card:
     _kept: bytes | None = None
     _folded: bytes | None = None
     cached_bytes = 0  # of all cards' text
+    has_any_failed = False  # until which no call need look through its cards for a fault
 
     def __init__(self, file: str, info: Stat, store: Store):
         self.file = file
@@ -4288,6 +4289,7 @@ class Card:
             data, _ = read_file(self.store.on_disk(self.file), MAX_READ)
         except FAILURES as error:
             self.fault = "" if isinstance(error, FileNotFoundError) else reason_of(error)
+            Card.has_any_failed = True
             self.signature = None
             self.retries.add(base_of(self.file))
             return b""
@@ -4512,6 +4514,7 @@ class PostingsLexicon(Lexicon):
         super().__init__(cards)
         self.postings = postings
         self.lengths = postings.lengths
+        self._in_view = set(cards.values())
 
     def words(self, card: Card) -> bytes:
         return card.words()
@@ -4519,29 +4522,24 @@ class PostingsLexicon(Lexicon):
     def expect(self, needles: Iterable[bytes]) -> None:
         """Nothing to prepare, as postings already list the distinct words."""
 
+    def _holders(self, needle: bytes) -> Iterator[Card]:
+        """The view's cards that hold a needle of one word, once for each time that they do. Read
+        them under the postings' lock."""
+        numbers = chain(*self.postings.lists(needle))
+        return filter(self._in_view.__contains__, map(self.postings.cards.__getitem__, numbers))
+
     def _count(self, needle: bytes) -> dict[Card, int]:
-        postings = self.postings
-        if len(needle.split()) > 1:  # postings do not know what stands side by side
-            likely = set.intersection(*(postings.holding([word]) for word in needle.split()))
-            counts = {card: count_needle(card.words(), needle) for card in likely}
-        else:
-            with postings.lock:
-                numbers = Counter(chain(*postings.lists(needle)))
-            counts = dict(zip(map(postings.cards.__getitem__, numbers), numbers.values()))
-        return {
-            card: count
-            for card, count in counts.items()
-            if count and self.cards.get(card.file) is card
-        }
+        with self.postings.lock:
+            if len(needle.split()) == 1:
+                return Counter(self._holders(needle))
+            likely = self._in_view.intersection(*map(self._holders, needle.split()))
+        # Postings do not know what stands side by side.
+        return {card: count for card in likely if (count := count_needle(card.words(), needle))}
 
     def uses(self, words: list[bytes]) -> dict[bytes, int]:
-        uses = {}
         with self.postings.lock:
-            is_in_view = bytes(map(set(self.cards.values()).__contains__, self.postings.cards))
-            for word in words:
-                ours = filter(is_in_view.__getitem__, self.postings.holders.get(word, ()))
-                uses[word] = len(list(islice(ours, self.COMMON)))
-        return uses
+            holders = {word: islice(self._holders(b" %s " % word), self.COMMON) for word in words}
+            return {word: len(list(holders[word])) for word in words}
 
 
 class WordFinder:
@@ -5027,8 +5025,8 @@ class View:
     @property
     def skipped(self) -> dict[str, str]:
         """What cannot be used, and what has turned out unreadable so far."""
-        cards = chain(self.notes.values(), self.descriptions.values())
-        return self.unusable | {card.file: card.fault for card in cards if card.fault}
+        cards = self.notes | self.descriptions if Card.has_any_failed else {}
+        return self.unusable | {file: card.fault for file, card in cards.items() if card.fault}
 
     def require_complete(self) -> None:
         """Refuse if a file could not be read just now: for a change that has to reach every
@@ -5495,9 +5493,9 @@ class Checkout(Repository):
         root = real_path(store.root)
         nowhere = home, Path(start.anchor), root
         upward = list(takewhile(home.__ne__, [start, *start.parents]))
-        tops = (top for top in upward if os.path.exists(f"{top}/.git"))
+        self._tops = [top for top in upward if os.path.exists(f"{top}/.git")]
         marked = (top for top in upward if top not in nowhere and has_marker(top))
-        found = next(chain(tops, marked), None)
+        found = next(chain(self._tops, marked), None)
         super().__init__(found or start)
         self.is_nowhere = start in nowhere or self.main in nowhere
         self.topics = project_topics(store)
@@ -5550,9 +5548,9 @@ class Checkout(Repository):
         """The projects of a fork's upstream, and of a submodule's parent."""
         upstream = self.remote("upstream")
         kin = self._topics_of(upstream) if origin_of(upstream) else []
-        outer = Checkout(self.top.parent, self.store)
-        if not outer.is_nowhere and outer.has_submodule(self):
-            kin += outer.project().in_view
+        for outer in (Checkout(top, self.store) for top in self._tops[1:2]):
+            if not outer.is_nowhere and outer.has_submodule(self):
+                kin += outer.project().in_view
         return kin
 
     def project(self) -> Project:
