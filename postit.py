@@ -1607,9 +1607,11 @@ def marked_lines(old: list[str], new: list[str]) -> Iterator[str]:
         sign = "-" if old_rank >= new_rank else "+"
         sign = " " if gone[0] == come[0] else sign
         if sign != "-":
-            in_new[line := come.popleft()] -= 1
+            line = come.popleft()
+            in_new[line] -= 1
         if sign != "+":
-            in_old[line := gone.popleft()] -= 1
+            line = gone.popleft()
+            in_old[line] -= 1
         yield sign + line
     yield from (f"-{line}" for line in gone)
     yield from (f"+{line}" for line in come)
