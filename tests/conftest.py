@@ -28,6 +28,9 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("USERPROFILE", str(home))
     monkeypatch.setenv("APPDATA", str(home / "AppData/Roaming"))
+    # A version manager's `python3` is slow to start, and each install would try it.
+    folders = (folder for folder in os.get_exec_path() if os.path.basename(folder) != "shims")
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
     return home
 
 

@@ -45,6 +45,7 @@ def test_restore(server, root):
     assert "spoiled by hand" in texts_of(server, "n")
 
 
+@pytest.mark.slow
 def test_a_deleted_note_revives_with_its_spelling_and_folder(server, root):
     put(root, {"My Vault/Big Note.md": b"\xff" * (2 << 20)})
     before = snapshot(root)

@@ -134,6 +134,7 @@ PROJECT_HOOKS = {
 }
 
 
+@pytest.mark.slow
 def test_each_option_wires_its_second_event_and_only_a_shell_starts_the_failure_hook(home):
     for client, file, subagent, failed, shell in (
         ("claude-code", ".claude/settings.json", ["SubagentStart"], "PostToolUseFailure", "Bash"),

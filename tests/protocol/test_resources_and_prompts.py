@@ -8,6 +8,7 @@ from tests.support.marks import WINDOWS
 
 
 @pytest.mark.skipif(WINDOWS, reason="writing them takes a minute under Wine")
+@pytest.mark.slow
 def test_ten_thousand_resources_take_five_pages(server, root):
     put(root, {f"t{number % 7}/{number}.md": "" for number in range(10_000)})
     pages = [server.rpc("resources/list")["result"]]

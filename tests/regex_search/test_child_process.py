@@ -38,6 +38,7 @@ def is_running(pid):
 
 @pytest.mark.skipif(os.name == "nt" or not Path("/proc/self/task").exists(), reason="needs /proc")
 @pytest.mark.parametrize("ending, seconds", [("terminate", 9999), ("kill", 1)])
+@pytest.mark.slow
 def test_no_child_outlives_the_server(serve_process, root, ending, seconds):
     put(root, RUNAWAY)
     server = serve_process(prelude=f"postit.REGEX_SECONDS = {seconds}")

@@ -68,6 +68,7 @@ def test_lists_join_to_the_whole(server, root):
     assert "[7 more lines]" in server.text("search", pattern="hit")
 
 
+@pytest.mark.slow
 def test_outlines_and_errors_are_bounded(server, root):
     put(root, {"n.md": "".join(f"## H{n} #tag{n}x [[l{n}]]\n" for n in range(3000))})
     text = "\n".join(pages(server, "postit_ls", 8000, name="n"))

@@ -164,6 +164,7 @@ def test_bodies_and_their_limits(serve_http):
     assert web.status() == 200
 
 
+@pytest.mark.slow
 def test_slow_and_idle_connections_are_ended(serve_http):
     web = serve_http(prelude="postit.REQUEST_SECONDS = postit.IDLE_SECONDS = 1")
     with (
@@ -204,6 +205,7 @@ def test_a_slow_client_and_a_runaway_regex_hold_up_nobody(serve_http, root):
 
 @posix_only("SIGTERM")
 @pytest.mark.parametrize("signal", slow_except([15, 2], 15))
+@pytest.mark.slow
 def test_a_signal_lets_writes_finish(serve_http, root, signal):
     prelude = (
         "import time\nutime = os.utime\n"

@@ -199,6 +199,7 @@ def test_a_running_server_loses_no_write_and_serves_no_old_text(leaky, stdio):
     assert_is_nowhere(leaky)
 
 
+@pytest.mark.slow
 def test_a_second_run_clears_what_a_kill_left_of_a_note_that_has_no_history(root):
     for step in steps():
         reset(root, {"n.md": VALUE})
