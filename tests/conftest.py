@@ -103,7 +103,7 @@ def stdio(serve_process):
 
 
 @pytest.fixture(params=[
-    pytest.param(6, id="short"),
+    pytest.param(10, id="short"),
     pytest.param(1, id="full", marks=[pytest.mark.slow, posix_only("quick system calls")]),
 ])  # fmt: skip
 def thinning(request):

@@ -23,6 +23,8 @@ from tests.support.pages import instructions_of
 from tests.support.processes import run_process
 from tests.support.replies import context_from
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "client, files, to_know",

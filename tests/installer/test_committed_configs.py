@@ -11,18 +11,18 @@ from tests.support.agent import RULE, START
 from tests.support.clients import HOOKS, command_in, configs, handlers_of, install, wiring
 from tests.support.files import SCRIPT, copy_of, put
 from tests.support.git import checkout, git, needs_git
-from tests.support.marks import posix_only, slow_except
+from tests.support.marks import posix_only
 from tests.support.processes import PATIENCE
 from tests.support.replies import context_from
 
-pytestmark = [posix_only("python3"), needs_git]
+pytestmark = [pytest.mark.slow, posix_only("python3"), needs_git]
 
 ENTRIES = {
     "claude-code": (".mcp.json", "mcpServers"),
     "codex": (".codex/config.toml", "mcp_servers"),
     "gemini": (".gemini/settings.json", "mcpServers"),
 }
-CLIENTS = slow_except(ENTRIES, "claude-code")
+CLIENTS = list(ENTRIES)
 
 
 @pytest.fixture

@@ -18,9 +18,11 @@ from tests.support.clients import (
     run_handler,
 )
 from tests.support.files import put, repository, snapshot
-from tests.support.marks import posix_only, slow_except
+from tests.support.marks import posix_only
 from tests.support.processes import run_process
 from tests.support.replies import context_from
+
+pytestmark = pytest.mark.slow
 
 
 @posix_only("a POSIX shell")
@@ -38,7 +40,7 @@ def test_both_hooks_work_from_an_awkward_path(client, home, tmp_path):
     assert "6543" in context_from(run_handler(recall, event))
 
 
-@pytest.mark.parametrize("client", slow_except(HOOKS, "claude-code", "cursor"))
+@pytest.mark.parametrize("client", HOOKS)
 def test_a_second_run_changes_nothing_and_uninstall_gives_the_bytes_back(client, home):
     file, start, _ = HOOKS[client]
     theirs = {"command": "date"}
@@ -134,7 +136,6 @@ PROJECT_HOOKS = {
 }
 
 
-@pytest.mark.slow
 def test_each_option_wires_its_second_event_and_only_a_shell_starts_the_failure_hook(home):
     for client, file, subagent, failed, shell in (
         ("claude-code", ".claude/settings.json", ["SubagentStart"], "PostToolUseFailure", "Bash"),

@@ -23,6 +23,8 @@ from tests.support.marks import posix_only
 from tests.support.processes import run_process
 from tests.support.replies import context_from
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_launcher_of_another_shape_is_known_upgraded_and_removed(home, root):
     code = (
@@ -95,7 +97,6 @@ def test_it_starts_by_import_under_any_name_and_a_moved_file_blocks_nothing(home
     assert wiring()["claude-code", "user"]["entry"] == "starts"
 
 
-@pytest.mark.slow
 @posix_only("symlinks for ordinary users")
 def test_a_python_that_outlives_an_upgrade_is_chosen(home, tmp_path):
     versioned = tmp_path / "3.12.4/bin/python3"
@@ -113,7 +114,6 @@ def test_a_python_that_outlives_an_upgrade_is_chosen(home, tmp_path):
     assert [found["entry"] for found in wiring().values()] == ["starts", "starts"]
 
 
-@pytest.mark.slow
 @posix_only("symlinks for ordinary users")
 @pytest.mark.parametrize("folder", ["app/.venv", "brew/opt/python@3.13"])
 def test_the_entry_outlives_a_venv_and_homebrews_version(home, tmp_path, spawn, folder):

@@ -11,8 +11,10 @@ import postit
 from tests.support.clients import command_in, configs, install, install_report, load
 from tests.support.files import files_of, put, repository
 from tests.support.git import checkout, git, needs_git
-from tests.support.marks import WINDOWS, slow_except
+from tests.support.marks import WINDOWS
 from tests.support.processes import run_process
+
+pytestmark = pytest.mark.slow
 
 IN_A_PROJECT = [name for name, client in postit.CLIENTS.items() if client.project]
 
@@ -25,7 +27,7 @@ def flags_of(client, *flags, **options):
     return {name: value for name, _, value in pairs}
 
 
-@pytest.mark.parametrize("client", slow_except(postit.CLIENTS, "codex"))
+@pytest.mark.parametrize("client", postit.CLIENTS)
 def test_every_flag_stays_when_one_is_given_anew(client, root, tmp_path):
     flags = {
         "root": str(root), "project": "shop", "repo-notes": "docs", "read-only": "",
@@ -42,7 +44,7 @@ def test_every_flag_stays_when_one_is_given_anew(client, root, tmp_path):
     assert flags_of(client, "--no-always-load", "--no-only") == flags
 
 
-@pytest.mark.parametrize("client", slow_except(postit.CLIENTS, "claude-code"))
+@pytest.mark.parametrize("client", postit.CLIENTS)
 def test_a_new_entry_gets_the_project_and_an_old_one_keeps_its_choice(client):
     expected = {"claude-desktop": None, "cursor": "${workspaceFolder}"}.get(client, "auto")
     assert flags_of(client).get("project") == expected
@@ -63,7 +65,7 @@ def test_a_variable_of_the_entry_is_not_overruled_and_reaches_the_hooks(home, va
 
 
 @needs_git
-@pytest.mark.parametrize("client", slow_except(IN_A_PROJECT, "claude-code"))
+@pytest.mark.parametrize("client", IN_A_PROJECT)
 def test_git_sees_only_the_config(client, home, tmp_path):
     app = checkout(tmp_path / "app")
 
@@ -96,7 +98,7 @@ def test_the_folder_for_backups_can_be_chosen(home, tmp_path):
     assert list(files_of(home)) == [".cursor/mcp.json"]
 
 
-@pytest.mark.parametrize("client", slow_except(postit.CLIENTS, "codex"))
+@pytest.mark.parametrize("client", postit.CLIENTS)
 def test_hooks_and_the_permission_can_be_taken_off(client, home):
     install(client, "--always-load")
     plain = configs(home)

@@ -32,7 +32,7 @@ def test_the_prefilter_never_changes_what_re_would_find(server, root, thinning):
         r"(\s[a-k]){{1,2}}|{}",
         r"[h-l]{{2}}\s?\d*",
     ]
-    for shape in shapes * (6 // thinning):
+    for shape in shapes * (10 // thinning):
         pattern = shape.format(*rng.choices(letters, k=3))
         expected = [
             (name, no)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.calls import MODERN, request, tool_call
 from tests.support.files import put
-from tests.support.marks import posix_only, slow_except
+from tests.support.marks import posix_only
 from tests.support.processes import PATIENCE, command_line, run_process
 from tests.support.web import HEAD, KNOWS_USERS, PING, Client, Web, has_ipv6, posted, status_of
 
@@ -204,7 +204,7 @@ def test_a_slow_client_and_a_runaway_regex_hold_up_nobody(serve_http, root):
 
 
 @posix_only("SIGTERM")
-@pytest.mark.parametrize("signal", slow_except([15, 2], 15))
+@pytest.mark.parametrize("signal", [15, 2])
 @pytest.mark.slow
 def test_a_signal_lets_writes_finish(serve_http, root, signal):
     prelude = (

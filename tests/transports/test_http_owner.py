@@ -12,6 +12,8 @@ from tests.support.files import files_of, put
 from tests.support.processes import PATIENCE, run_process
 from tests.support.web import KNOWS_USERS, has_ipv6, posted
 
+pytestmark = pytest.mark.slow
+
 needs_root = pytest.mark.skipif(
     not KNOWS_USERS or os.geteuid() != 0, reason="needs root on Linux, to be other users"
 )
