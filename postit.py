@@ -944,8 +944,7 @@ class Blocks:
             return
         self._closer = ""
         if self._paragraph and is_continued and re.fullmatch(r" {0,3}(=+|-+)", rest):
-            level = 1 if "=" in rest else 2
-            self._add_underlined(level, *self._paragraph, start, end)
+            self._add_underlined(1 if "=" in rest else 2, *self._paragraph, start, end)
             return
         rest, depth = self._opened(rest, depth)
         content = rest.lstrip(" ")
@@ -3033,12 +3032,13 @@ class History:
         folders = (f"{self.folder}/{name}" for name in names)  # as joining Paths is slow
         return [folder for folder in folders if is_folder(look_at(folder))]
 
-    def logs(self, file: str | None = None) -> list[Path]:
-        """The logs of one name, or of all."""
+    def logs(self, file: str | None = None, since: float = -inf) -> list[Path]:
+        """The logs of one name, or of all, less those that have not changed since a moment."""
         logs = []
         for folder in self.machines():
             for name in [self.log_name(file)] if file else filenames_in(folder):
-                if ".jsonl" in name and name[0] != "." and is_file(look_at(f"{folder}/{name}")):
+                info = ".jsonl" in name and name[0] != "." and look_at(f"{folder}/{name}")
+                if info and is_file(info) and max(info.st_mtime, info.st_ctime) > since:
                     logs.append(Path(f"{folder}/{name}"))
         return logs
 
@@ -3048,11 +3048,9 @@ class History:
         return [log for log in self.logs() if log.name.startswith(stems)]
 
     def records(self, since: float = -inf) -> Iterator[Record]:
-        """The records after a moment, log by log. A log that is older than that is not read."""
-        for log in self.logs():
-            info = log.stat()
-            if max(info.st_mtime, info.st_ctime) > since - COARSEST_TICK:
-                yield from takewhile(lambda one: one.moment > since, records_in(log))
+        """The records after a moment, log by log."""
+        for log in self.logs(None, since - COARSEST_TICK):
+            yield from takewhile(lambda one: one.moment > since, records_in(log))
 
     def heads(self, file: str) -> list[Record]:
         """Each machine's last record of a name."""
@@ -3591,13 +3589,22 @@ class Store:
     ) -> Counter[str]:
         """Replace a log by its revision, or remove it if nothing is left. Returns a count of each
         kind of change. The lock is taken only if there is one."""
-        counts = Counter(change for change, _ in revision() if change)
-        if counts and not is_dry:
-            with self.writing():
-                make_folders(self.root, f"{HISTORY_FOLDER}/{log.parent.name}")
-                write_file(log, map(itemgetter(1), revision()), self.lock.temp_folder)
-                if not log.stat().st_size:
-                    with_retries(log.unlink)
+
+        def counted_lines() -> Iterator[bytes]:
+            for change, line in revision():
+                counts[change] += 1
+                yield line
+
+        changes = (change for change, _ in revision() if change)
+        if is_dry or not any(changes):
+            return Counter(changes)
+        changes.close()  # as Windows replaces no file that is open
+        counts: Counter[str] = Counter()
+        with self.writing():
+            make_folders(self.root, f"{HISTORY_FOLDER}/{log.parent.name}")
+            write_file(log, counted_lines(), self.lock.temp_folder)
+            if not log.stat().st_size:
+                with_retries(log.unlink)
         return counts
 
     def _date_a_clone(self) -> None:
@@ -3913,10 +3920,10 @@ def stories_of(store: Store, records: Iterable[Record], moment: float) -> list[S
         story.places.append(new)
         last_at[old] = last_at[new] = story
     taken = set()
+    has_dir = cache(store.has_dir)
 
     def is_free(place: str) -> bool:
-        is_there = store.has_dir(dir_of(place)) and look_at(store.prefix + place)
-        return bool(is_there) and place not in taken
+        return place not in taken and has_dir(dir_of(place)) and lexists(store.prefix + place)
 
     for looseness, story in product(range(3), stories):
         with suppress(*FAILURES):  # it is out of reach, or cannot be read
@@ -5550,7 +5557,8 @@ class Checkout(Repository):
         """The projects of a fork's upstream, and of a submodule's parent."""
         upstream = self.remote("upstream")
         kin = self._topics_of(upstream) if origin_of(upstream) else []
-        for outer in (Checkout(top, self.store) for top in self._tops[1:2]):
+        for top in self._tops[1:2]:
+            outer = Checkout(top, self.store)
             if not outer.is_nowhere and outer.has_submodule(self):
                 kin += outer.project().in_view
         return kin
@@ -10768,7 +10776,7 @@ pre {{ white-space: pre-wrap; overflow-wrap: anywhere }}
 <dl>{figures}</dl>
 <h2>Connect</h2>
 <p>Add this to your editor's MCP config, with your token as a bearer header if there is one.</p>
-<pre>{config}</pre>
+<pre>{{"mcpServers": {{"postit": {{"type": "http", "url": "http://{host}/mcp"}}}}}}</pre>
 </html>
 """
 
@@ -10949,13 +10957,12 @@ class Site:
             raise HttpError(500, "The notes cannot be counted. Run `postit doctor`.") from None
         if path == "/stats":
             return JSON_TYPE, compact({**stats, "uptime": round(time.time() - self.started, 3)})
-        config = {"mcpServers": {"postit": {"type": "http", "url": f"http://{host}/mcp"}}}
         cards = (f"<div><dt>{labelled(key)}</dt><dd>{figures[key]}</dd></div>" for key in figures)
         return "text/html; charset=utf-8", STATUS_PAGE.format(
             version=__version__,
             started=age(self.started),
             figures="".join(cards),
-            config=json.dumps(config, indent=2),  # whose host has passed the gate
+            host=host,  # which has passed the gate
         )
 
 
@@ -12907,8 +12914,9 @@ class Hook:
         first = self._ledger(event.text("session_id")) if event.agent else self.ledger
         self.folder = self.ledger.folder = ("" if is_fresh else first.folder) or event.folder()
         moved_to = event.claude_folder() if event.sender in ("claude-code", "") else ""
-        prefix = self.style.tool_prefix
-        self.session = session.but(caller="model", prefix=prefix, first_root=moved_to)
+        self.session = session.but(
+            caller="model", prefix=self.style.tool_prefix, first_root=moved_to
+        )
 
     def _ledger(self, session_id: object, agent: str = "") -> Ledger:
         """A session's ledger, or one of its subagents'. With --read-only, none is kept."""
