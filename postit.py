@@ -5502,7 +5502,10 @@ class Checkout(Repository):
         root = real_path(store.root)
         nowhere = home, Path(start.anchor), root
         upward = list(takewhile(home.__ne__, [start, *start.parents]))
-        self._tops = [top for top in upward if os.path.exists(f"{top}/.git")]
+        # An empty `.git` is no repository: Codex's sandbox makes one for the time of a command.
+        self._tops = [
+            top for top in upward if isfile(f"{top}/.git/config") or isfile(f"{top}/.git")
+        ]
         marked = (top for top in upward if top not in nowhere and has_marker(top))
         found = next(chain(self._tops, marked), None)
         super().__init__(found or start)

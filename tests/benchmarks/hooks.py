@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tests.benchmarks.notes import generate
 from tests.benchmarks.pipe import BARE_PYTHON, POSTIT, launched, median_ms
+from tests.support.files import repository
 
 RULES = "- Be brief.\n- Before `git commit`, run the whole suite.\n- Use `pnpm`, never `npm`.\n"
 
@@ -57,9 +58,8 @@ def hook_speed(count, release):
     times = collections.defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "notes")
-        checkout = Path(scratch, "shop")
-        for folder in root, checkout / ".git":
-            folder.mkdir(parents=True)
+        root.mkdir()
+        checkout = repository(Path(scratch, "shop"))
         env = {**os.environ, "XDG_CACHE_HOME": scratch, "LOCALAPPDATA": scratch}
         by_label = events(root, generate(root, count))
         (root / "TOPIC.md").write_text(RULES)

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import mean
 
 from tests.benchmarks.pipe import POSTIT, Pipe, hook
-from tests.support.files import data_set, put_notes
+from tests.support.files import data_set, put_notes, repository
 from tests.support.replies import indexed
 
 SMALL_TALK = [
@@ -97,7 +97,7 @@ def hook_figures(data, scratch, in_checkouts=False):
     places = {}
     for path, text in data["notes"].items():
         project, _, name = path.partition("/")
-        Path(scratch, project, ".git").mkdir(parents=True, exist_ok=True)
+        repository(Path(scratch, project))
         if in_checkouts:
             put_notes(Path(scratch, project, "docs/solutions"), {name: text})
         else:

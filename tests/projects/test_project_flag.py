@@ -31,6 +31,12 @@ def test_a_projects_name_comes_from_its_origin(root, tmp_path, origin, name):
     assert project_by_flag(repository(tmp_path / "App", origin), root) == f"projects/{name}"
 
 
+def test_an_empty_git_folder_is_no_repository(root, tmp_path):
+    shop = repository(tmp_path / "shop")
+    put(shop, {"src/.git": None})
+    assert project_by_flag(shop / "src", root) == "projects/shop"
+
+
 def test_a_subfolder_and_a_worktree_are_the_repositorys_project(root, tmp_path):
     main = repository(tmp_path / "main")
     put(main, {"src/deep": None, ".git/worktrees/w/commondir": "../..\n"})
