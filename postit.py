@@ -7256,7 +7256,7 @@ class Brief:
         if not is_subagents:
             saving = session.say(sentences(SAVING_ADVICE, inbox_advice(session)))
             advice = in_lines(advice, saving, rule_advice(session))
-        if byte_size(advice) > min(budget // 2, room - LEAST_FOR_LISTS):
+        if byte_size(advice) > room - LEAST_FOR_LISTS:
             advice = ""  # the server's instructions say the same
         room -= byte_size(advice)
         inbox = "" if is_subagents else self._inbox(room * 2 // 3 if self.notes else room)
