@@ -1460,10 +1460,10 @@ def stated_time(stated: str, usual_hour: str = "00:00") -> float | None:
 
 def successor_link(head: str) -> Link | None:
     """The first link in the `superseded_by` of a note's properties."""
-    stated = "by" in head.lower() and re.search(rf"{SUCCESSOR_KEY}.*(?:\n(?: +|- ).*)*", head)
-    for link in find_links(head) if stated else ():
-        if stated and link.start in range(*stated.span()):
-            return link
+    if stated := "by" in head.lower() and re.search(rf"{SUCCESSOR_KEY}.*(?:\n(?: +|- ).*)*", head):
+        for link in find_links(head):
+            if link.start in range(*stated.span()):
+                return link
     return None
 
 
@@ -3062,15 +3062,18 @@ class History:
 
     def latest(self, wanted: RecordTest, count: int, since: float) -> list[Record]:
         """The newest records of all notes. Each log is read only while it can add to them."""
-        found: list[Record] = []
+        found = {}
+        newest = partial(nlargest, count, key=attrgetter("moment", "time"))
         for log in self.logs():
-            earliest = found[-1].moment if len(found) == count else since
             for record in records_in(log):
-                if record.moment < earliest:
+                if record.moment < since:
                     break
-                if wanted(record) and record.identity not in map(attrgetter("identity"), found):
-                    found = nlargest(count, [*found, record], attrgetter("moment", "time"))
-        return found
+                if wanted(record):
+                    found[record.identity] = record
+                if len(found) > 2 * count:  # only now and then, as choosing takes a pass over all
+                    found = {one.identity: one for one in newest(found.values())}
+                    since = min(one.moment for one in found.values())
+        return newest(found.values())
 
 
 class Recorder:
@@ -4547,8 +4550,10 @@ class PostingsLexicon(Lexicon):
 
     def uses(self, words: list[bytes]) -> dict[bytes, int]:
         with self.postings.lock:
-            holders = {word: islice(self._holders(b" %s " % word), self.COMMON) for word in words}
-            return {word: len(list(holders[word])) for word in words}
+            return {
+                word: len(list(islice(self._holders(b" %s " % word), self.COMMON)))
+                for word in words
+            }
 
 
 class WordFinder:
@@ -9092,8 +9097,9 @@ class Export(Transfer):
                 source = open_file(path, os.O_RDONLY)
             if file not in self.skipped:
                 with open(source, "rb") as stream:
-                    info = self.logs.get(path) or os.fstat(source)
-                    if info.st_ino != os.fstat(source).st_ino:
+                    present = os.fstat(source)
+                    info = self.logs.get(path) or present
+                    if info.st_ino != present.st_ino:
                         raise just_pruned()
                     self._add(file, info, stream)
 
@@ -12268,8 +12274,9 @@ class Setup:
     def vouch_for_hooks(self) -> None:
         """Record that a project's hooks are the user's own work, and came with no clone."""
         if self.index and self.wired():
-            make_path(self._voucher().parent, PRIVATE)
-            self._voucher().touch()
+            voucher = self._voucher()
+            make_path(voucher.parent, PRIVATE)
+            voucher.touch()
 
     @property
     def is_users_own(self) -> bool:

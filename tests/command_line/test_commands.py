@@ -72,7 +72,7 @@ def test_a_missing_argument_is_named(postit):
 
 def test_stdin_is_never_decoded_by_a_guess(postit, root):
     refused = postit("create", "n", stdin="Привет".encode("cp1251"))
-    assert refused.returncode and "not UTF-8" in refused.err and snapshot(root) == {}
+    assert refused.returncode == 2 and "not UTF-8" in refused.err and snapshot(root) == {}
     postit("create", "n", stdin="Привет".encode("utf-16"))
     assert (root / "n.md").read_bytes() == "Привет".encode()
 

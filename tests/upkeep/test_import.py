@@ -86,7 +86,7 @@ def test_unfit_and_clashing_names_get_safe_distinct_ones(root, tmp_path):
 
 
 def test_a_source_that_holds_the_root_is_refused(root, tmp_path):
-    assert run("--root", root, "import", tmp_path).returncode and snapshot(root) == {}
+    assert run("--root", root, "import", tmp_path).returncode == 2 and snapshot(root) == {}
 
 
 @pytest.mark.parametrize("start, end", [("", "\n"), ("\ufeff", "\r\n\r\n"), ("", "\r")])
